@@ -1,0 +1,1 @@
+"""The rule library: a module for each family of functions."""
