@@ -1,0 +1,48 @@
+"""The Array API on autograd: NumPy's values, with derivatives in both modes to any order.
+
+The derivatives belong to this package's own primitives; those of `autograd.numpy` are untouched.
+"""
+
+# ruff: noqa: F401, F403  (every import here is part of the namespace)
+
+import sys
+from typing import Any
+
+import array_api_compat.numpy as _numpy
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    e,
+    float32,
+    float64,
+    inf,
+    int8,
+    int16,
+    int32,
+    int64,
+    nan,
+    newaxis,
+    pi,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
+from . import _boxes, _define, fft, linalg
+from ._creation import *
+from ._elementwise import *
+from ._manipulation import *
+from ._products import *
+from ._reductions import *
+
+__array_api_version__ = "2025.12"
+__array_namespace_info__ = _numpy.__array_namespace_info__
+
+
+def __getattr__(name: str) -> Any:
+    return _define.outside_standard(_numpy, name)
+
+
+_boxes.extend(sys.modules[__name__])

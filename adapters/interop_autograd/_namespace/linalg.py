@@ -1,0 +1,154 @@
+"""The standard's linear algebra extension."""
+
+# ruff: noqa: F401  (what is imported here is part of the extension)
+
+import math
+from typing import Any
+
+import array_api_compat.numpy.linalg as _numpy
+import numpy as np
+
+from . import _define, _elementwise, _reductions
+from ._decompositions import (
+    _adjoint,
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    qr,
+    solve,
+    svd,
+    svdvals,
+)
+from ._define import Array, Axes, Function, value_of
+from ._elementwise import where
+from ._manipulation import _diagonal, expand_dims, matrix_transpose, moveaxis, roll
+from ._products import matmul, tensordot, vecdot
+
+LinAlgError = np.linalg.LinAlgError
+diagonal = _diagonal
+matrix_rank = _define.constant(_numpy.matrix_rank)
+
+# Expanding in minors takes n**4 numbers for each order of derivative.
+_LARGEST_EXPANSION = 12
+
+
+def __getattr__(name: str) -> Any:
+    return _define.outside_standard(_numpy, name)
+
+
+def _by_gradient(fn: Function, gradient: Function) -> Function:
+    """A holomorphic scalar function of a matrix, given `gradient(y, a)`."""
+    return _define.differentiable(
+        fn,
+        (
+            lambda t, y, a, *rest: _reductions.sum(t * gradient(y, a), axis=(-2, -1)),
+            lambda g, y, a, *rest: expand_dims(g, (-2, -1)) * gradient(y, a),
+        ),
+    )
+
+
+def _cofactors(determinant: Array, a: Array) -> Array:
+    n, value = a.shape[-1], value_of(a)
+    if 0 < n <= _LARGEST_EXPANSION and np.isfinite(value).all():
+        spread = np.linalg.svdvals(value)
+        if (spread[..., -1] <= spread[..., 0] * np.finfo(value.dtype).eps ** 0.25).any():
+            # The determinant is smooth at a singular matrix, but the inverse is not.
+            others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, n - 1)
+            minors = det(a[..., others[:, None, :, None], others[None, :, None, :]])
+            return where(np.add.outer(range(n), range(n)) % 2 == 0, minors, -minors)
+    return expand_dims(determinant, (-2, -1)) * matrix_transpose(inv(a))
+
+
+det: Function = _by_gradient(np.linalg.det, _cofactors)
+
+# Carries the derivative of the complex log det(a), on a value that has already been computed.
+_log_det = _by_gradient(lambda a, value: value, lambda y, a: matrix_transpose(inv(a)))
+
+
+@_define.composite(_numpy.slogdet)
+def slogdet(x: Array, /) -> Any:
+    result = _numpy.slogdet(value_of(x))
+    log_det = _log_det(x, result.logabsdet.astype(x.dtype))
+    if not _define.is_complex(x):
+        return type(result)(result.sign, log_det)
+    turn = _elementwise.exp(1j * _elementwise.imag(log_det))
+    return type(result)(result.sign * turn, _elementwise.real(log_det))
+
+
+def _pinv_tangent(t: Array, y: Array, a: Array, *, rtol: Array) -> Array:
+    # Golub and Pereyra's formula, for a change that keeps the rank.
+    left = matmul(y, _adjoint(matmul(t, y)))
+    right = matmul(_adjoint(matmul(y, t)), y)
+    return left + right - matmul(matmul(left, a) + matmul(y, t), y) - matmul(y, matmul(a, right))
+
+
+_pinv = _define.differentiable(_numpy.pinv, (_pinv_tangent, None))
+
+
+def pinv(x: Array, /, *, rtol: Array = None) -> Array:
+    return _pinv(x, rtol=_define.untracked(rtol))
+
+
+@_define.composite(np.linalg.matrix_power)
+def matrix_power(x: Array, n: int, /) -> Array:
+    if n < 0:
+        return matrix_power(inv(x), -n)
+    if n <= 1:
+        constant = np.linalg.matrix_power(value_of(x), n)  # This also checks the shape.
+        return x if n else constant
+    even = matrix_power(matmul(x, x), n // 2)
+    return matmul(even, x) if n % 2 else even
+
+
+@_define.composite(_numpy.trace)
+def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return _reductions.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+
+
+@_define.composite(_numpy.outer)
+def outer(x1: Array, x2: Array, /) -> Array:
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError(f"linalg.outer needs two vectors, not shapes {x1.shape} and {x2.shape}")
+    return x1[:, None] * x2
+
+
+@_define.composite(_numpy.cross)
+def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError(f"linalg.cross needs 3-vectors, not {a.shape[-1]} and {b.shape[-1]}")
+    return moveaxis(roll(a * roll(b, -1, -1) - roll(a, -1, -1) * b, -1, -1), -1, axis)
+
+
+@_define.composite(_numpy.vector_norm)
+def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
+    if ord == 0:
+        return _numpy.vector_norm(value_of(x), axis=axis, keepdims=keepdims, ord=0)
+    if ord == 2:  # Not through abs, whose kink at a zero element would spoil the second order.
+        squares = _elementwise.real(x * _elementwise.conj(x))
+        return _reductions._root(_reductions.sum(squares, axis=axis, keepdims=keepdims))
+    sizes = _elementwise.abs(x)
+    if math.isinf(ord):
+        extreme = _reductions.max if ord > 0 else _reductions.min
+        return extreme(sizes, axis=axis, keepdims=keepdims)
+    total = _reductions.sum(_elementwise.pow(sizes, ord), axis=axis, keepdims=keepdims)
+    zero = value_of(total) == 0
+    return where(zero, 0, _elementwise.pow(where(zero, 1, total), 1 / ord))
+
+
+@_define.composite(_numpy.matrix_norm)
+def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
+    if ord == "fro":
+        norm = vector_norm(x, axis=(-2, -1))
+    elif ord == "nuc":
+        norm = _reductions.sum(svdvals(x), axis=-1)
+    elif not isinstance(ord, str) and abs(ord) in (1, 2, math.inf):
+        axis = -2 if abs(ord) == 1 else -1
+        sizes = svdvals(x) if abs(ord) == 2 else _reductions.sum(_elementwise.abs(x), axis=axis)
+        norm = (_reductions.max if ord > 0 else _reductions.min)(sizes, axis=-1)
+    else:
+        raise ValueError(f"linalg.matrix_norm has no ord={ord!r}")
+    return expand_dims(norm, (-2, -1)) if keepdims else norm

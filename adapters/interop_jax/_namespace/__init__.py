@@ -1,0 +1,3 @@
+"""The Array API on JAX."""
+
+from jax.numpy import *  # noqa: F403
