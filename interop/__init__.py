@@ -1,0 +1,39 @@
+"""Write a derivative once, and use it in torch, JAX and autograd."""
+
+from interop._errors import NoDerivativeError, RuleError, UnsupportedError
+from interop._examples import Example
+from interop._primitive import Primitive, primitive
+from interop._record import record
+from interop._running import (
+    engine_of,
+    frule_via_ad,
+    namespace,
+    rrule_via_ad,
+    stop_gradient,
+    while_loop,
+)
+from interop._spec import Array, Spec
+from interop._tangents import Thunk, ZeroTangent, accumulate, not_implemented, unthunk
+
+__all__ = [
+    "Array",
+    "Example",
+    "NoDerivativeError",
+    "Primitive",
+    "RuleError",
+    "Spec",
+    "Thunk",
+    "UnsupportedError",
+    "ZeroTangent",
+    "accumulate",
+    "engine_of",
+    "frule_via_ad",
+    "namespace",
+    "not_implemented",
+    "primitive",
+    "record",
+    "rrule_via_ad",
+    "stop_gradient",
+    "unthunk",
+    "while_loop",
+]

@@ -1,0 +1,11 @@
+"""interop's rules as JAX functions."""
+
+from interop.adapter import registration, require_engine
+
+require_engine("jax")
+
+from interop_jax._engine import engine  # noqa: E402
+
+register, register_all = registration(engine)
+
+__all__ = ["engine", "register", "register_all"]

@@ -1,0 +1,114 @@
+"""autograd, as an `Engine`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from autograd import builtins
+
+from interop import Array
+from interop.adapter import NUMPY, Engine, Flat, HostJob, Node, pick, place
+from interop_autograd import _namespace, _tracing
+from interop_autograd._internals import (
+    ArrayBox,
+    DictBox,
+    SequenceBox,
+    getval,
+    make_jvp,
+    make_vjp,
+    top_trace,
+    with_value,
+)
+
+_ESCAPED = re.compile(
+    r"ArrayBox|not supported for the input types|object arrays are not supported|dtype\('O'\)"
+    r"|setting an array element with a sequence"
+)
+"""How NumPy, SciPy and Python complain of a box."""
+
+
+class AutogradEngine(Engine):
+    name = "autograd"
+    has_forward_mode = True
+    fuses = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.array_types |= {ArrayBox, np.ndarray, np.float64, np.complex128, np.float32}
+
+    @property
+    def xp(self) -> Any:
+        return _namespace
+
+    def owns(self, kind: type) -> bool:
+        return kind is ArrayBox
+
+    def opens(self, kind: type) -> bool:
+        return issubclass(kind, SequenceBox | DictBox)
+
+    def open(self, container: Any) -> tuple[Node, Sequence[Any]]:
+        plain = getval(container)
+        if isinstance(plain, dict):
+            return ("dict", dict, tuple(plain)), [container[key] for key in plain]
+        family = "namedtuple" if hasattr(plain, "_fields") else "sequence"
+        return (family, type(plain), None), [container[index] for index in range(len(plain))]
+
+    def prepare(self, xs: list[Array], host: bool) -> list[Array]:
+        """autograd tracks Python's floats as they are; a rule gets them as arrays."""
+        numbers = [type(x) is ArrayBox and type(getval(x)) in (float, complex) for x in xs]
+        if not any(numbers):
+            return xs
+        beside = [self.like(x) for x, number in zip(xs, numbers) if not number]
+        arrays = [with_value(x, lambda v: NUMPY.asarray(v, beside)) for x in pick(xs, numbers)]
+        return place(arrays, numbers, xs)
+
+    apply = staticmethod(_tracing.apply)  # type: ignore[assignment]
+
+    def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
+        if top_trace(xs) >= 0:
+            return job.reference(xs)
+        return job.run([np.asarray(x) for x in xs])
+
+    def vjp(self, fn: Flat, xs: list[Array]) -> tuple[list[Array], Flat]:
+        pull, ys = make_vjp(lambda boxed: self._packed(fn, boxed), builtins.tuple(xs))
+        ys = list(ys[1:])
+        inputs, outputs = [self.like(x) for x in xs], [self.like(y) for y in ys]
+
+        def pullback(cts: list[Array]) -> list[Array]:
+            dense = [self.full(y, 0) if c is None else self.conj(c) for c, y in zip(cts, outputs)]
+            results = pull(builtins.tuple([self._zero(inputs), *dense]))
+            return [self.conj(_tracing.received(self, g, x)) for g, x in zip(results, inputs)]
+
+        return ys, pullback
+
+    def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        pushforward = make_jvp(lambda boxed: self._packed(fn, boxed), builtins.tuple(xs))
+        ys, dys = (list(part[1:]) for part in pushforward(builtins.tuple(ts)))
+        return ys, [
+            _tracing.received(self, dy, self.like(y)) if self.is_inexact(y) else None
+            for y, dy in zip(ys, dys)
+        ]
+
+    def _packed(self, fn: Flat, boxed: Any) -> Any:
+        """`fn`'s outputs in one box, after the inputs, so that autograd never finds them constant
+        and warns of it."""
+        return builtins.tuple([boxed, *fn(list(boxed))])
+
+    def _zero(self, likes: list[Any]) -> tuple[Array, ...]:
+        return tuple(self.full(like, 0) for like in likes)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return getval(x)
+
+    def may_be_tracked(self, x: Array) -> bool:
+        return type(x) is ArrayBox
+
+    def diagnose(self, error: Exception) -> str | None:
+        complaint = isinstance(error, TypeError | ValueError) and _ESCAPED.search(str(error))
+        return "escaped" if complaint else None
+
+
+engine = AutogradEngine()

@@ -1,0 +1,59 @@
+"""What this adapter needs of autograd beyond `autograd.extend`.
+
+`defvjp` computes the value first and builds the pullback afterwards, so it cannot run a rule that
+does both. The adapter therefore opens boxes and makes graph nodes itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from autograd.builtins import DictBox, SequenceBox
+from autograd.core import make_jvp, make_vjp
+from autograd.extend import JVPNode, VJPNode
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import getval
+
+from interop import Array
+
+__all__ = ["ArrayBox", "DictBox", "SequenceBox", "getval", "make_jvp", "make_vjp"]
+
+
+def top_trace(xs: Sequence[Array]) -> int:
+    """The innermost differentiation that tracks any of `xs`, or -1."""
+    top = -1
+    for x in xs:
+        if type(x) is ArrayBox and x._trace > top:
+            top = x._trace
+    return top
+
+
+def unbox(xs: Sequence[Array], trace: int) -> tuple[list[Array], list[Any]]:
+    """The values under one trace, and their nodes in it: None for a constant."""
+    values, nodes = list(xs), [None] * len(xs)
+    for index, x in enumerate(xs):
+        if type(x) is ArrayBox and x._trace == trace:
+            values[index], nodes[index] = x._value, x._node
+    return values, nodes
+
+
+def with_value(x: Array, convert: Callable[[Any], Array]) -> Array:
+    """`x`, tracked as before, with its innermost value converted."""
+    if type(x) is not ArrayBox:
+        return convert(x)
+    return ArrayBox(with_value(x._value, convert), x._trace, x._node)
+
+
+def is_reverse(node: Any) -> bool:
+    return type(node) is VJPNode
+
+
+def reverse_node(parents: Sequence[Any], vjp: Callable[[Any], Sequence[Any]]) -> Any:
+    node = VJPNode.__new__(VJPNode)
+    node.parents, node.vjp = parents, vjp
+    return node
+
+
+def forward_node(tangent: Array) -> Any:
+    return JVPNode.new_root(tangent)

@@ -1,0 +1,131 @@
+"""JAX, as an `Engine`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from interop import Array, Spec
+from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
+from interop_jax import _host, _namespace, _rules
+from interop_jax._internals import ad, is_tracer, vary
+from interop_jax._op import differentiate
+
+_ESCAPED = (
+    jax.errors.TracerArrayConversionError,
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerIntegerConversionError,
+)
+
+
+class JaxEngine(Engine):
+    name = "jax"
+    has_forward_mode = True
+    fuses = True
+    widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
+
+    @property
+    def xp(self) -> Any:
+        return _namespace
+
+    def owns(self, kind: type) -> bool:
+        return issubclass(kind, jax.Array | jax.core.Tracer)
+
+    def opens(self, kind: type) -> bool:
+        return bool(jax.tree_util.is_tree_node(kind))
+
+    def open(self, container: Any) -> tuple[Node, Sequence[Any]]:
+        children, level = jax.tree.flatten(container, is_leaf=lambda value: value is not container)
+        return (self.name, type(container), level), children
+
+    def close(self, node: Node, children: list[Any]) -> Any:
+        return node[2].unflatten(children)
+
+    def kind(self, dtype: Any) -> str:
+        letter = getattr(dtype, "kind", "V")  # Random keys have no kind.
+        return "f" if letter == "V" and jnp.issubdtype(dtype, jnp.floating) else letter
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
+        return self.widened.get(dtype, dtype) if isinstance(dtype, np.dtype) else np.dtype("V8")
+
+    def asarray(self, value: Any, beside: Sequence[Like]) -> Array:
+        # A copy, since JAX may otherwise share memory that the caller goes on to edit.
+        return jnp.array(value) if isinstance(value, np.ndarray) else jnp.asarray(value)
+
+    def like(self, x: Array) -> Like:
+        return x.shape, x.dtype, jax.typeof(x) if is_tracer(x) else None
+
+    def full(self, like: Like, value: float) -> Array:
+        shape, dtype, aval = like
+        if aval is None:
+            return jnp.full(shape, value, dtype)
+        zeros = ad.zeros_like_aval(aval.strip_weak_type())  # With the sharding of `aval`.
+        return zeros + value if value else zeros
+
+    def prepare(self, xs: list[Array], host: bool) -> list[Array]:
+        if host:
+            xs = self._strongly_typed(xs)
+        return vary(xs, xs)
+
+    def _strongly_typed(self, xs: list[Array]) -> list[Array]:
+        """NumPy has no weak arrays, so weak numbers take the precision of the others here."""
+        weak = [x.weak_type and self.is_inexact(x) for x in xs]
+        strong = [x.dtype for x, w in zip(xs, weak) if not w and self.is_inexact(x)]
+        if not (strong and any(weak)):
+            return xs
+        precision = jnp.finfo(jnp.result_type(*strong)).dtype
+        return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
+
+    def apply(self, call: Call, xs: list[Array]) -> list[Array]:
+        call.primitive.compiled_by.add(self.name)
+        return _rules.apply(call, xs)
+
+    def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
+        return _host.run_host(job, xs)
+
+    def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
+        shapes = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in inputs]
+        # Often asked on one of XLA's threads, where JAX must not run, but where tracing is safe.
+        return [self.spec(y) for y in jax.eval_shape(lambda xs: call.value(xs), shapes)]
+
+    def vjp(self, fn: Flat, xs: list[Array]) -> tuple[list[Array], Flat]:
+        ys, pullback = jax.vjp(fn, xs)
+        avals = [jax.typeof(y).to_tangent_aval() for y in ys]
+
+        def adjoint(cts: list[Array]) -> list[Array]:
+            dense = [
+                ad.zeros_like_aval(aval) if ct is None else vary([self.conj(ct)], [aval])[0]
+                for ct, aval in zip(cts, avals)
+            ]
+            return [self.conj(result) for result in pullback(dense)[0]]
+
+        return ys, adjoint
+
+    def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        return differentiate(fn, xs, ts)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x)
+
+    def may_be_tracked(self, x: Array) -> bool:
+        return is_tracer(x) and self.is_inexact(x)
+
+    def while_loop(
+        self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
+    ) -> list[Array]:
+        return jax.lax.while_loop(cond, body, vary(xs, xs))
+
+    def diagnose(self, error: Exception) -> str | None:
+        if isinstance(error, jax.errors.UnexpectedTracerError):
+            return "captured"
+        return "escaped" if isinstance(error, _ESCAPED) else None
+
+    def clear_caches(self) -> None:
+        jax.clear_caches()
+
+
+engine = JaxEngine()

@@ -1,0 +1,104 @@
+"""Host code as an `Op`: a direct call when the values are at hand, and a callback when compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from interop import Array, Spec
+from interop.adapter import HostJob, LinearizeJob, PullJob
+from interop_jax._closure_cache import closure_cache
+from interop_jax._internals import buffer_callback, is_tracer, vary
+from interop_jax._op import Axes, Op, differentiate
+from interop_jax._subnormals import keeping_subnormals
+
+
+def run_host(job: HostJob, xs: list[Array]) -> list[Array]:
+    if any(map(is_tracer, xs)):
+        return HostOp(job)(*[x if isinstance(x, jax.Array) else jnp.asarray(x) for x in xs])
+    results = job.run([np.asarray(x) for x in xs])
+    if type(job) is LinearizeJob:
+        # This token stays in Python, where it keeps its pullback for just as long as it is needed.
+        return [*_to_device(results[:-1], xs), results[-1]]
+    return _to_device(results, xs)
+
+
+def _to_device(arrays: list[Array], beside: Sequence[Array]) -> list[Array]:
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        return list(jax.device_put([np.asarray(array) for array in arrays], jax.P()))
+    devices = [x.devices() for x in beside if getattr(x, "committed", False)]
+    device = next(iter(devices[0])) if devices and len(devices[0]) == 1 else None
+    return [jax.device_put(np.asarray(array), device) for array in arrays]
+
+
+class HostOp(Op):
+    def __init__(self, job: HostJob) -> None:
+        self.job = job
+        self.name = f"{type(job).__name__}({job.call.name})"
+
+    def _results(self, arrays: list[Array], compiled: bool) -> list[Array]:
+        job = self.job
+        results = job.run(arrays, compiled)
+        if type(job) is LinearizeJob:
+            closure_cache.keep(results[-1], arrays)
+        elif type(job) is PullJob:
+            closure_cache.release(arrays[job.token_index])
+        return results
+
+    def run(self, *xs: Array) -> list[Array]:
+        return _to_device(self._results([np.asarray(x) for x in xs], False), xs)
+
+    def _shapes(self, xs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
+        specs = self.job.specs([Spec(x.shape, x.dtype) for x in xs])
+        canonical = jax.dtypes.canonicalize_dtype
+        return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
+
+    def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
+        shapes = self._shapes(xs)
+        if list(platforms) == ["cpu"]:
+            ys = buffer_callback(self._fill_buffers, shapes)(*xs)
+        else:  # Its buffers would be in device memory.
+            ys = jax.pure_callback(lambda *arrays: self._copied(shapes, arrays), shapes, *xs)
+        if jax.sharding.get_abstract_mesh().explicit_axes:
+            ys = jax.sharding.reshard(ys, jax.P())
+        return vary(ys, xs)
+
+    def _fill_buffers(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+        results = keeping_subnormals(self._results, [np.asarray(x) for x in inputs], True)
+        for output, result in zip(outputs, results):
+            np.asarray(output)[...] = result
+
+    def _copied(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> list[Array]:
+        results = keeping_subnormals(self._results, [np.asarray(x) for x in inputs], True)
+        return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
+
+    def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+        shapes = self._shapes(avals)
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.manual_axes or mesh.explicit_axes:
+            return jax.make_jaxpr(lambda *xs: self.staged(["cpu"], *xs))(*avals).out_avals, set()
+        return [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
+
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
+        moved = [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
+        return HostOp(self.job.batched())(*moved)
+
+    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        return differentiate(lambda values: self._reference(values, self.job.depth), xs, ts)
+
+    def _reference(self, xs: list[Array], depth: int) -> list[Array]:
+        if not depth:
+            return self.job.reference(xs)
+        size = max((x.shape[0] for x in xs), key=lambda size: size != 1)
+        axes = [0 if x.shape[0] == size else None for x in xs]
+        rows = [x[0] if axis is None else x for x, axis in zip(xs, axes)]
+        return jax.vmap(lambda values: self._reference(values, depth - 1), [axes])(rows)
+
+    def pruned(self, used: Sequence[bool]) -> Op | None:
+        if isinstance(self.job, LinearizeJob) and not used[-1]:
+            return HostOp(self.job.without_token())
+        return None

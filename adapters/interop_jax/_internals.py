@@ -1,0 +1,91 @@
+"""What this adapter needs of JAX beyond its stable API, each with the reason.
+
+A primitive with rules for each transform is the only way to have both modes at every order:
+`custom_vjp` has no forward mode, and `custom_jvp` cannot take a pullback.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+# A third of the cost of pure_callback, which can also hang on a single core.
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive, unmapped_aval
+from jax.interpreters import ad, batching, mlir, partial_eval
+
+from interop import Array
+
+__all__ = [
+    "Primitive",
+    "ad",
+    "batching",
+    "buffer_callback",
+    "mlir",
+    "partial_eval",
+    "unmapped_aval",
+]
+
+
+def is_tracer(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer)
+
+
+def underlying(x: Array) -> Array:
+    """What is left of `x` under the tracers of `vmap` and of differentiation."""
+    while is_tracer(x):
+        if hasattr(x, "batch_dim"):
+            x = x.val
+        elif hasattr(x, "primal"):
+            x = x.primal
+        else:
+            break
+    return x
+
+
+def is_staged(x: Array) -> bool:
+    """Whether `x` has no value yet, as under `jit`, `scan` or `checkpoint`."""
+    return isinstance(underlying(x), partial_eval.DynamicJaxprTracer)
+
+
+class Traced:
+    """A function traced once, with the tracers that it captured as further arguments."""
+
+    def __init__(self, jaxpr: Any, constants: list[Any]) -> None:
+        # On some versions a jaxpr keeps its constants, which would leak the tracers among them.
+        self._jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
+        self._constants = [None if is_tracer(c) else c for c in constants]
+        self._count = len(jaxpr.invars)
+        self.avals, self.effects = [var.aval for var in jaxpr.outvars], jaxpr.effects
+
+    def __call__(self, *xs: Array) -> list[Array]:
+        captured = iter(xs[self._count :])
+        constants = [next(captured) if c is None else c for c in self._constants]
+        return jax.core.eval_jaxpr(self._jaxpr, [], *constants, *xs[: self._count])
+
+
+def trace(fn: Callable[..., list[Array]], xs: Sequence[Any]) -> tuple[Traced, list[Array]]:
+    """`fn` traced on the types of `xs`, and the tracers that it captured."""
+    closed = jax.make_jaxpr(lambda *values: fn(*values))(*xs)
+    return Traced(closed.jaxpr, list(closed.consts)), [c for c in closed.consts if is_tracer(c)]
+
+
+def vary(xs: Sequence[Array], like: Sequence[Any]) -> list[Array]:
+    """Under `shard_map`, `xs` cast to vary over each mesh axis that any of `like` varies over.
+
+    A rule then needs no collective: the transpose of the cast is the sum across devices.
+    """
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return list(xs)
+    axes = frozenset().union(*map(_varying, like))
+    return [
+        x if x is None else jax.lax.pcast(x, tuple(sorted(axes - _varying(x))), to="varying")
+        for x in xs
+    ]
+
+
+def _varying(x: Any) -> frozenset[Any]:
+    aval = x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)
+    return frozenset(aval.manual_axis_type.varying)

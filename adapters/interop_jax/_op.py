@@ -1,0 +1,200 @@
+"""The one JAX primitive. Its only parameter is an `Op`, which says what each transform does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from interop import Array
+from interop.adapter import PROBE, pick, place, present
+from interop_jax._internals import (
+    Primitive,
+    ad,
+    batching,
+    mlir,
+    partial_eval,
+    trace,
+    unmapped_aval,
+    vary,
+)
+
+Axes = list[int | None]
+
+
+def is_inexact(x: Any) -> bool:
+    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
+
+
+def differentiate(
+    fn: Callable[[list[Array]], list[Array]], xs: list[Array], ts: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """JAX's own forward mode through `fn`. None stands for a zero tangent."""
+    given = present(ts)
+    ys, dys = jax.jvp(lambda v: fn(place(v, given, xs)), [pick(xs, given)], [pick(ts, given)])
+    return ys, [dy if is_inexact(y) else None for y, dy in zip(ys, dys)]
+
+
+class Op:
+    """A function of flat arrays. By default, transforms act on `run` as on any function."""
+
+    name: str
+
+    def __call__(self, *xs: Array) -> list[Array]:
+        return list(_primitive.bind(*xs, op=self))
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def run(self, *xs: Array) -> list[Array]:
+        raise NotImplementedError
+
+    def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
+        """`run`, when it is being compiled for these platforms."""
+        return self.run(*xs)
+
+    def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+        traced, _ = trace(self.run, avals)
+        return traced.avals, traced.effects
+
+    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        return differentiate(lambda values: self.run(*values), xs, ts)
+
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
+        """The results for a batch, with its axis first."""
+        moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
+        return _Mapped(self, [None if dim is None else 0 for dim in dims])(*moved)
+
+    def transposing(self) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def transpose(self, cts: list[Array], xs: Sequence[Any], linear: list[bool]) -> list[Array]:
+        """An frule applied this op to a tangent. A linear map's transpose is its pullback."""
+        avals = [x.aval for x in pick(xs, linear)]
+        probes = [ad.zeros_like_aval(aval) + PROBE for aval in avals]
+        with self.transposing():
+            ys, pullback = jax.vjp(lambda *values: self(*place(values, linear, xs)), *probes)
+            zeros = [ad.zeros_like_aval(jax.typeof(y).to_tangent_aval()) for y in ys]
+            return list(pullback(place(pick(cts, present(cts)), present(cts), zeros)))
+
+    def pruned(self, used: Sequence[bool]) -> Op | None:
+        """An op that gives only the first outputs, if it saves work when only `used` are needed."""
+        return None
+
+
+class _Mapped(Op):
+    def __init__(self, op: Op, axes: Axes) -> None:
+        self.name, self.op, self.axes = f"vmap({op.name})", op, axes
+
+    def run(self, *xs: Array) -> list[Array]:
+        return jax.vmap(self.op.run, tuple(self.axes))(*xs)
+
+    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        return jax.vmap(self.op.jvp, (self.axes, self.axes))(xs, ts)
+
+    def transposing(self) -> AbstractContextManager[None]:
+        return self.op.transposing()
+
+
+class LinearOp(Op):
+    """A linear map of tangents, after `count` residuals, with a function for each direction.
+
+    JAX does not say, when it asks for a tangent, whether it will evaluate or transpose it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        count: int,
+        avals: Sequence[Any],
+        forward: Callable[[list[Array], list[Array]], list[Array]],
+        backward: Callable[[list[Array], list[Array]], list[Array]],
+    ) -> None:
+        self.name, self.count, self.avals = name, count, avals
+        self.forward, self.backward = forward, backward
+
+    def run(self, *xs: Array) -> list[Array]:
+        dys = self.forward(list(xs[: self.count]), list(xs[self.count :]))
+        dense = [ad.zeros_like_aval(a) if dy is None else dy for dy, a in zip(dys, self.avals)]
+        return [vary([dy], [aval])[0] for dy, aval in zip(dense, self.avals)]
+
+    def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+        return self.avals, frozenset()
+
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
+        # Every tangent gets the batch axis, so that JAX sums the cotangent of one that had none.
+        axes = [None if dim is None and i < self.count else 0 for i, dim in enumerate(dims)]
+        moved = [
+            x if axis is None else batching.bdim_at_front(x, dim, size)
+            for x, dim, axis in zip(xs, dims, axes)
+        ]
+        forward, backward = (
+            jax.vmap(fn, (axes[: self.count], 0), axis_size=size)
+            for fn in (self.forward, self.backward)
+        )
+        avals = [unmapped_aval(size, 0, aval) for aval in self.avals]
+        return LinearOp(f"vmap({self.name})", self.count, avals, forward, backward)(*moved)
+
+    def transpose(self, cts: list[Array], xs: Sequence[Any], linear: list[bool]) -> list[Array]:
+        return pick(self.backward(list(xs[: self.count]), cts), linear[self.count :])
+
+
+def _jvp(xs: Sequence[Array], ts: Sequence[Array], *, op: Op) -> tuple[list[Array], list[Array]]:
+    given = [None if type(t) is ad.Zero or not is_inexact(t) else t for t in ts]
+    if any(present(given)):
+        ys, dys = op.jvp(list(xs), given)
+    else:
+        ys = op(*xs)
+        dys = [None] * len(ys)
+    zeros = [ad.Zero(jax.typeof(y).to_tangent_aval()) if d is None else d for y, d in zip(ys, dys)]
+    return ys, zeros
+
+
+def _transpose(cts: Sequence[Array], *xs: Any, op: Op) -> list[Array]:
+    linear = [ad.is_undefined_primal(x) for x in xs]
+    given = [None if type(ct) is ad.Zero else ct for ct in cts]
+    if not any(present(given)):
+        return [None] * len(xs)
+    results = op.transpose(given, xs, linear)
+    return place([_typed_as(r, x.aval) for r, x in zip(results, pick(xs, linear))], linear)
+
+
+def _typed_as(cotangent: Array, aval: Any) -> Array:
+    if cotangent is not None and jax.sharding.get_abstract_mesh().explicit_axes:
+        cotangent = jax.sharding.reshard(cotangent, aval.sharding)
+    return vary([cotangent], [aval])[0]
+
+
+def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], list[int]]:
+    size = next(x.shape[dim] for x, dim in zip(xs, dims) if dim is not None)
+    ys = op.vmap(xs, dims, size)
+    return ys, [0] * len(ys)
+
+
+def _lower(context: Any, *values: Any, op: Op) -> Any:
+    platforms = context.module_context.platforms
+    return mlir.lower_fun(lambda *xs: op.staged(platforms, *xs))(context, *values)
+
+
+def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    if not any(used) and not equation.effects:
+        return [False] * len(equation.invars), None
+    smaller = equation.params["op"].pruned(used)
+    if smaller is not None:
+        equation = equation.replace(params={"op": smaller}, outvars=equation.outvars[:-1])
+    return [True] * len(equation.invars), equation
+
+
+_primitive = Primitive("interop")
+_primitive.multiple_results = True
+_primitive.def_impl(lambda *xs, op: op.run(*xs))
+_primitive.def_effectful_abstract_eval(lambda *avals, op: op.abstract(avals))
+mlir.register_lowering(_primitive, _lower)
+batching.primitive_batchers[_primitive] = _batch
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+partial_eval.dce_rules[_primitive] = _prune

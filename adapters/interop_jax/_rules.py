@@ -1,0 +1,128 @@
+"""A call of a primitive as an `Op`, differentiated by its rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+from interop import Array, RuleError
+from interop.adapter import (
+    Call,
+    Pullback,
+    lift,
+    linearize,
+    pick,
+    place,
+    present,
+    push,
+    transposing,
+)
+from interop_jax._internals import Traced, is_staged, is_tracer, trace, underlying
+from interop_jax._op import LinearOp, Op, is_inexact
+
+_INERT = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
+
+
+def apply(call: Call, xs: list[Array]) -> list[Array]:
+    if not any(map(is_tracer, xs)):
+        return call.value(xs)
+    if not any(map(is_staged, xs)):
+        return RuleOp(call)(*xs)
+    # Traced now and once, while Python's variables still hold what the caller gave them.
+    traced, captured = trace(lambda *values: call.value(list(values)), xs)
+    return RuleOp(call, traced, captured)(*xs, *captured)
+
+
+class RuleOp(Op):
+    """Its operands are the call's, then any tracers that the primitive's code captured."""
+
+    def __init__(
+        self, call: Call, traced: Traced | None = None, captured: Sequence[Array] = ()
+    ) -> None:
+        self.name, self.call, self.traced, self.captured = call.name, call, traced, captured
+
+    def run(self, *xs: Array) -> list[Array]:
+        return self.call.value(list(xs)) if self.traced is None else self.traced(*xs)
+
+    def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+        traced, captured = trace(self.run, avals)
+        if captured:
+            raise self.call.captured()
+        return traced.avals, traced.effects
+
+    def transposing(self) -> AbstractContextManager[None]:
+        return transposing(self.call)
+
+    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        call, count = self.call, len(xs) - len(self.captured)
+        # The rule will use the very tracers that the code captured, so they must still be current.
+        if any(present(ts[count:])) or any(a is not b for a, b in zip(xs[count:], self.captured)):
+            raise call.captured()
+        xs, ts = xs[:count], ts[:count]
+        rule = call.choice.forward
+        transposable = rule is not None and rule is call.choice.reverse and not rule.host
+        evaluated = not any(is_tracer(underlying(t)) for t in ts)
+        if evaluated or (transposable and rule is not None and "forward" in rule.modes):
+            ys, dys = push(call, xs, ts)
+        else:
+            ys, dys = _either_way(call, xs, ts)
+        return self._as_traced(ys), self._as_traced(dys)
+
+    def _as_traced(self, ys: list[Array]) -> list[Array]:
+        """The code around the call was traced for the function's outputs, not for the rule's."""
+        if self.traced is None:
+            return ys
+        for y, aval in zip(ys, self.traced.avals):
+            if y is not None and y.shape != aval.shape:
+                raise RuleError(
+                    f"a rule of {self.name} gave an output of shape {y.shape} where the function "
+                    f"gives {aval.shape}: make the rule return the function's value"
+                )
+        cast = self.call.engine.cast
+        return [y if y is None else cast(y, a.dtype) for y, a in zip(ys, self.traced.avals)]
+
+
+def _either_way(call: Call, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+    """The outputs, and tangents that come from forward mode if JAX evaluates them, and from the
+    pullback if it transposes them. Only then are the unused outputs known."""
+    engine, needs = call.engine, present(ts)
+    ys, residual, pullback = linearize(call, xs)
+    inexact = [is_inexact(y) for y in ys]
+    kept, pull = _as_operands(call, xs, ys, residual, pullback)
+    count = len(kept)
+
+    def forward(saved: list[Array], given: list[Array]) -> list[Array]:
+        return pick(push(call, saved[count:], place(given, needs))[1], inexact)
+
+    def backward(saved: list[Array], cts: list[Array]) -> list[Array]:
+        # JAX's cotangents are the conjugates of the adjoint's.
+        adjoint = place([ct if ct is None else engine.conj(ct) for ct in cts], inexact)
+        results = pick(pull(saved[:count], saved[count:], adjoint, needs), needs)
+        return [result if result is None else engine.conj(result) for result in results]
+
+    if not any(inexact):
+        return ys, [None] * len(ys)
+    avals = [jax.typeof(y).to_tangent_aval() for y in pick(ys, inexact)]
+    op = LinearOp(f"linearized({call.name})", count + len(xs), avals, forward, backward)
+    return ys, place(op(*kept, *xs, *pick(ts, needs)), inexact)
+
+
+def _as_operands(
+    call: Call, xs: list[Array], ys: list[Array], residual: Any, pullback: Pullback
+) -> tuple[list[Array], Callable[..., list[Array]]]:
+    """The tracers in a residual, and the pullback as a function of them and of the operands."""
+    if not any(map(is_tracer, (*xs, *ys))):
+        return [], lambda kept, xs, cts, needs: pullback(residual, cts, needs)
+    lifted = lift(pullback, residual, is_tracer, _INERT)
+    if lifted is not None:
+        shell, tracers = lifted
+        return tracers, lambda kept, xs, cts, needs: pullback(shell.restore(kept), cts, needs)
+
+    def rerun(kept: list[Array], xs: list[Array], cts: Any, needs: Any) -> list[Array]:
+        _, residual, pullback = linearize(call, xs)
+        return pullback(residual, cts, needs)
+
+    return [], rerun

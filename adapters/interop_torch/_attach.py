@@ -1,0 +1,188 @@
+"""Giving a derivative to tensors that were computed without one, under any transform.
+
+A value is always computed first, on detached tensors, and its derivative is attached afterwards.
+The derivative is itself computed in that way, so no order does the work of the next. That also
+keeps a jvp of a jvp right: torch runs `Function.jvp` with forward mode off at every level, and
+only entering another Function turns it back on for the outer ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interop.adapter import Call, Flat, pick, place, present, pull_back
+from interop_torch import _autodiff
+from interop_torch._internals import (
+    any_autocast,
+    is_legacy_batched,
+    through_legacy_vmap,
+    unwrap_if_dead,
+    will_be_used,
+)
+from interop_torch._tracking import in_reverse_mode, untracked
+
+Tensors = list[Any]
+"""Tensors, with None for a zero tangent."""
+
+
+class Derivative:
+    """How to differentiate some outputs with respect to the inputs that they are attached to."""
+
+    __slots__ = ("autocast", "call")
+
+    def __init__(self, call: Call, inputs: Sequence[Tensor]) -> None:
+        self.call = call
+        self.autocast = None
+        if any_autocast():
+            devices = {x.device.type for x in inputs} - {"meta"}
+            enabled = filter(torch.is_autocast_enabled, devices)
+            self.autocast = [(device, torch.get_autocast_dtype(device)) for device in enabled]
+
+    def as_in_forward(self) -> AbstractContextManager[Any]:
+        """Autocast as it was, since a pullback mixes dtypes just as its function did."""
+        stack = contextlib.ExitStack()
+        for device, dtype in self.autocast or ():
+            stack.enter_context(torch.autocast(device, dtype))
+        return stack
+
+    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        raise NotImplementedError
+
+    def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
+        raise NotImplementedError
+
+
+class ByAutodiff(Derivative):
+    """torch's own derivative of a function that computes the outputs again."""
+
+    __slots__ = ("fn",)
+
+    def __init__(self, call: Call, inputs: Sequence[Tensor], fn: Flat) -> None:
+        super().__init__(call, inputs)
+        self.fn = fn
+
+    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        return pull_back(self.call.engine, self.fn, inputs, cts, needs)
+
+    def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
+        count = len(inputs)
+        return deferred(self.call, lambda v: self._push(v[:count], v[count:]), [*inputs, *ts])
+
+    def _push(self, inputs: Tensors, ts: Tensors) -> Tensors:
+        given, live = present(ts), []
+
+        def restricted(values: Tensors) -> Tensors:
+            results = self.fn(place(values, given, inputs))
+            live[:] = present(results)
+            return pick(results, live)
+
+        return place(_autodiff.jvp(restricted, pick(inputs, given), pick(ts, given))[1], live)
+
+
+def deferred(call: Call, fn: Flat, inputs: Tensors, quick: Flat | None = None) -> Tensors:
+    """`fn(inputs)`, which runs again on tracked tensors only if its derivative is asked for.
+
+    `quick` may stand in for `fn` in computing the value.
+    """
+    if any(x is not None and is_legacy_batched(x) for x in inputs):
+        return through_legacy_vmap(lambda rows: deferred(call, fn, rows, quick), inputs)
+    return attach_autodiff(call, fn, inputs, untracked(quick or fn, inputs))
+
+
+def attach_autodiff(call: Call, fn: Flat, inputs: Tensors, results: Tensors) -> Tensors:
+    """`results`, which equal `fn(inputs)`, with that function's derivative."""
+    given, live = present(inputs), present(results)
+    tensors = pick(inputs, given)
+    derivative = ByAutodiff(call, tensors, lambda values: pick(fn(place(values, given)), live))
+    return place(attach(derivative, tensors, pick(results, live)), live)
+
+
+def attach(
+    derivative: Derivative, inputs: Tensors, outputs: Tensors, kept: Sequence[Tensor] = ()
+) -> Tensors:
+    """`outputs` with a derivative, which gets `kept` back in the backward pass."""
+    if in_reverse_mode([*outputs, *kept]):
+        raise derivative.call.captured()
+    if not outputs:
+        return []
+    joint = _Joint(derivative, len(inputs), len(outputs))
+    return list(_Attach.apply(joint, *inputs, *outputs, *kept))
+
+
+def used_inputs(ctx: Any) -> list[bool]:
+    """Which tensor arguments of a Function this backward pass wants a gradient for."""
+    return [will_be_used(node) for node, _ in ctx.next_functions]
+
+
+def with_exact_needs(ctx: Any, needs: Sequence[bool], pull: Callable[..., Tensors]) -> Tensors:
+    needs = [need and used for need, used in zip(needs, used_inputs(ctx))]
+    return pull(needs) if any(needs) else [None] * len(needs)
+
+
+class _Joint:
+    """A plain object, which torch.func passes through without looking inside."""
+
+    def __init__(self, derivative: Derivative, inputs: int, outputs: int) -> None:
+        self.derivative, self.inputs, self.outputs = derivative, inputs, outputs
+
+
+class _Attach(torch.autograd.Function):
+    """Takes the inputs, the outputs and what is kept, and returns the outputs."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(joint: _Joint, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(y.detach() for y in tensors[joint.inputs : joint.inputs + joint.outputs])
+
+    @staticmethod
+    def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        joint, *tensors = arguments
+        ctx.joint = joint
+        ctx.set_materialize_grads(False)
+        saved = *tensors[: joint.inputs], *tensors[joint.inputs + joint.outputs :]
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+        ctx.outputs = [joint.derivative.call.engine.like(y) for y in outputs]
+
+    @staticmethod
+    def backward(ctx: Any, *cts: Any) -> tuple[Any, ...]:
+        joint, saved = ctx.joint, list(map(unwrap_if_dead, ctx.saved_tensors))
+        derivative, count = joint.derivative, joint.inputs
+        rest = [None] * (len(saved) - count + joint.outputs)
+        if not any(present(cts)):
+            return None, *[None] * count, *rest
+
+        def pull(needs: Sequence[bool]) -> Tensors:
+            return with_plain_batches(
+                lambda given: derivative.vjp(saved[:count], saved[count:], given, needs), list(cts)
+            )
+
+        with derivative.as_in_forward():
+            return None, *with_exact_needs(ctx, ctx.needs_input_grad[1 : 1 + count], pull), *rest
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *ts: Any) -> tuple[Any, ...]:
+        joint = ctx.joint
+        derivative, count = joint.derivative, joint.inputs
+        engine = derivative.call.engine
+        if any(present(ts[count:])):
+            raise derivative.call.captured()
+        dys = derivative.jvp(list(ctx.saved_tensors[:count]), list(ts[:count]))
+        return tuple(
+            engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
+            for dy, like in zip(dys, ctx.outputs)
+        )
+
+
+def with_plain_batches(fn: Flat, cts: Tensors) -> Tensors:
+    for ct in cts:
+        if ct is not None and is_legacy_batched(ct):
+            return through_legacy_vmap(fn, cts)
+    return fn(cts)

@@ -1,0 +1,128 @@
+"""torch's own two modes, on flat lists, wherever a rule may be running."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from interop.adapter import Flat, pick, place
+from interop_torch._internals import (
+    in_dual_level,
+    in_functional_jvp,
+    in_functorch,
+    set_forward_mode,
+    without_saved_tensor_hooks,
+)
+from interop_torch._tracking import NoEscape, silent_levels
+
+
+def is_inexact(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
+def vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
+    with without_saved_tensor_hooks():
+        return _functional_vjp(fn, xs) if in_functorch() else _plain_vjp(fn, xs)
+
+
+def _functional_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
+    inexact: list[bool] = []
+
+    def split(*values: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        with NoEscape():
+            ys = fn(list(values))
+        inexact[:] = map(is_inexact, ys)
+        # func.vjp refuses a function with no output to differentiate.
+        return pick(ys, inexact) or [values[0]], ys
+
+    varying, pullback, ys = torch.func.vjp(split, *xs, has_aux=True)  # type: ignore[misc]
+
+    def adjoint(cts: list[Any]) -> list[Any]:
+        given = zip(pick(cts, inexact), varying)
+        return list(pullback([torch.zeros_like(y) if ct is None else ct for ct, y in given]))
+
+    return ys, adjoint
+
+
+def _plain_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
+    """Cheaper than torch.func, and at home with old-style Functions."""
+    recording = torch.is_grad_enabled()
+    with torch.enable_grad():
+        inputs = [x.view_as(x) if x.requires_grad else _leaf(x).requires_grad_() for x in xs]
+        with NoEscape():
+            ys = fn(inputs)
+    outer = recording and (any(x.requires_grad for x in xs) or _reaches_beyond(ys, inputs))
+
+    def adjoint(cts: list[Any]) -> list[Any]:
+        live = [ct is not None and y.requires_grad for y, ct in zip(ys, cts)]
+        if not any(live):
+            return [None] * len(inputs)
+        given = pick(cts, live)
+        graph = torch.is_grad_enabled() and (outer or any(ct.requires_grad for ct in given))
+        return list(
+            torch.autograd.grad(
+                pick(ys, live), inputs, given, True, create_graph=graph, allow_unused=True
+            )
+        )
+
+    return ys if outer else [_leaf(y) for y in ys], adjoint
+
+
+def _leaf(x: Tensor) -> Tensor:
+    """`x` with no history in reverse mode. It keeps its tangent, which `detach` would drop."""
+    if not in_dual_level() and not x.is_inference():
+        return x.detach()
+    with torch.no_grad():
+        return x.clone()
+
+
+def _reaches_beyond(ys: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
+    """Whether `ys` depend on a tensor that requires grad, other than these leaves."""
+    known = set(map(id, leaves))
+    if any(y.requires_grad and y.grad_fn is None and id(y) not in known for y in ys):
+        return True
+    pending: list[Any] = [y.grad_fn for y in ys]
+    seen: set[Any] = {None}
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            if hasattr(node, "variable") and id(node.variable) not in known:
+                return True
+            pending += [parent for parent, _ in node.next_functions]
+    return False
+
+
+def jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+    # A dual tensor's primal may not overlap itself, as a broadcast one does.
+    xs = [x.contiguous() for x in xs]
+    mark = silent_levels.set(0)
+    try:
+        with set_forward_mode(True):
+            if in_dual_level() and not in_functional_jvp():
+                return _same_level_jvp(fn, xs, ts)
+            return _functional_jvp(fn, xs, ts)
+    finally:
+        silent_levels.reset(mark)
+
+
+def _functional_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+    def guarded(*values: Tensor) -> list[Tensor]:
+        with NoEscape():
+            return [values[0], *fn(list(values))]  # func.jvp refuses an empty result.
+
+    ys, dys = torch.func.jvp(guarded, tuple(xs), tuple(ts))  # type: ignore[misc]
+    inexact = [is_inexact(y) for y in ys[1:]]
+    return ys[1:], place(pick(dys[1:], inexact), inexact)
+
+
+def _same_level_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+    """`forward_ad` cannot nest, so this uses its one level, on tensors that have no tangent."""
+    duals = [forward_ad.make_dual(x, t) for x, t in zip(xs, ts)]
+    with NoEscape():
+        pairs = [forward_ad.unpack_dual(y) for y in fn(duals)]
+    return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]

@@ -1,0 +1,116 @@
+"""torch, as an `Engine`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interop import Array, Primitive, Spec
+from interop.adapter import Call, Engine, Flat, Like
+from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
+from interop_torch._dtypes import NUMPY_DTYPES, TORCH_DTYPES, WIDENED
+from interop_torch._tracking import EscapeError, is_tracked
+
+_ESCAPED = re.compile(
+    r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
+    r"|data-dependent control flow|calling \.item\(\)|can't convert \S+ device type tensor"
+    r"|data-dependent expression|aten\._local_scalar_dense"
+)
+_CAPTURED = re.compile(r"convert all Tensors to FakeTensors")
+
+
+class TorchEngine(Engine):
+    name = "torch"
+    has_forward_mode = True
+    widened = WIDENED
+
+    @property
+    def fuses(self) -> bool:  # type: ignore[override]
+        return torch.compiler.is_compiling()
+
+    @property
+    def xp(self) -> Any:
+        return _namespace
+
+    def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return _compile.call(primitive, args, kwargs)
+        call = Call(primitive, self)
+        return call.evaluate(call.bind(args, kwargs))
+
+    def owns(self, kind: type) -> bool:
+        return issubclass(kind, Tensor)
+
+    def like(self, x: Tensor) -> Like:
+        return x.shape, x.dtype, x.device
+
+    def kind(self, dtype: torch.dtype) -> str:
+        if dtype.is_floating_point:
+            return "f"
+        return "c" if dtype.is_complex else "b" if dtype is torch.bool else "i"
+
+    def numpy_dtype(self, dtype: torch.dtype) -> np.dtype[Any]:
+        return NUMPY_DTYPES.get(dtype, np.dtype("V1"))
+
+    def asarray(self, value: Any, beside: Sequence[Like]) -> Tensor:
+        device = next((like[2] for like in beside if like[2].type != "cpu"), None)
+        if type(value) in (float, complex):
+            inexact = [like[1] for like in beside if self.kind(like[1]) in "fc"]
+            dtype = functools.reduce(torch.promote_types, inexact or [torch.float64]).to_real()
+            if type(value) is complex:
+                dtype = torch.promote_types(dtype, torch.complex64)
+            return torch.full((), value, dtype=dtype, device=device)
+        if type(value) in (int, bool):
+            return torch.full((), value, device=device)
+        # A copy, so that an edit of the array cannot reach a pullback.
+        copy = np.array(value, dtype=value.dtype.newbyteorder("="), order="C")
+        return torch.as_tensor(copy, device=device)
+
+    def full(self, like: Like, value: float) -> Tensor:
+        return torch.full(like[0], value, dtype=like[1], device=like[2])
+
+    def conj(self, x: Tensor) -> Tensor:
+        return x.conj()
+
+    def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
+        if torch.compiler.is_exporting():
+            return _export.apply(call, xs)
+        return _rules.apply(call, xs)
+
+    run_host = staticmethod(_host.run_host)  # type: ignore[assignment]
+    vjp = staticmethod(_autodiff.vjp)  # type: ignore[assignment]
+    jvp = staticmethod(_autodiff.jvp)  # type: ignore[assignment]
+
+    def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
+        metas = [torch.empty(s.shape, dtype=TORCH_DTYPES[s.dtype], device="meta") for s in inputs]
+        return [self.spec(y) for y in call.value(metas)]
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return x.detach()
+
+    def may_be_tracked(self, x: Tensor) -> bool:
+        if torch.compiler.is_compiling():  # A graph may later run on tracked tensors.
+            return x.is_floating_point() or x.is_complex()
+        return is_tracked([x])
+
+    def while_loop(
+        self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
+    ) -> list[Array]:
+        return _loops.while_loop(cond, body, xs)
+
+    def diagnose(self, error: Exception) -> str | None:
+        if isinstance(error, EscapeError) or _ESCAPED.search(str(error)):
+            return "escaped"
+        return "captured" if _CAPTURED.search(str(error)) else None
+
+    def clear_caches(self) -> None:
+        torch.compiler.reset()
+
+
+engine = TorchEngine()

@@ -1,0 +1,88 @@
+"""A call inside `torch.export`, which would otherwise keep the value and drop the rule.
+
+The call stays in the graph as one operator, which applies the primitive when the graph runs.
+"""
+
+from __future__ import annotations
+
+import ast
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interop import Primitive, RuleError
+from interop.adapter import Call, Layout, flatten, load_engine
+from interop_torch import _rules
+from interop_torch._internals import below_autograd
+from interop_torch._opaque import find, key_for, library
+
+_TENSOR = "<tensor>"
+
+
+def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
+    args, kwargs = call.arguments([_TENSOR] * len(xs))
+    primitive, arguments = call.primitive, (tuple(args), kwargs)
+    key = _portable_key(primitive, arguments) or key_for((primitive, arguments), call.name)
+    _pending[key] = call  # The caller needs to know the tree of the outputs.
+    try:
+        return list(torch.ops.interop.call(key, xs))
+    finally:
+        _pending.pop(key, None)
+
+
+_pending: dict[str, Call] = {}
+
+
+def _portable_key(primitive: Primitive[..., Any], arguments: Any) -> str | None:
+    """A key that another process can read, if the primitive has a name and its statics a text."""
+    if getattr(sys.modules.get(primitive.__module__), primitive.__name__, None) is not primitive:
+        return None
+    key = repr((primitive.__module__, primitive.__name__, arguments))
+    try:
+        return key if flatten(ast.literal_eval(key)[2]) == flatten(arguments) else None
+    except (ValueError, SyntaxError):
+        return None
+
+
+def _read(key: str) -> tuple[Primitive[..., Any], Any]:
+    if not key.startswith("("):
+        return find(key)  # type: ignore[no-any-return]
+    module, name, arguments = ast.literal_eval(key)
+    # A saved graph is data, so it does not get to import anything.
+    primitive = getattr(sys.modules.get(module), name, None)
+    if not isinstance(primitive, Primitive):
+        raise RuleError(f"this graph calls the primitive {module}.{name}: import {module} first")
+    return primitive, arguments
+
+
+def _call_for(key: str, xs: list[Tensor]) -> Call:
+    if key in _pending:
+        return _pending[key]
+    primitive, arguments = _read(key)
+    leaves, structure = flatten(arguments)
+    places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, str) and leaf == _TENSOR]
+    call = Call(primitive, load_engine("torch"))
+    call.bind(*Layout(structure, leaves, places).build(xs))
+    return call
+
+
+def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
+    ys = _call_for(key, xs).value(xs)
+    return [y.clone(memory_format=torch.contiguous_format) for y in ys]
+
+
+def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
+    if torch.compiler.is_exporting():  # Decomposing the graph must not lose the rule either.
+        with below_autograd():
+            return list(torch.ops.interop.call(key, xs))
+    return _rules.apply(_call_for(key, xs), xs)
+
+
+library.define("call(str key, Tensor[] xs) -> Tensor[]")
+library.impl("call", _value, "CompositeExplicitAutograd")
+library.impl("call", _differentiable, "Autograd")
+# Before torch.func unwraps anything; after that, its jvp through an operator is silently zero.
+library.impl("call", _differentiable, "FuncTorchDynamicLayerFrontMode")
+torch.library.register_fake("interop::call", _value, lib=library)

@@ -1,0 +1,80 @@
+"""Host code: a direct call when the values are at hand, and an opaque operator when traced."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interop import Spec
+from interop.adapter import HostJob, LinearizeJob, PullJob
+from interop_torch._dtypes import TORCH_DTYPES
+from interop_torch._internals import in_functorch, is_traced
+from interop_torch._opaque import Opaque, run_opaque
+from interop_torch._tracking import is_tracked
+
+
+def run_host(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
+    if is_tracked(xs):
+        return job.reference(xs)
+    return _run(job, xs)
+
+
+def _run(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
+    if in_functorch():
+        return list(_Mappable.apply(job, *xs))
+    if is_traced(xs):
+        return run_opaque(_OpaqueJob(job), xs)
+    return _on_host(job, xs, False)
+
+
+def _devices(job: HostJob, xs: list[Tensor], count: int) -> list[torch.device]:
+    """Results go where the operands are. A token stays on the CPU, where its memory owns it."""
+    cpu = torch.device("cpu")
+    if type(job) is PullJob:
+        return [x.device for x, need in zip(xs, job.needs) if need]
+    device = next((x.device for x in xs if not x.is_cpu), cpu)
+    return [device] * (count - 1) + [cpu if type(job) is LinearizeJob else device]
+
+
+def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
+    ys = [torch.from_numpy(y) for y in job.run([x.numpy(force=True) for x in xs], compiled)]
+    for x in xs:
+        if not x.is_cpu:
+            return [y.to(device) for y, device in zip(ys, _devices(job, xs, len(ys)))]
+    return ys
+
+
+class _OpaqueJob(Opaque):
+    def __init__(self, job: HostJob) -> None:
+        self.job, self.name = job, job.call.name
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [y.contiguous() for y in _on_host(self.job, xs, True)]
+
+    def empty(self, xs: list[Tensor]) -> list[Tensor]:
+        engine = self.job.call.engine
+        specs: list[Spec] = self.job.specs([engine.spec(x) for x in xs])
+        return [
+            torch.empty(spec.shape, dtype=TORCH_DTYPES[np.dtype(spec.dtype)], device=device)
+            for spec, device in zip(specs, _devices(self.job, xs, len(specs)))
+        ]
+
+
+class _Mappable(torch.autograd.Function):
+    """Brings a job below every torch.func transform, with an axis for each vmap on the way."""
+
+    @staticmethod
+    def forward(job: HostJob, *xs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_run(job, list(xs)))
+
+    @staticmethod
+    def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        """Nothing here is tracked."""
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], job: HostJob, *xs: Tensor) -> Any:
+        moved = [x[None] if dim is None else x.movedim(dim, 0) for x, dim in zip(xs, dims[1:])]
+        return tuple(_run(job.batched(), moved)), 0

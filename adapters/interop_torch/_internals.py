@@ -1,0 +1,139 @@
+"""What this adapter needs of torch beyond its public API, each with the reason."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _functorch
+from torch.autograd import forward_ad
+
+# The old style of Function is far cheaper, and torch.func refuses it.
+in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
+
+# One call in place of one for each type of device.
+any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
+
+# An operator's autograd kernel passes the call on with this.
+below_autograd = torch._C._AutoDispatchBelowAutograd
+
+# Function.jvp runs with forward mode off.
+set_forward_mode = forward_ad._set_fwd_grad_enabled
+
+# Tensors that outlive a torch.func transform keep a wrapper that no longer means anything.
+unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
+
+# A Function loses the graph of a tensor that `is_grads_batched` has batched.
+is_legacy_batched: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
+
+
+def in_dual_level() -> bool:
+    """Whether forward mode is on, by `forward_ad` or by `torch.func`."""
+    return forward_ad._current_level >= 0
+
+
+def _transforms() -> list[Any]:
+    return [interpreter.key() for interpreter in _functorch.get_interpreter_stack() or ()]
+
+
+def forward_levels() -> int:
+    """How many forward differentiations are under way."""
+    return max(_transforms().count(_functorch.TransformType.Jvp), in_dual_level())
+
+
+def forward_is_innermost() -> bool:
+    transforms = _transforms()
+    return transforms[-1] == _functorch.TransformType.Jvp if transforms else in_dual_level()
+
+
+def layers(x: Tensor) -> Iterator[Tensor]:
+    """`x`, and what each of its torch.func wrappers holds."""
+    yield x
+    while _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+        yield x
+
+
+def is_mapped(x: Tensor) -> bool:
+    return any(map(_functorch.is_batchedtensor, layers(x)))
+
+
+def shares_memory(a: Tensor, b: Tensor) -> bool:
+    """True for views too, and for tensors that have no data."""
+    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
+
+
+def is_recorded() -> bool:
+    """Whether operations are being recorded into a graph."""
+    if torch._C._len_torch_dispatch_stack() or torch.compiler.is_compiling():
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        if get_proxy_mode() is not None:
+            return True
+    return torch._C._is_tracing()
+
+
+def is_traced(xs: Sequence[Tensor]) -> bool:
+    """Whether operations are being recorded, or have no values: either way, NumPy is no use."""
+    for x in xs:
+        if x.is_meta or (type(x) is not Tensor and has_no_values(x)):
+            return True
+    return is_recorded()
+
+
+def has_no_values(x: Tensor) -> bool:
+    *_, inner = layers(x)
+    return inner.is_meta or (type(inner) is not Tensor and torch._subclasses.fake_tensor.is_fake(x))
+
+
+def will_be_used(node: Any) -> bool:
+    """Whether this backward pass wants the gradient that flows to `node`.
+
+    `needs_input_grad` ignores which inputs `autograd.grad` was asked for.
+    """
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # It refuses to say for a leaf that autograd.grad was asked for.
+        return True
+
+
+def through_legacy_vmap(
+    fn: Callable[[list[Any]], list[Any]], xs: Sequence[Tensor | None]
+) -> list[Any]:
+    """`fn(xs)`, with the innermost batch of `is_grads_batched` turned into one of `torch.vmap`."""
+    level = torch._C._vmapmode_increment_nesting() - 1
+    torch._C._vmapmode_decrement_nesting()
+    batched = [x is not None and is_legacy_batched(x) for x in xs]
+    present: list[bool] = []
+
+    def row(*rows: Tensor) -> list[Tensor]:
+        source = iter(rows)
+        results = fn([next(source) if b else x for x, b in zip(xs, batched)])
+        present[:] = [result is not None for result in results]
+        return [result for result in results if result is not None] or [rows[0]]
+
+    plain = [torch._remove_batch_dim(x, level, 1, 0) for x, b in zip(xs, batched) if b]  # type: ignore[arg-type]
+    results = iter(torch.vmap(row)(*plain))
+    return [torch._add_batch_dim(next(results), 0, level) if p else None for p in present]
+
+
+def in_functional_jvp() -> bool:
+    """`torch.func.jvp` can nest within itself, but not within `forward_ad`."""
+    return bool(torch._functorch.eager_transforms.JVP_NESTING)
+
+
+@contextmanager
+def without_saved_tensor_hooks() -> Iterator[None]:
+    """torch.func refuses to run under them, and a checkpoint would count what we save."""
+    autograd, popped = torch._C._autograd, []
+    while (hooks := autograd._top_saved_tensors_default_hooks(False)) is not None:
+        popped.append(hooks)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for hooks in reversed(popped):
+            autograd._push_saved_tensors_default_hooks(*hooks)

@@ -1,0 +1,97 @@
+"""`while_loop`, which in torch is a Python loop: masked under vmap, and opaque when traced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interop import NoDerivativeError, primitive
+from interop.adapter import LOOP_HAS_NO_DERIVATIVE, Flat, lift_captured
+from interop_torch._internals import has_no_values, in_functorch, is_mapped, is_recorded, layers
+from interop_torch._opaque import Opaque, run_opaque
+
+Cond = Callable[[list[Tensor]], Any]
+
+
+def while_loop(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
+    if not (is_recorded() or any(map(has_no_values, xs))):
+        return _iterate(cond, body, xs)
+    # The graph must pass the loop every tensor that it uses, captured ones too.
+    lifted, captured = lift_captured((cond, body), lambda v: isinstance(v, Tensor | torch.SymInt))
+    sizes = [None if isinstance(value, Tensor) else int(value) for value in captured]
+    count = len(xs)
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        given = iter(tensors[count:])
+        restored = lifted.restore([next(given) if size is None else size for size in sizes])
+        return _iterate(*restored, list(tensors[:count]))  # type: ignore[call-arg]
+
+    tensors = [*xs, *(value for value in captured if isinstance(value, Tensor))]
+    return _opaque_loop(tensors, loop=_Loop(run, count))
+
+
+def _iterate(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
+    while True:
+        going = cond(xs)
+        if not (isinstance(going, Tensor) and is_mapped(going)):
+            if not going:
+                return xs
+            xs = body(xs)
+        elif any(list(layers(going))[-1].flatten().tolist()):
+            xs = [torch.where(going, new, old) for new, old in zip(body(xs), xs)]
+        else:
+            return xs
+
+
+class _Loop(Opaque):
+    """A loop whose first `count` arguments are its state."""
+
+    name = "while_loop"
+
+    def __init__(self, fn: Callable[..., list[Tensor]], count: int) -> None:
+        self.fn, self.count = fn, count
+
+    def run(self, xs: list[Tensor]) -> list[Tensor]:
+        return [y.clone(memory_format=torch.contiguous_format) for y in self.fn(*xs)]
+
+    def empty(self, xs: list[Tensor]) -> list[Tensor]:
+        return [x.new_empty(x.shape) for x in xs[: self.count]]
+
+    def apply(self, xs: list[Tensor]) -> list[Tensor]:
+        return list(_MappableLoop.apply(self, *xs)) if in_functorch() else run_opaque(self, xs)
+
+
+@primitive
+def _opaque_loop(xs: list[Tensor], *, loop: _Loop) -> list[Tensor]:
+    return loop.apply(xs)
+
+
+@_opaque_loop.rrule
+def _(xs: list[Tensor], *, loop: _Loop) -> tuple[list[Tensor], Any]:
+    def pullback(dy: Any) -> Any:
+        raise NoDerivativeError("while_loop", "state", LOOP_HAS_NO_DERIVATIVE)
+
+    return _opaque_loop(xs, loop=loop), pullback
+
+
+class _MappableLoop(torch.autograd.Function):
+    """Brings a loop below every torch.func transform, taking each vmap into the loop."""
+
+    @staticmethod
+    def forward(loop: _Loop, *xs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(loop.apply(list(xs)))
+
+    @staticmethod
+    def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        """Nothing here is tracked."""
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], loop: _Loop, *xs: Tensor) -> Any:
+        moved = [
+            x.expand(info.batch_size, *x.shape) if dim is None else x.movedim(dim, 0)
+            for x, dim in zip(xs, dims[1:])
+        ]
+        return tuple(_Loop(torch.vmap(loop.fn), loop.count).apply(moved)), 0

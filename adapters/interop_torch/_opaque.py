@@ -1,0 +1,67 @@
+"""One operator for all the Python code that a compiled graph must call and cannot look into."""
+
+from __future__ import annotations
+
+import itertools
+import uuid
+from abc import ABC, abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from interop import RuleError
+from interop_torch._internals import is_recorded
+
+library = torch.library.Library("interop", "DEF")
+
+# A graph names Python objects by key. The prefix keeps a graph that was saved by another process
+# from finding something else under its keys.
+_PREFIX = uuid.uuid4().hex[:12]
+_numbers = itertools.count()
+_objects: dict[str, Any] = {}
+
+
+def key_for(value: Any, name: str) -> str:
+    """A name under which a graph can find `value` for the life of the process."""
+    key = f"{name}:{_PREFIX}:{next(_numbers)}"
+    _objects[key] = value
+    return key
+
+
+def find(key: str) -> Any:
+    if key not in _objects:
+        raise RuleError(
+            f"this graph calls {key.partition(':')[0]} as it was traced in another process: "
+            "compile or export it again in this one"
+        )
+    return _objects[key]
+
+
+def forget(key: str) -> None:
+    del _objects[key]
+
+
+class Opaque(ABC):
+    """A function of tensors whose results share no memory with them, and are contiguous."""
+
+    name: str
+
+    @abstractmethod
+    def run(self, xs: list[Tensor]) -> list[Tensor]: ...
+
+    @abstractmethod
+    def empty(self, xs: list[Tensor]) -> list[Tensor]:
+        """Tensors like the results, found without values."""
+
+
+def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
+    if not is_recorded():  # Meta or fake tensors, and no graph that would outlive the call.
+        return function.empty(xs)
+    return list(torch.ops.interop.opaque(key_for(function, function.name), xs))
+
+
+library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))
+library.impl("opaque", lambda key, xs: find(key).run(xs), "CompositeExplicitAutograd")
+library.impl("opaque", torch.library.fallthrough_kernel, "Autograd")
+torch.library.register_fake("interop::opaque", lambda key, xs: find(key).empty(xs), lib=library)

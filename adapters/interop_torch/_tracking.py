@@ -1,0 +1,77 @@
+"""Whether torch is differentiating a tensor, and keeping such tensors out of NumPy and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
+
+from interop.adapter import flatten
+from interop_torch._internals import forward_levels, in_dual_level, in_functorch, layers
+
+T = TypeVar("T")
+
+silent_levels: ContextVar[int] = ContextVar("interop_torch.silent_levels", default=0)
+"""How many of the outermost forward differentiations are known to carry no tangent here.
+
+Under torch.func, a tensor cannot be asked for its tangent at any level but the innermost.
+"""
+
+
+def in_reverse_mode(xs: Sequence[Tensor | None]) -> bool:
+    if not torch.is_grad_enabled():
+        return False
+    if in_functorch():
+        return any(layer.requires_grad for x in xs if x is not None for layer in layers(x))
+    return any(x is not None and x.requires_grad for x in xs)
+
+
+def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:
+    """False only if no tensor has a tangent."""
+    if not in_dual_level():
+        return False
+    inexact = [x for x in xs if x is not None and (x.is_floating_point() or x.is_complex())]
+    if in_functorch():
+        return bool(inexact) and forward_levels() > silent_levels.get()
+    return any(forward_ad.unpack_dual(x).tangent is not None for x in inexact)
+
+
+def is_tracked(xs: Sequence[Tensor | None]) -> bool:
+    return in_reverse_mode(xs) or in_forward_mode(xs)
+
+
+def untracked(fn: Callable[..., T], *lists: Sequence[Any]) -> T:
+    """`fn` of these lists of tensors, detached from every differentiation under way."""
+    mark = silent_levels.set(forward_levels())
+    try:
+        return fn(*([x if x is None else x.detach() for x in xs] for xs in lists))
+    finally:
+        silent_levels.reset(mark)
+
+
+class EscapeError(TypeError):
+    """A tracked tensor was turned into something that torch cannot differentiate."""
+
+
+_ESCAPES = frozenset(
+    {Tensor.__float__, Tensor.__complex__, Tensor.__array__, Tensor.item, Tensor.tolist}
+    | {Tensor.numpy, torch.tensor}
+)
+
+
+class NoEscape(TorchFunctionMode):
+    """Refuses `float(x)` and its like for a tracked `x`, where torch would drop the derivative."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _ESCAPES:
+            tensors = [leaf for leaf in flatten(args[:1])[0] if isinstance(leaf, Tensor)]
+            if is_tracked(tensors):
+                raise EscapeError(f"{func.__name__} would drop the derivative of its argument")
+        return func(*args, **(kwargs or {}))

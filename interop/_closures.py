@@ -1,0 +1,195 @@
+"""Taking the arrays out of a pullback's closure, and putting others in their place.
+
+An engine must see what a pullback keeps: torch to free it, to notice edits and to run its hooks,
+and JAX because a traced value is only valid where the trace passes it.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from interop._discovery import owner_name
+from interop._engine import Engine
+from interop._primitive import Primitive
+from interop._spec import Array
+from interop._tangents import NotImplementedTangent, Thunk, ZeroTangent
+from interop._trees import join, split
+
+if TYPE_CHECKING:
+    from interop._modes import Pullback
+
+_Builder = Callable[[Iterator[Array]], Any]
+
+_INERT = (
+    *(type(None), bool, int, str, bytes, slice, range, type(...), type, enum.Enum, np.dtype),
+    *(ModuleType, BuiltinFunctionType, np.ufunc, Primitive, Engine),
+    *(type(ZeroTangent), NotImplementedTangent),
+)
+_INERT_TYPES = frozenset(_INERT)
+_NUMBERS = (float, complex, np.ndarray, np.generic)
+_MAX_DEPTH = 24
+
+
+class _OpaqueError(Exception):
+    """Something in the closure may hold arrays that cannot be reached."""
+
+
+class Lifted:
+    """A residual without its arrays. `lift` makes one."""
+
+    __slots__ = ("_builder", "_value", "has_numbers")
+
+    def __init__(self, builder: _Builder | None, value: Any, has_numbers: bool) -> None:
+        self._builder, self._value = builder, None if builder else value
+        self.has_numbers = has_numbers
+        """Whether it keeps floats or NumPy arrays, which may depend on the operands."""
+
+    def restore(self, arrays: Sequence[Array]) -> Any:
+        """A copy of the residual that holds `arrays`."""
+        return self._value if self._builder is None else self._builder(iter(arrays))
+
+
+def lift(
+    pullback: Pullback, residual: Any, takes: Callable[[Any], bool], inert: tuple[type, ...] = ()
+) -> tuple[Lifted, list[Array]] | None:
+    """The residual without the arrays that `takes` accepts, and those arrays; None if opaque.
+
+    `inert` lists the engine's types that hold no arrays, such as its dtypes.
+    """
+    walk = _Walk(pullback, takes, inert)
+    try:
+        builder = walk.visit(residual, 0)
+    except _OpaqueError:
+        return None
+    return Lifted(builder, residual, walk.has_numbers), walk.arrays
+
+
+def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:
+    """Functions without the arrays that they have captured, and those arrays.
+
+    What cannot be opened is left as it is.
+    """
+    walk = _Walk(None, takes, ())
+    return Lifted(walk.visit(value, 0), value, walk.has_numbers), walk.arrays
+
+
+class _Walk:
+    """Builds functions that copy whatever holds a taken array. All else keeps its identity."""
+
+    __slots__ = ("arrays", "has_numbers", "inert", "path", "pullback", "takes")
+
+    def __init__(
+        self, pullback: Pullback | None, takes: Callable[[Any], bool], inert: tuple[type, ...]
+    ) -> None:
+        self.pullback, self.takes, self.inert = pullback, takes, inert
+        self.arrays: list[Array] = []
+        self.path: list[int] = []
+        self.has_numbers = False
+
+    def visit(self, value: Any, depth: int) -> _Builder | None:
+        kind = type(value)
+        if kind in _INERT_TYPES:
+            return None
+        if self.takes(value):
+            self.arrays.append(value)
+            return next
+        if kind is FunctionType and not depth:
+            return self._function(value, depth)
+        if isinstance(value, _INERT + self.inert) or owner_name(kind) or self._is_static(value):
+            return None
+        if isinstance(value, _NUMBERS):
+            self.has_numbers = True
+            return None
+        # A function that calls itself leads back to itself.
+        closed = depth > _MAX_DEPTH or id(value) in self.path
+        parts = None if closed or kind is FunctionType else _parts(value)
+        if closed or (parts is None and kind is not FunctionType):
+            if self.pullback is None:
+                return None
+            raise _OpaqueError
+        self.path.append(id(value))
+        builder = self._composite(*parts, depth) if parts else self._function(value, depth)
+        self.path.pop()
+        return builder
+
+    def _is_static(self, value: Any) -> bool:
+        """A static argument was there before the rule ran, so holds nothing that it computed."""
+        if self.pullback is None:
+            return False
+        call = self.pullback.call
+        statics = (*call.kwargs.values(), *(call.layout.leaves if call.layout else ()))
+        return any(value is static for static in statics)
+
+    def _composite(
+        self, make: Callable[[list[Any]], Any], children: Sequence[Any], depth: int
+    ) -> _Builder | None:
+        builders = [self.visit(child, depth + 1) for child in children]
+        if not any(builders):
+            return None
+        parts = [(b, None if b else child) for b, child in zip(builders, children)]
+        return lambda arrays: make([b(arrays) if b else child for b, child in parts])
+
+    def _function(self, fn: FunctionType, depth: int) -> _Builder | None:
+        rule = self.pullback and self.pullback.rule
+        outer = getattr(rule and rule.fn, "__closure__", None) or ()
+        parts: list[tuple[_Builder | None, CellType | None]] = []
+        holds = False
+        for cell in fn.__closure__ or ():
+            builder = None
+            # The variables of the rule's own enclosing scope were there before it ran.
+            if not outer or id(cell) not in map(id, outer):
+                try:
+                    contents = cell.cell_contents
+                except ValueError:  # Not assigned on the path that the rule took.
+                    contents = None
+                builder = self.visit(contents, depth + 1)
+            holds = holds or builder is not None
+            parts.append((builder, None if builder else cell))
+        defaults = fn.__defaults__, fn.__kwdefaults__
+        build_defaults = self.visit(defaults, depth + 1) if any(defaults) else None
+        if not holds and build_defaults is None:
+            return None
+        kept = None if build_defaults else defaults
+        return functools.partial(
+            _build_function, fn.__code__, fn.__globals__, parts, build_defaults, kept
+        )
+
+
+def _build_function(
+    code: Any, scope: Any, parts: Any, build_defaults: Any, defaults: Any, arrays: Iterator[Array]
+) -> FunctionType:
+    cells = tuple([CellType(builder(arrays)) if builder else cell for builder, cell in parts])
+    fn = FunctionType(code, scope, None, None, cells)
+    fn.__defaults__, fn.__kwdefaults__ = defaults or build_defaults(arrays)
+    return fn
+
+
+def _parts(value: Any) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | None:
+    """How to make a value like this one from its parts, and those parts; None if unknown."""
+    kind = type(value)
+    if kind is Thunk:
+        if value.fn is None:
+            return (lambda parts: Thunk(lambda: parts[0])), [value.value]
+        return (lambda parts: Thunk(parts[0])), [value.fn]
+    if kind is functools.partial:
+        return (lambda p: kind(p[0], *p[1], **p[2])), [value.func, value.args, value.keywords]
+    if kind is MethodType:
+        return (lambda parts: MethodType(*parts)), [value.__func__, value.__self__]
+    if (opened := split(value)) is not None:
+        return functools.partial(join, opened[0]), opened[1]
+    slotted = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
+    if kind.__new__ is not object.__new__ or slotted or not hasattr(value, "__dict__"):
+        return None
+    return functools.partial(_build_instance, kind), [vars(value)]
+
+
+def _build_instance(kind: type, parts: list[Any]) -> Any:
+    instance: Any = object.__new__(kind)
+    instance.__dict__.update(parts[0])
+    return instance

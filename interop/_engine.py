@@ -1,0 +1,106 @@
+"""What an adapter provides."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from interop._arrays import Arrays
+from interop._call import Call
+from interop._spec import Array, Spec
+from interop._trees import Node
+
+if TYPE_CHECKING:
+    from interop._host.jobs import HostJob
+    from interop._primitive import Primitive
+
+Flat: TypeAlias = Callable[[list[Array]], list[Array]]
+"""A function from a list of arrays to a list of arrays. In tangents, None stands for zero."""
+
+
+class Engine(Arrays, ABC):
+    """An automatic differentiation engine. An adapter's entry point is an instance of this.
+
+    Everything here works on flat lists of arrays, and on adjoint cotangents (the convention of
+    ChainRules and torch).
+    """
+
+    name: str
+    """The engine's top-level module, which is also the name of its entry point."""
+    has_forward_mode: bool
+    fuses: bool
+    widened: dict[Any, Any] = {}  # noqa: RUF012
+    """The engine's dtypes that NumPy lacks, and what host code gets for each."""
+
+    def __init__(self) -> None:
+        self.array_types = set()
+
+    def __repr__(self) -> str:
+        return f"<engine {self.name}>"
+
+    def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
+        call = Call(primitive, self)
+        return call.evaluate(call.bind(args, kwargs))
+
+    @abstractmethod
+    def owns(self, kind: type) -> bool:
+        """Whether `kind` is a type of this engine's arrays."""
+
+    @abstractmethod
+    def apply(self, call: Call, xs: list[Array]) -> list[Array]:
+        """`call.value(xs)`, differentiated by `linearize(call, ...)` and `push(call, ...)`."""
+
+    @abstractmethod
+    def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
+        """`job.run` on the values of `xs`, differentiated as `job.reference(xs)`."""
+
+    @abstractmethod
+    def vjp(self, fn: Flat, xs: list[Array]) -> tuple[list[Array], Flat]:
+        """`fn(xs)` and its pullback, by the engine's own reverse mode."""
+
+    @abstractmethod
+    def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+        """`fn(xs)` and its derivative along `ts`, by the engine's own forward mode."""
+
+    @abstractmethod
+    def stop_gradient(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def diagnose(self, error: Exception) -> str | None:
+        """What an error from array code means: "escaped" if a tracked array reached NumPy or
+        Python, "captured" if one was used without being passed, and otherwise None."""
+
+    @abstractmethod
+    def may_be_tracked(self, x: Array) -> bool:
+        """False only if the engine will never ask for a derivative with respect to `x`."""
+
+    def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
+        """The outputs of array code, found without values. Only a compiling engine is asked."""
+        raise NotImplementedError
+
+    def prepare(self, xs: list[Array], host: bool) -> list[Array]:
+        """Adjust the arrays of a call to each other. `host` says that host code will see them."""
+        return xs
+
+    def while_loop(
+        self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
+    ) -> list[Array]:
+        while cond(xs):
+            xs = body(xs)
+        return xs
+
+    def opens(self, kind: type) -> bool:
+        """Whether `kind` is a container of this engine, which `open` can take apart."""
+        return False
+
+    def open(self, container: Any) -> tuple[Node, Sequence[Any]]:
+        """One level of a container. A node whose family is the engine's name goes to `close`."""
+        raise NotImplementedError
+
+    def close(self, node: Node, children: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def clear_caches(self) -> None:
+        """Drop compiled code, since a primitive that lists this engine in `compiled_by` changed."""

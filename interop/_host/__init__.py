@@ -1,0 +1,1 @@
+"""Running host code, on NumPy arrays, for any engine."""

@@ -1,0 +1,377 @@
+"""The four things that host code does for an engine, each as a function of NumPy arrays."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from interop import _modes
+from interop._arrays import NUMPY
+from interop._errors import RuleError, UnsupportedError
+from interop._host import outputs, tokens
+from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
+from interop._spec import Array, Spec
+
+if TYPE_CHECKING:
+    from interop._call import Call
+    from interop._rules import Mode, Rule
+
+Specs = Sequence[Spec] | None
+
+
+class HostJob(ABC):
+    """Host work on a call's operands, and on any tangents that follow them.
+
+    With `depth` above zero, every array has that many leading batch axes, each of the batch's
+    length or 1, and every result has them in full. Results are new arrays that the engine may keep.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.depth = 0
+        self._promised: dict[tuple[Any, ...], list[Spec]] = {}
+
+    @abstractmethod
+    def reference(self, arrays: list[Array]) -> list[Array]:
+        """The same results for one member of the batch, by code the engine can differentiate."""
+
+    @abstractmethod
+    def _results(self, inputs: list[Spec]) -> list[Spec]: ...
+
+    @abstractmethod
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        """One call of the user's code, whose outputs must match `specs`."""
+
+    def batched(self) -> Self:
+        """This job with one more batch axis, in front."""
+        job = copy.copy(self)
+        job.depth += 1
+        return job
+
+    def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
+        """The results' shapes and dtypes, found without running host code."""
+        depth = self.depth
+        batch = outputs.broadcast_shape([spec.shape[:depth] for spec in inputs]) or ()
+        results = self._results([Spec(spec.shape[depth:], spec.dtype) for spec in inputs])
+        return [Spec(batch + spec.shape, spec.dtype) for spec in results]
+
+    def run(self, arrays: list[Array], compiled: bool = False) -> list[Array]:
+        """The results. `compiled` says that the engine relies on `specs` being true."""
+        if not self.depth:
+            return self._run_one(arrays, self._outputs(self._operands(arrays), compiled))
+        batch = Batch(arrays, self.depth)
+        if not batch.size:
+            results = self._results(batch.specs)
+            return [np.empty(batch.shape + spec.shape, spec.dtype) for spec in results]
+        specs = self._outputs(self._operands(batch.specs), compiled)
+        return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
+
+    def _operands(self, arrays: list[Any]) -> list[Any]:
+        keywords = self.call.keywords
+        return arrays[: self.call.count + (len(keywords.places) if keywords else 0)]
+
+    def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
+        if not compiled:
+            return outputs.expected(self.call, xs)
+        key = tuple([(x.shape, x.dtype) for x in xs])
+        if key not in self._promised:
+            if len(self._promised) >= 64:  # Dynamic shapes can bring new keys without end.
+                self._promised.clear()
+            self._promised[key] = specs = outputs.declared(self.call, [Spec(*k) for k in key])
+            return specs
+        return self._promised.get(key)
+
+    def _stacked(self, batch: Batch) -> list[bool]:
+        """Which arrays get the batch axis when the batch is one call."""
+        return stackable(self.call, len(batch.arrays))
+
+    def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
+        stacked = self._stacked(batch)
+        if not covers(stacked, batch.mapped):
+            rows = [self._run_one(batch.row(index), specs) for index in range(batch.size)]
+            return stack_rows(self.call, rows)
+        whole = batch.whole(stacked, rank_of(self.call, batch))
+        results = self._run_one(whole, _with_batch_axis(specs, batch.size))
+        check_batch_axis(self.call, results, batch.size)
+        return results
+
+    def _array_rule(self, mode: Mode) -> Rule:
+        choice = self.call.choice
+        rule = choice.array_reverse if mode == "reverse" else choice.array_forward
+        if rule is None:
+            name = self.call.name
+            raise UnsupportedError(
+                f"{name} has only host rules, which are first order, and {self.call.engine.name} "
+                f"is differentiating its derivative. Add an array rule, such as "
+                f"@{name}.rrule(host=False); the host rule will still serve first order."
+            )
+        _modes.note(self.call, rule, mode)
+        return rule
+
+
+class ValueJob(HostJob):
+    """Operands to outputs."""
+
+    def reference(self, arrays: list[Array]) -> list[Array]:
+        return self.call.engine.apply(self.call, arrays)
+
+    def _results(self, inputs: list[Spec]) -> list[Spec]:
+        return outputs.declared(self.call, inputs)
+
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        call = self.call
+        ys = outputs.conform(call, arrays, host_value(call, arrays), specs)
+        return ys if call.primitive.ufunc is not None else _owned(ys)
+
+
+class _Kept(NamedTuple):
+    """A host rule's pullback, waiting for the backward pass."""
+
+    pullback: _modes.Pullback
+    residual: Any
+
+    def pull(self, cts: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+        given = [None if ct is None else _private(ct) for ct in cts]
+        results = self.pullback(self.residual, given, needs)
+        _refuse_overwrites(self.pullback.call, cts, given, "a cotangent")
+        return _dense(_modes.pick(results, needs), _modes.pick(self.pullback.inputs, needs))
+
+
+class _KeptBatch(NamedTuple):
+    """The pullbacks of a batch: one for each row, or one for all with a batch axis on `stacked`."""
+
+    kept: list[_Kept]
+    stacked: list[bool] | None
+    size: int
+
+
+class LinearizeJob(HostJob):
+    """Operands to outputs and a token for the pullback."""
+
+    def __init__(self, call: Call, rule: Rule) -> None:
+        super().__init__(call)
+        self.rule = rule
+
+    def without_token(self) -> HostJob:
+        """The job to run in place of this one when no backward pass can follow."""
+        job: HostJob = ValueJob(self.call) if self.call.primitive.host else _ForgetfulJob(self)
+        job.depth = self.depth
+        return job
+
+    def reference(self, arrays: list[Array]) -> list[Array]:
+        engine = self.call.engine
+        # No pullback has this token's name, and none is needed: the backward pass will be
+        # differentiated too, and so will take the array rule.
+        nothing = engine.asarray(np.zeros(tokens.TOKEN.shape, tokens.TOKEN.dtype), [])
+        return [*engine.apply(self.call, arrays), nothing]
+
+    def _results(self, inputs: list[Spec]) -> list[Spec]:
+        return [*outputs.declared(self.call, inputs), tokens.TOKEN]
+
+    def keep(self, xs: list[Array], specs: Specs) -> tuple[list[Array], _Kept]:
+        given = [_private(x) for x in xs]
+        ys, residual, pullback = _modes.linearize_on(self.call, self.rule, NUMPY, given)
+        _refuse_overwrites(self.call, xs, given)
+        ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
+        return _owned(ys), _Kept(pullback, residual)
+
+    def keep_batch(
+        self, batch: Batch, specs: Specs, needs: Sequence[bool] = ()
+    ) -> tuple[list[Array], _KeptBatch]:
+        stacked = self._stacked(batch)
+        # One call would sum, over the batch, the gradient of an operand that has no batch axis.
+        if covers(stacked, batch.mapped) and covers(stacked, needs):
+            whole = batch.whole(stacked, rank_of(self.call, batch))
+            ys, kept = self.keep(whole, _with_batch_axis(specs, batch.size))
+            check_batch_axis(self.call, ys, batch.size)
+            return ys, _KeptBatch([kept], stacked, batch.size)
+        rows = [self.keep(batch.row(index), specs) for index in range(batch.size)]
+        ys = stack_rows(self.call, [ys for ys, _ in rows])
+        return ys, _KeptBatch([kept for _, kept in rows], None, batch.size)
+
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        ys, kept = self.keep(arrays, specs)
+        return [*ys, tokens.issue(_KeptBatch([kept], None, 1))]
+
+    def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
+        ys, kept = self.keep_batch(batch, specs)
+        return [*ys, tokens.issue(kept, batch.size)]
+
+
+class _ForgetfulJob(ValueJob):
+    """The value of an array primitive by its host rule, whose pullback is dropped."""
+
+    def __init__(self, job: LinearizeJob) -> None:
+        super().__init__(job.call)
+        self._job = job
+
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        return self._job.keep(arrays, specs)[0]
+
+
+class PullJob(HostJob):
+    """Operands, a token and the `given` cotangents, to the cotangents of the operands in `needs`."""
+
+    def __init__(
+        self, call: Call, rule: Rule, needs: tuple[bool, ...], given: tuple[bool, ...]
+    ) -> None:
+        super().__init__(call)
+        self.rule, self.needs, self.given = rule, needs, given
+        self.token_index = len(needs)
+
+    def _cotangents(self, arrays: Sequence[Array]) -> list[Array]:
+        return _modes.place(arrays[self.token_index + 1 :], self.given)
+
+    def reference(self, arrays: list[Array]) -> list[Array]:
+        call, engine, xs = self.call, self.call.engine, self._operands(arrays)
+        _, residual, pullback = _modes.linearize_on(call, self._array_rule("reverse"), engine, xs)
+        results = pullback(residual, self._cotangents(arrays), self.needs)
+        dense = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
+        return _modes.pick(dense, self.needs)
+
+    def _results(self, inputs: list[Spec]) -> list[Spec]:
+        return _modes.pick(inputs, self.needs)
+
+    def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
+        return None  # The forward pass has checked them.
+
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        held = tokens.redeem(arrays[self.token_index])
+        if held is not None and held.stacked is None:
+            kept = held.kept[arrays[self.token_index][2]]
+        else:
+            kept = LinearizeJob(self.call, self.rule).keep(self._operands(arrays), None)[1]
+        return kept.pull(self._cotangents(arrays), self.needs)  # type: ignore[no-any-return]
+
+    def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
+        """Rows need not be those of the forward pass: a Jacobian repeats each many times."""
+        results = [np.empty((batch.size, *s.shape), s.dtype) for s in self._results(batch.specs)]
+        marks = np.broadcast_to(batch.arrays[self.token_index], (batch.size, 3))
+        names, groups = np.unique(marks[:, :2], axis=0, return_inverse=True)
+        for group, name in enumerate(names):
+            rows = np.flatnonzero(groups == group)
+            # Rows with one index had the same operands, unless the token names nothing.
+            indices = marks[rows, 2] if name.any() else np.arange(len(rows))
+            held = tokens.redeem(name)
+            if held is None or not self._serves(held, indices):
+                held, indices = self._keep_again(batch, rows, indices)
+            self._pull_rows(batch, held, rows, indices, results)
+        return results
+
+    def _serves(self, held: _KeptBatch, indices: Array) -> bool:
+        if held.stacked is None:
+            return True
+        counts = np.bincount(indices, minlength=held.size)
+        return covers(held.stacked, self.needs) and bool(counts.min() == counts.max())
+
+    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[_KeptBatch, Array]:
+        _, first, indices, counts = np.unique(indices, True, True, True)
+        if counts.min() != counts.max():
+            first = indices = np.arange(len(rows))
+        distinct = batch.select(rows[first], slice(self.token_index))
+        return LinearizeJob(self.call, self.rule).keep_batch(distinct, None, self.needs)[1], indices
+
+    def _pull_rows(
+        self, batch: Batch, held: _KeptBatch, rows: Array, indices: Array, results: list[Array]
+    ) -> None:
+        if held.stacked is None:
+            for row, index in zip(rows, indices):
+                pulled = held.kept[index].pull(self._cotangents(batch.row(row)), self.needs)
+                for result, value in zip(results, pulled):
+                    result[row] = value
+            return
+        # Each turn takes one row for every member of the forward pass's batch, in its order.
+        for turn in rows[np.argsort(indices, kind="stable")].reshape(held.size, -1).T:
+            cts = batch.select(turn, slice(self.token_index + 1, None))
+            given = _modes.place(cts.whole([True] * len(cts.arrays), None), self.given)
+            for result, value in zip(results, held.kept[0].pull(given, self.needs)):
+                result[turn] = value.reshape(held.size, *result.shape[1:])
+
+
+class PushJob(HostJob):
+    """Operands and the `given` tangents, to outputs and the tangents of the inexact ones."""
+
+    def __init__(self, call: Call, rule: Rule, given: tuple[bool, ...]) -> None:
+        super().__init__(call)
+        self.rule, self.given = rule, given
+
+    def _tangents(self, arrays: Sequence[Array]) -> list[Array]:
+        return _modes.place(arrays[len(self.given) :], self.given)
+
+    def reference(self, arrays: list[Array]) -> list[Array]:
+        engine, rule = self.call.engine, self._array_rule("forward")
+        xs, ts = self._operands(arrays), self._tangents(arrays)
+        ys, dys = _modes.push_on(self.call, rule, engine, xs, ts)
+        dense = [engine.full(engine.like(y), 0) if dy is None else dy for y, dy in zip(ys, dys)]
+        return ys + _modes.pick(dense, [engine.is_inexact(y) for y in ys])
+
+    def _results(self, inputs: list[Spec]) -> list[Spec]:
+        ys = outputs.declared(self.call, self._operands(inputs))
+        return ys + [spec for spec in ys if spec.dtype.kind in "fc"]
+
+    def _stacked(self, batch: Batch) -> list[bool]:
+        stacked = stackable(self.call, len(self.given))
+        return stacked + _modes.pick(stacked, self.given)
+
+    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        given = [_private(array) for array in arrays]
+        xs = self._operands(given)
+        ys, dys = _modes.push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
+        _refuse_overwrites(self.call, self._operands(arrays), xs)
+        ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
+        inexact = [y.dtype.kind in "fc" for y in ys]
+        likes = [NUMPY.like(y) for y in _modes.pick(ys, inexact)]
+        return _owned(ys) + _dense(_modes.pick(dys, inexact), likes)
+
+
+def host_value(call: Call, xs: list[Array]) -> list[Array]:
+    """The primitive's own code on NumPy arrays."""
+    # Code may write to its input even when that is read-only, as SciPy's overwrite_a does.
+    args, kwargs = call.arguments(xs if call.primitive.ufunc else [_private(x) for x in xs])
+    y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
+    return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]
+
+
+def _private(x: Array) -> Array:
+    """A read-only copy, which stays as it is when the engine reuses its own memory."""
+    x = np.array(x, order="C")
+    x.setflags(write=False)
+    return x
+
+
+def _owned(ys: Sequence[Array]) -> list[Array]:
+    """Copies, since the code may keep what it returns: in a closure, or as a work buffer."""
+    return [np.array(y, order="C") for y in ys]
+
+
+def _dense(tangents: Sequence[Array], likes: Sequence[Any]) -> list[Array]:
+    return [
+        NUMPY.full(like, 0) if t is None else np.array(t, like[1], order="C")
+        for t, like in zip(tangents, likes)
+    ]
+
+
+def _with_batch_axis(specs: Specs, size: int) -> Specs:
+    return specs and [Spec((size, *spec.shape), spec.dtype) for spec in specs]
+
+
+def _refuse_overwrites(
+    call: Call, originals: Sequence[Array], copies: Sequence[Array], what: str = ""
+) -> None:
+    """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
+    for index, (original, given) in enumerate(zip(originals, copies)):
+        if given is not None and not _same_bits(original, given):
+            raise RuleError(
+                f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
+                ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."
+            )
+
+
+def _same_bits(original: Array, given: Array) -> bool:
+    if given.size < 8192:
+        return bool(original.tobytes() == given.tobytes())
+    return np.array_equal(original, given) or original.tobytes() == given.tobytes()

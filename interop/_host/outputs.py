@@ -1,0 +1,109 @@
+"""The shapes and dtypes of host code's outputs: what is declared, and holding it to that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from interop._errors import RuleError, UnsupportedError
+from interop._layout import SINGLE, Layout
+from interop._spec import Array, Spec, broadcast_shape
+from interop._trees import flatten
+
+if TYPE_CHECKING:
+    from interop._call import Call
+
+
+def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
+    """The outputs of a call, found without running it."""
+    primitive = call.primitive
+    args, kwargs = call.arguments(inputs)
+    if primitive.out is not None:
+        tree = primitive.out(*args, **kwargs)
+    elif primitive.elementwise:
+        tree = _elementwise(call, inputs, args)
+    elif not primitive.host:
+        return call.engine.output_specs(call, inputs)
+    else:
+        raise UnsupportedError(
+            f"{call.name} is host code, so {call.engine.name} cannot compile or trace it without "
+            "knowing its output's shape and dtype. Give interop.primitive out=, such as "
+            "out=lambda x: interop.Spec(x.shape, x.dtype), or elementwise=True."
+        )
+    leaves, structure = flatten(tree)
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Spec)]
+    if not places:
+        raise RuleError(
+            f"out= of {call.name} returned {tree!r}: return an interop.Spec(shape, dtype) for "
+            "each output"
+        )
+    if call.output is None:
+        call.output = Layout(structure, leaves, places) if structure else SINGLE
+        return [leaves[place] for place in places]
+    return call.output.gather(tree, [True] * len(call.output.places))
+
+
+def _elementwise(call: Call, inputs: Sequence[Spec], args: Sequence[Any]) -> Any:
+    operands = inputs[: call.count]
+    shape, ufunc = _broadcast(call, operands), call.primitive.ufunc
+    if ufunc is None:
+        dtypes: Sequence[Any] = [np.result_type(*(x.dtype for x in operands), 1.0)]
+    else:
+        given = [int if type(a) in (int, bool) else a.dtype for a in args]
+        dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[ufunc.nin :]
+    specs = tuple(Spec(shape, _in_precision_of(operands, dtype)) for dtype in dtypes)
+    return specs if len(specs) > 1 else specs[0]
+
+
+def _broadcast(call: Call, operands: Sequence[Array]) -> tuple[int, ...]:
+    shape = broadcast_shape([x.shape for x in operands])
+    if shape is None:
+        shapes = ", ".join(f"'{call.label(i)}' {x.shape}" for i, x in enumerate(operands))
+        raise RuleError(f"the arguments of {call.name} do not broadcast together: {shapes}")
+    return shape
+
+
+def _in_precision_of(operands: Sequence[Array], dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """An elementwise result is as precise as its inexact operands, as the engines' own are."""
+    inexact = [x.dtype for x in operands if x.dtype.kind in "fc"]
+    if not inexact or dtype.kind not in "fc":
+        return dtype
+    return np.result_type(np.finfo(np.result_type(*inexact)).dtype, 1j if dtype.kind == "c" else 1)
+
+
+def expected(call: Call, xs: Sequence[Array]) -> list[Spec] | None:
+    """What `out=` says of a call that is about to run, if there is one."""
+    if call.primitive.out is None:
+        return None
+    return declared(call, [Spec(x.shape, x.dtype) for x in xs])
+
+
+def conform(
+    call: Call, xs: Sequence[Array], ys: list[Array], specs: Sequence[Spec] | None
+) -> list[Array]:
+    """`ys`, held to `specs`, and in the operands' precision if only `elementwise` describes them."""
+    primitive = call.primitive
+    if primitive.elementwise and primitive.out is None:
+        operands = xs[: call.count]
+        if any(x.dtype != y.dtype for x in operands for y in ys):
+            ys = [y.astype(_in_precision_of(operands, y.dtype), copy=False) for y in ys]
+        if specs is None and primitive.ufunc is None:
+            shape = _broadcast(call, operands)
+            specs = [Spec(shape, y.dtype) for y in ys]
+    for index, (y, spec) in enumerate(zip(ys, specs or ())):
+        if y.shape != spec.shape or y.dtype != spec.dtype:
+            raise _mismatch(call, index, y, spec)
+    return ys
+
+
+def _mismatch(call: Call, index: int, y: Array, spec: Spec) -> RuleError:
+    assert call.output is not None
+    primitive = call.primitive
+    source = "out=" if primitive.out else "elementwise=True" if primitive.elementwise else "it"
+    return RuleError(
+        f"output{call.output.paths()[index]} of {call.name} has shape {y.shape} and dtype "
+        f"{y.dtype}, where {source} gives shape {spec.shape} and dtype {spec.dtype}. "
+        "Make the code and its rules return that, or declare what they do return with out=."
+    )

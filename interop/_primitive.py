@@ -1,0 +1,258 @@
+"""A function, and the rules and examples attached to it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+import numpy as np
+
+from interop._discovery import engine_names, loaded
+from interop._dispatch import find_engine
+from interop._errors import RuleError
+from interop._examples import Example
+from interop._rules import Choice, Kind, Rule, as_names, source_location, with_rule
+from interop._signature import Signature
+
+if TYPE_CHECKING:
+    from interop._call import Call
+    from interop._spec import Array
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LEADING = {"rrule": "", "frule": "tangents", "partials": "y"}
+
+
+class PrimitiveOptions(TypedDict, total=False):
+    host: bool | None
+    elementwise: bool | None
+    out: Callable[..., Any] | None
+    batched: bool | str | Iterable[str]
+    accuracy: float | None
+    differentiable: bool
+
+
+class RuleOptions(TypedDict, total=False):
+    host: bool | None
+    when: Callable[..., Any] | None
+    engines: str | Iterable[str] | None
+    tags: str | Iterable[str]
+    lazy: bool
+    replace: bool
+
+
+class Primitive(Generic[P, R]):
+    """A function that every engine differentiates by the rules attached to it.
+
+    Made by `interop.primitive`. On NumPy arrays it is the function itself.
+    """
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        site: FrameType,
+        *,
+        host: bool | None = None,
+        elementwise: bool | None = None,
+        out: Callable[..., Any] | None = None,
+        batched: bool | str | Iterable[str] = False,
+        accuracy: float | None = None,
+        differentiable: bool = True,
+    ) -> None:
+        if not callable(fn):
+            raise RuleError(f"interop.primitive takes a function, not {fn!r}")
+        self.__name__ = self.__qualname__ = type(getattr(fn, "func", fn)).__name__
+        functools.update_wrapper(self, getattr(fn, "func", fn), updated=())
+        self.__wrapped__ = self.fn = fn
+        self.__module__ = site.f_globals.get("__name__", "__main__")
+        self.location = source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}"
+        self.ufunc = fn if isinstance(fn, np.ufunc) and fn.signature is None else None
+        self.host = isinstance(fn, np.ufunc) if host is None else host
+        self.elementwise = self.ufunc is not None if elementwise is None else elementwise
+        self.signature = Signature(fn, self.__name__)
+        self.out = None if out is None else self.signature.adapt(out, "out=")
+        self.batched = batched if isinstance(batched, bool) else self._positions(batched)
+        self.accuracy = accuracy
+        self.differentiable = differentiable
+        self.rules: tuple[Rule, ...] = ()
+        self.compiled_by: set[str] = set()
+        """The engines that may hold compiled code with today's rules in it."""
+        self._choices: dict[str, Choice] = {}
+        self._examples: dict[str, Callable[[np.random.Generator], Iterable[Example]]] = {}
+
+    def _positions(self, names: str | Iterable[str]) -> frozenset[int]:
+        return frozenset(self.signature.position(name, "batched=") for name in as_names(names))
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        engine = find_engine(args, kwargs)
+        if engine is not None:
+            return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
+        if kwargs and self.ufunc is not None:
+            args, kwargs = self.signature.bind(args, kwargs)  # type: ignore[assignment]
+        return self.fn(*args, **kwargs)
+
+    @overload
+    def rrule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def rrule(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def rrule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach a reverse rule: `(*args, **kw) -> (y, pullback)`.
+
+        `pullback(dy)` returns a tuple with an entry for each positional parameter.
+        """
+        return self._decorator("rrule", fn, options)
+
+    @overload
+    def frule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def frule(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def frule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach a forward rule: `(tangents, *args, **kw) -> (y, dy)`.
+
+        `tangents` is a tuple with an entry for each positional parameter.
+        """
+        return self._decorator("frule", fn, options)
+
+    @overload
+    def partials(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def partials(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def partials(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach an elementwise function's partial derivatives: `(y, *args, **kw) -> partials`.
+
+        There is one for each argument, and a row of them for each output. They give both modes.
+        """
+        return self._decorator("partials", fn, options)
+
+    def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
+        attach = functools.partial(self._attach, kind, sys._getframe(2), **options)
+        return attach if fn is None else attach(fn)
+
+    def _attach(
+        self,
+        kind: Kind,
+        site: FrameType,
+        fn: F,
+        *,
+        host: bool | None = None,
+        when: Callable[..., Any] | None = None,
+        engines: str | Iterable[str] | None = None,
+        tags: str | Iterable[str] = (),
+        lazy: bool = False,
+        replace: bool = False,
+    ) -> F:
+        if not self.differentiable:
+            raise RuleError(
+                f"{self.__name__} has differentiable=False, so its {kind} would never run: "
+                "remove one of the two"
+            )
+        rule = Rule(
+            kind=kind,
+            fn=fn,
+            run=self.signature.adapt(fn, kind, _LEADING[kind]),
+            host=self.host if host is None else host,
+            lazy=lazy,
+            when=None if when is None else self.signature.adapt(when, "when="),
+            engines=None if engines is None else self._known_engines(engines),
+            tags=as_names(tags),
+            module=site.f_globals.get("__name__", "__main__"),
+            location=source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}",
+        )
+        self.rules = with_rule(self.rules, rule, replace, self.__name__)
+        self.rules_changed()
+        return fn
+
+    def _known_engines(self, engines: str | Iterable[str]) -> frozenset[str]:
+        names = as_names(engines)
+        if not names or not names <= set(engine_names()):
+            raise RuleError(
+                f"engines= of a rule for {self.__name__} is {sorted(names)}: "
+                f"choose from {engine_names()}"
+            )
+        return names
+
+    def rules_changed(self) -> None:
+        """Forget every choice of rule made so far, in compiled code too."""
+        self._choices = {}
+        while self.compiled_by:
+            loaded[self.compiled_by.pop()].clear_caches()
+
+    def choose(self, call: Call, xs: list[Array]) -> Choice:
+        """The rules that serve this call."""
+        engine = call.engine.name
+        if (choice := self._choices.get(engine)) is not None:
+            return choice
+        rules = [rule for rule in self.rules if rule.engines is None or engine in rule.engines]
+        if all(rule.when is None for rule in rules):
+            choice = self._choices[engine] = Choice(rules)
+            return choice
+        args, kwargs = call.arguments([call.engine.spec(x) for x in xs])
+        return Choice([rule for rule in rules if rule.when is None or rule.when(*args, **kwargs)])
+
+    def examples(self, fn: F, /) -> F:
+        """Attach the inputs that conformance checks: a function of a NumPy `Generator` that
+        yields `Example`s. A later function from the same module replaces the earlier one."""
+        self._examples[sys._getframe(1).f_globals.get("__name__", "__main__")] = fn
+        return fn
+
+    def make_examples(self, rng: np.random.Generator) -> list[Example]:
+        """The primitive's examples, drawn with `rng`."""
+        examples = [example for source in self._examples.values() for example in source(rng)]
+        for example in examples:
+            if not isinstance(example, Example):
+                raise RuleError(
+                    f"the examples of {self.__name__} hold a {type(example).__name__}: "
+                    "yield interop.Example(*args, **kwargs)"
+                )
+        return examples
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.__module__}.{self.__qualname__}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name where its module has one for it, as functions are pickled; else by value."""
+        for name, value in getattr(sys.modules.get(self.__module__), "__dict__", {}).items():
+            if value is self:
+                return _lookup, (self.__module__, name)
+        state = {**self.__dict__, "_choices": {}, "compiled_by": set()}
+        return object.__new__, (type(self),), state
+
+    def __deepcopy__(self, memo: object) -> Primitive[P, R]:
+        return self
+
+
+def _lookup(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+@overload
+def primitive(fn: Callable[P, T], /, **options: Unpack[PrimitiveOptions]) -> Primitive[P, T]: ...
+@overload
+def primitive(
+    **options: Unpack[PrimitiveOptions],
+) -> Callable[[Callable[P, T]], Primitive[P, T]]: ...
+def primitive(fn: Any = None, /, **options: Unpack[PrimitiveOptions]) -> Any:
+    """Make `fn` a function to which rules can be attached. Use it as a decorator or call it.
+
+    Args:
+        host: `fn` takes and returns NumPy arrays, and is not array code. Implied for a ufunc.
+        elementwise: The arguments broadcast, which gives the output's shape, dtype and batching.
+            Implied for a ufunc.
+        out: Called as `fn` is, with a `Spec` for each array; returns the output's `Spec`s.
+            Compiled host code needs this or `elementwise`.
+        batched: True, or the names of the arguments on which host code takes a leading batch axis.
+        accuracy: The relative error of `fn` itself, if it is approximate.
+        differentiable: False makes the outputs constants.
+    """
+    make = functools.partial(Primitive, site=sys._getframe(1), **options)
+    return make if fn is None else make(fn)

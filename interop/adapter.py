@@ -1,0 +1,72 @@
+"""What adapters and tools build on. Rule authors need nothing from here."""
+
+from interop._arrays import NUMPY, PROBE, Like, is_numeric
+from interop._call import Call
+from interop._closures import Lifted, lift, lift_captured
+from interop._discovery import (
+    engine_names,
+    folded,
+    installed_engines,
+    load_engine,
+    require_engine,
+)
+from interop._engine import Engine, Flat
+from interop._host import tokens
+from interop._host.jobs import HostJob, LinearizeJob, PullJob, ValueJob
+from interop._layout import Layout
+from interop._modes import (
+    Pullback,
+    linearize,
+    pick,
+    place,
+    present,
+    pull_back,
+    push,
+    transposing,
+)
+from interop._register import Registered, primitives_in, registration
+from interop._rules import Rule
+from interop._running import LOOP_HAS_NO_DERIVATIVE
+from interop._trees import Node, Structure, flatten, leaf_paths, unflatten
+
+__all__ = [
+    "LOOP_HAS_NO_DERIVATIVE",
+    "NUMPY",
+    "PROBE",
+    "Call",
+    "Engine",
+    "Flat",
+    "HostJob",
+    "Layout",
+    "Lifted",
+    "Like",
+    "LinearizeJob",
+    "Node",
+    "PullJob",
+    "Pullback",
+    "Registered",
+    "Rule",
+    "Structure",
+    "ValueJob",
+    "engine_names",
+    "flatten",
+    "folded",
+    "installed_engines",
+    "is_numeric",
+    "leaf_paths",
+    "lift",
+    "lift_captured",
+    "linearize",
+    "load_engine",
+    "pick",
+    "place",
+    "present",
+    "primitives_in",
+    "pull_back",
+    "push",
+    "registration",
+    "require_engine",
+    "tokens",
+    "transposing",
+    "unflatten",
+]
