@@ -30,7 +30,7 @@ from numpy import (
     uint64,
 )
 
-from . import _boxes, _define, fft, linalg
+from . import _boxes, _define, _updates, fft, linalg
 from ._creation import *
 from ._elementwise import *
 from ._manipulation import *
@@ -38,7 +38,12 @@ from ._products import *
 from ._reductions import *
 
 __array_api_version__ = "2025.12"
-__array_namespace_info__ = _numpy.__array_namespace_info__
+
+
+class __array_namespace_info__(_numpy.__array_namespace_info__):  # type: ignore[misc]
+    def capabilities(self) -> dict[str, Any]:
+        # Libraries that ask then select with `where`, as they do on the other engines.
+        return {**super().capabilities(), "boolean indexing": False, "data-dependent shapes": False}
 
 
 def __getattr__(name: str) -> Any:
@@ -46,3 +51,4 @@ def __getattr__(name: str) -> Any:
 
 
 _boxes.extend(sys.modules[__name__])
+_updates.extend()

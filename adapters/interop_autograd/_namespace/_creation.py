@@ -69,6 +69,6 @@ def linspace(
     endpoint: bool = True,
 ) -> Array:
     ends = np.broadcast(value_of(start), value_of(stop))
-    weight = np.linspace(0, 1, num, endpoint=endpoint).reshape((num,) + (1,) * ends.ndim)
-    points = where(weight == 1, stop, start + weight * (stop - start))
-    return asarray(points, result_type(start, stop) if dtype is None else dtype)
+    weight = np.linspace(0, 1, num, endpoint=endpoint, dtype=result_type(start, stop))
+    weight = weight.reshape((num,) + (1,) * ends.ndim)
+    return asarray(where(weight == 1, stop, start + weight * (stop - start)), dtype)

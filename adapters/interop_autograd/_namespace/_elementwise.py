@@ -2,7 +2,6 @@
 
 import math
 
-import array_api_compat.numpy as _numpy
 import numpy as np
 
 from . import _define
@@ -20,9 +19,9 @@ bitwise_left_shift = _define.constant(np.bitwise_left_shift)
 bitwise_or = _define.constant(np.bitwise_or)
 bitwise_right_shift = _define.constant(np.bitwise_right_shift)
 bitwise_xor = _define.constant(np.bitwise_xor)
-ceil = _define.constant(_numpy.ceil)
+ceil = _define.constant(np.ceil)
 equal = _define.constant(np.equal)
-floor = _define.constant(_numpy.floor)
+floor = _define.constant(np.floor)
 floor_divide = _define.constant(np.floor_divide)
 greater = _define.constant(np.greater)
 greater_equal = _define.constant(np.greater_equal)
@@ -38,7 +37,7 @@ logical_xor = _define.constant(np.logical_xor)
 not_equal = _define.constant(np.not_equal)
 round = _define.constant(np.round)
 signbit = _define.constant(np.signbit)
-trunc = _define.constant(_numpy.trunc)
+trunc = _define.constant(np.trunc)
 
 positive = _define.projection(np.positive)
 real = _define.projection(np.real)
@@ -127,7 +126,7 @@ def _direction(x: Array, length: Array) -> Array:
     return where(zero, 0, divide(x, where(zero, 1, length))) if zero.any() else divide(x, length)
 
 
-@_define.composite(_numpy.sign)
+@_define.composite(np.sign)
 def sign(x: Array, /) -> Array:
     return _direction(x, abs(x)) if is_complex(x) else np.sign(untracked(x))
 
@@ -148,9 +147,8 @@ minimum = _diagonal(
 )
 
 
-@_define.composite(_numpy.clip)
 def clip(x: Array, /, min: Array = None, max: Array = None) -> Array:
-    y = x
+    y = positive(x)
     if min is not None:
         y = where(greater(y, min) | isnan(y), y, min)
     if max is not None:

@@ -51,7 +51,12 @@ def _sum_transposed(
     return _with_kept_axes(g, axis, keepdims)
 
 
-sum = _define.linear(np.sum, _sum_transposed)
+sum = _define.linear(
+    lambda x, /, axis=None, dtype=None, keepdims=False: np.add.reduce(
+        x, axis, dtype, None, keepdims
+    ),
+    _sum_transposed,
+)
 mean = _define.linear(
     np.mean,
     lambda g, x, axis=None, **kwargs: (

@@ -1,0 +1,68 @@
+"""Functions whose derivative in `jax.numpy` is wrong, or differs at a kink.
+
+They select with `where`, as JAX can lose a `custom_jvp` at second order inside `scan`.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+
+def abs(x: Any, /) -> Array:
+    if not jnp.issubdtype(jnp.result_type(x), jnp.inexact):
+        return jnp.abs(x)
+    return jnp.where(x == 0, 0, jnp.abs(x))
+
+
+def sign(x: Any, /) -> Array:
+    if not jnp.iscomplexobj(x):
+        return jnp.sign(x)
+    nonzero = jnp.where(x == 0, 1, x)
+    return jnp.where(x == 0, 0, nonzero / jnp.abs(nonzero))
+
+
+def copysign(x1: Any, x2: Any, /) -> Array:
+    return jnp.where(x1 == 0, jnp.copysign(0, x2), jnp.copysign(x1, x2))
+
+
+def hypot(x1: Any, x2: Any, /) -> Array:
+    origin = (x1 == 0) & (x2 == 0)
+    return jnp.where(origin, 0, jnp.hypot(x1, x2))
+
+
+def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
+    if not descending:
+        return jnp.sort(x, axis, stable=stable)
+    # JAX reverses an ascending sort, and the order of ties with it.
+    return jnp.sort(jnp.flip(x, axis), axis, stable=stable, descending=True)
+
+
+def acosh(x: Any, /) -> Array:
+    if not jnp.iscomplexobj(x):
+        return jnp.acosh(x)
+    # JAX differentiates it as 1 / sqrt(x**2 - 1), which has the wrong sign in the left half plane.
+    return 2 * jnp.asinh(jnp.sqrt((x - 1) / 2))
+
+
+def permute_dims(x: Any, /, axes: tuple[int, ...]) -> Array:
+    return jnp.transpose(x, axes)  # Unlike jnp.permute_dims, it takes negative axes.
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
+    # At a bound, the derivative goes to the bound and not to x.
+    y = x = jnp.asarray(x)
+    if min is not None:
+        y = jnp.where((y > min) | jnp.isnan(y), y, min)
+    if max is not None:
+        y = jnp.where((y < max) | jnp.isnan(y), y, max)
+    return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else y
+
+
+def _root(squares: Array) -> Array:
+    """The square root of a sum of squares, with the derivative 0 at its kink."""
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def std(x: Any, /, *args: Any, **kwargs: Any) -> Array:
+    return _root(jnp.var(x, *args, **kwargs))

@@ -1,0 +1,108 @@
+"""The standard's linear algebra extension."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, custom_jvp, jvp, lax
+from jax.numpy.linalg import *  # noqa: F403
+
+from ._mended import _root
+from ._mended import abs as _abs
+
+
+def _from_lower(x: Array) -> Array:
+    """The Hermitian matrix in the lower triangle, as NumPy reads it. JAX averages the two."""
+    lower = jnp.tril(x)
+    return jnp.where(jnp.eye(x.shape[-1], dtype=bool), x.real, lower + lower.mT.conj())
+
+
+def cholesky(x: Array, /, *, upper: bool = False) -> Array:
+    return jnp.linalg.cholesky(_from_lower(x), upper=upper, symmetrize_input=False)
+
+
+def eigh(x: Array, /) -> Any:
+    return jnp.linalg.eigh(_from_lower(x), symmetrize_input=False)
+
+
+def eigvalsh(x: Array, /) -> Array:
+    return jnp.linalg.eigvalsh(_from_lower(x), symmetrize_input=False)
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+def eig(x: Array, /) -> EigResult:
+    # JAX asks before it differentiates eigenvectors, which higher orders of eigenvalues need too.
+    x = jnp.asarray(x, jnp.result_type(x, float))
+    return EigResult(*lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True))
+
+
+def eigvals(x: Array, /) -> Array:
+    return eig(x).eigenvalues
+
+
+def det(x: Any, /) -> Array:
+    x = jnp.asarray(x, jnp.result_type(x, float))
+    return jnp.linalg.det(x) if x.shape[-1] <= 3 else _large_det(x)  # JAX expands the small ones.
+
+
+def _det_in_singular_basis(x: Array) -> Array:
+    """The determinant, with three exact derivatives at a singular matrix, where JAX's are wrong.
+
+    Rotating by constant singular vectors puts the three smallest singular values in the last block,
+    whose Schur complement is expanded and never divided by. If a fourth is zero, so is the result.
+    """
+    fixed = lax.stop_gradient(x)
+    u, s, vh = jnp.linalg.svd(fixed)
+    flat = s[..., -4] == 0
+    b = u.mT.conj() @ (x - fixed) @ vh.mT.conj()
+    b += jnp.where(flat[..., None], 1, s)[..., None] * jnp.eye(x.shape[-1], dtype=x.dtype)
+    lead = b[..., :-3, :-3]
+    complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ jnp.linalg.solve(lead, b[..., :-3, -3:])
+    sign, size = jnp.linalg.slogdet(lead)
+    return jnp.where(
+        flat, 0, jnp.linalg.det(u @ vh) * sign * jnp.exp(size) * jnp.linalg.det(complement)
+    )
+
+
+_large_det = custom_jvp(lambda x: jnp.linalg.det(x))
+_large_det.defjvp(lambda x, t: (_large_det(*x), jvp(_det_in_singular_basis, x, t)[1]))
+
+
+def _tolerance(x: Array, rtol: Any) -> Any:
+    return max(x.shape[-2:]) * jnp.finfo(jnp.result_type(x, float)).eps if rtol is None else rtol
+
+
+def pinv(x: Array, /, *, rtol: Any = None) -> Array:
+    return jnp.linalg.pinv(x, _tolerance(x, rtol))  # JAX's default is ten times the standard's.
+
+
+def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
+    # JAX takes a given `rtol` as an absolute tolerance.
+    s = jnp.linalg.svdvals(lax.stop_gradient(x))
+    return jnp.sum(s > s[..., :1] * jnp.asarray(_tolerance(x, rtol))[..., None], axis=-1)
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Array:
+    # JAX's has a NaN derivative at the zero vector.
+    x = jnp.asarray(x, jnp.result_type(x, float))
+    if ord == 2:
+        return _root(jnp.sum(jnp.real(x * x.conj()), axis, keepdims=keepdims))
+    if ord == 0:
+        return jnp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=0)
+    if math.isinf(ord):
+        # XLA may compute the sizes twice and round them apart, so that none equals the extreme.
+        sizes = lax.optimization_barrier(_abs(x))
+        return (jnp.max if ord > 0 else jnp.min)(sizes, axis, keepdims=keepdims)
+    total = jnp.sum(_abs(x) ** ord, axis, keepdims=keepdims)
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / ord))
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    if ord == "fro":
+        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+    elementwise = ord in (1, -1, math.inf, -math.inf)
+    return jnp.linalg.matrix_norm(_abs(x) if elementwise else x, keepdims=keepdims, ord=ord)

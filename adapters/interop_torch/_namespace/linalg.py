@@ -1,0 +1,144 @@
+"""The standard's linear algebra extension.
+
+The `_ex` functions of torch do not wait for the device to report a failure, so a singular or
+indefinite matrix gives infinities or NaN, as on JAX. torch's forward rules for `solve`, `det` and
+`slogdet` treat the LU factors as constants, so in forward mode those are computed in the open.
+"""
+
+# ruff: noqa: F401, F403  (what is imported here is part of the extension)
+
+import math
+from typing import Any
+
+import array_api_compat.torch.linalg as _linalg
+import torch
+from array_api_compat.torch.linalg import *
+from torch import Tensor
+
+from . import _arrays, _promotion, _transforms
+from ._arrays import matmul, matrix_transpose, tensordot, vecdot
+from ._decompositions import _diagonal, _from_lower, eig, eigh, eigvals, eigvalsh, svd, svdvals
+from ._elementwise import real as _real
+from ._promotion import Axes
+
+outer = _promotion.binary(torch.outer)
+
+
+def cholesky(x: Tensor, /, *, upper: bool = False) -> Any:
+    lower, failed = torch.linalg.cholesky_ex(_from_lower(x))
+    lower = lower * torch.where(failed != 0, torch.nan, 1).to(x.dtype)[..., None, None]
+    return lower.mH.resolve_conj() if upper else lower
+
+
+def inv(x: Any, /) -> Any:
+    return torch.linalg.inv_ex(_promotion.floating(x)).inverse
+
+
+def matrix_power(x: Tensor, n: int, /) -> Any:
+    return torch.linalg.matrix_power(inv(x) if n < 0 else x, abs(n))
+
+
+def pinv(x: Any, /, *, rtol: Any = None) -> Any:
+    x = _promotion.floating(x)
+    if not x.is_complex():
+        return torch.linalg.pinv(x, rtol=rtol)
+    # Compiled, torch's complex pinv drops a conjugate. The real matrix of the same map has the same
+    # singular values, each twice.
+    rows, columns = x.shape[-2:]
+    if rtol is None:
+        rtol = max(int(rows), int(columns)) * torch.finfo(x.dtype).eps
+    halves = torch.cat([x.real, -x.imag], -1), torch.cat([x.imag, x.real], -1)
+    y = torch.linalg.pinv(torch.cat(halves, -2), rtol=rtol)
+    return torch.complex(y[..., :columns, :rows], y[..., columns:, :rows])
+
+
+def solve(x1: Any, x2: Any, /) -> Any:
+    a, b = _promotion.promote(x1, x2, inexact=True)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    # With one axis fewer than `a`, torch may read `b` as a stack of vectors.
+    a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
+    if not _transforms.forward_mode():
+        return torch.linalg.solve_ex(a, b).result
+    factors, pivots, _ = torch.linalg.lu_factor_ex(a)
+    return torch.linalg.lu_solve(factors, pivots, b)
+
+
+def slogdet(x: Any, /) -> Any:
+    x = _promotion.floating(x)
+    if not _transforms.forward_mode():
+        return torch.linalg.slogdet(x)
+    sign, size = torch.linalg.slogdet(x.detach())
+    pivots = _diagonal(torch.linalg.lu_factor_ex(x).LU)
+    # Zero, with the derivatives of the complex log det(x).
+    change = torch.log1p(
+        (pivots - pivots.detach()) / torch.where(pivots == 0, torch.nan, pivots.detach())
+    )
+    change = torch.where(sign == 0, 0, change.sum(-1))
+    if x.is_complex():
+        sign = sign * torch.exp(change - _real(change))
+    return torch.return_types.linalg_slogdet((sign, size + _real(change)))  # type: ignore[attr-defined]
+
+
+def _small_det(a: Tensor) -> Tensor:
+    """The determinant as a polynomial, by expansion along the first row."""
+    n = a.shape[-1]
+    if n == 1:
+        return a[..., 0, 0]
+    minors = [torch.cat([a[..., 1:, :j], a[..., 1:, j + 1 :]], -1) for j in range(n)]
+    terms = [(-1) ** j * a[..., 0, j] * _small_det(minor) for j, minor in enumerate(minors)]
+    return sum(terms[1:], terms[0])
+
+
+def det(x: Any, /) -> Any:
+    x = _promotion.floating(x)
+    # torch's is zero at a singular matrix in forward mode, and fails at third order otherwise.
+    transformed = _transforms.forward_mode() or _transforms.functional()
+    if x.shape[-1] == 0 or not (transformed or (x.requires_grad and x.is_complex())):
+        return torch.linalg.det(x)
+    value = torch.linalg.det(x.detach())
+    smooth = _small_det(x) if x.shape[-1] <= 3 else _large_det(x)
+    return value + (smooth - smooth.detach())
+
+
+def _large_det(x: Tensor) -> Any:
+    """The determinant, with three exact derivatives at a singular matrix too.
+
+    In the basis of its singular vectors, held constant, `x` has its three smallest singular values
+    in the last block. That block's Schur complement is expanded, so nothing divides by them. Where
+    a fourth is zero, so are the first three derivatives.
+    """
+    u, s, vh = torch.linalg.svd(x.detach())
+    flat = s[..., -4] == 0
+    b = torch.diag_embed(torch.where(flat[..., None], 1, s)) + u.mH @ (x - x.detach()) @ vh.mH
+    lead = b[..., :-3, :-3]
+    complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ solve(lead, b[..., :-3, -3:])
+    pivots = _diagonal(torch.linalg.lu_factor_ex(lead).LU)  # No row of a diagonal is swapped.
+    product = torch.linalg.det(u @ vh) * pivots.log().sum(-1).exp() * _small_det(complement)
+    return torch.where(flat, 0, product)
+
+
+def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
+    x = _promotion.floating(x)
+    if axis == ():
+        x, axis, keepdims = x[None], 0, False
+    if not _transforms.forward_mode() or ord == 0:
+        return torch.linalg.vector_norm(x, ord, axis, keepdims)
+    # torch's forward rule writes in place, which reverse mode over it refuses.
+    if math.isinf(ord):
+        return (_arrays.max if ord > 0 else _arrays.min)(x.abs(), axis=axis, keepdims=keepdims)
+    powers = _real(x * x.conj()) if ord == 2 else x.abs() ** ord
+    total = _arrays.sum(powers, axis=axis, keepdims=keepdims)
+    return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / ord))
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
+    x = _promotion.floating(x)
+    if ord == "fro":
+        norm = vector_norm(x, axis=(-2, -1))
+    elif ord in ("nuc", 2, -2):
+        s = svdvals(x)
+        norm = s.sum(-1) if ord == "nuc" else s.amax(-1) if ord == 2 else s.amin(-1)
+    else:
+        norm = torch.linalg.matrix_norm(x.abs(), ord)
+    return norm[..., None, None] if keepdims else norm

@@ -1,0 +1,123 @@
+"""One way to drive each engine's transforms, and derivatives from NumPy alone to compare with."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat.numpy as reference
+import numpy as np
+import pytest
+
+from namespace.cases import spread
+
+NAMES = ["autograd", "jax", "torch"]
+
+
+@dataclass
+class Engine:
+    xp: Any
+    array: Callable  # From NumPy.
+    grad: Callable  # Of a real scalar function, in the engine's own complex convention.
+    jvp: Callable  # (f, x, t) -> tangent
+    conjugates: bool  # Whether `grad` is the conjugate of the direction of steepest ascent.
+    run: Callable = lambda f, *args: f(*args)  # The fastest way to run `f` once.
+
+    def derivative(self, f, modes):
+        """Differentiate a function of one real number by "f"orward and "r"everse mode in turn."""
+        for mode in modes:
+            f = self.grad(f) if mode == "r" else functools.partial(self._forward, f)
+        return f
+
+    def _forward(self, f, s):
+        return self.jvp(f, s, self.xp.ones_like(s))
+
+
+@functools.cache
+def load(name):
+    library = pytest.importorskip(name)
+    xp = importlib.import_module(f"interop_{name}._namespace")
+    if name == "autograd":
+        return Engine(
+            xp, np.array, library.grad, lambda f, x, t: library.make_jvp(f)(x)(t)[1], True
+        )
+    if name == "torch":
+        func = library.func
+        return Engine(
+            xp, library.tensor, func.grad, lambda f, x, t: func.jvp(f, (x,), (t,))[1], False
+        )
+    unoptimized = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    return Engine(
+        xp,
+        library.device_put,
+        library.grad,
+        lambda f, x, t: library.jvp(f, (x,), (t,))[1],
+        True,
+        lambda f, *args: library.jit(f, compiler_options=unoptimized)(*args),
+    )
+
+
+def to_numpy(x):
+    return x.numpy(force=True) if hasattr(x, "numpy") else np.asarray(x)
+
+
+def assert_same(results, expected, tolerance=1e-12):
+    """The same shapes, values and, but for the width of an integer, dtypes."""
+    for index, (result, wanted) in enumerate(zip(results, expected, strict=True)):
+        result, wanted = to_numpy(result), to_numpy(wanted)
+        if result.dtype.kind == "i":
+            result = result.astype(np.int64)
+        np.testing.assert_allclose(
+            result, wanted, tolerance, tolerance, strict=True, err_msg=f"result {index}"
+        )
+
+
+def derivatives_at_zero(f, radius=4e-3):
+    """The first three derivatives of a function of one real number, from a polynomial through it."""
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(f), 8, domain=(-radius, radius))
+    return [fit.deriv(order)(0.0) for order in (1, 2, 3)]
+
+
+class Probe:
+    """A case as a real function of one real number: a loss of its results, along a random line.
+
+    The loss is quadratic, so that even a linear function's pullback meets a tracked cotangent.
+    """
+
+    def __init__(self, case, point=None):
+        rng = np.random.default_rng(1)
+
+        def like(x):
+            x = np.asarray(x)
+            parts = spread(rng, x.shape), spread(rng, x.shape)
+            return np.asarray(parts[0] + 1j * parts[1] if x.dtype.kind == "c" else parts[0])
+
+        self.case, self.point = case, case.draw() if point is None else point
+        self.direction = [like(x) for x in self.point]
+        self.values = case.function(reference)(*self.point)
+        self.weights = [like(y) for y in self.values]
+
+    def loss(self, xp, array=np.asarray, function=None):
+        function, weights = function or self.case.function(xp), [array(w) for w in self.weights]
+
+        def loss(*args):
+            terms = [w * y for w, y in zip(weights, function(*args), strict=True)]
+            # The last term keeps the loss tracked when every result is a constant.
+            return sum(xp.sum(xp.real(t + t * t / 8)) for t in [*terms, *args])
+
+        return loss
+
+    def along_line(self, xp, array=np.asarray):
+        loss = self.loss(xp, array)
+        line = [(array(x), array(t)) for x, t in zip(self.point, self.direction)]
+        return lambda s: loss(*[x + s * t for x, t in line])
+
+    def assert_derivatives(self, found):
+        """`found` maps modes, such as "fr", to the derivative that they gave."""
+        expected = derivatives_at_zero(self.along_line(reference))
+        scale = 1 + abs(self.along_line(reference)(0.0))
+        for modes, value in found.items():
+            tolerance = (1e-10, 1e-8, 1e-5)[len(modes) - 1]
+            wanted = pytest.approx(expected[len(modes) - 1], rel=tolerance, abs=tolerance * scale)
+            assert float(value) == wanted, f"modes {modes!r}"
