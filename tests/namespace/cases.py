@@ -62,7 +62,8 @@ ANY_KIND = [
     "xp.zeros_like(x) + x, xp.ones_like(x), xp.full_like(x, 0.1), xp.empty_like(x)[:0]",
     "xp.full((2, 2), s), xp.full_like(x, s)",
     "xp.eye(*x.shape, k=1, dtype=x.dtype, device=device(x)) * x",
-    "xp.ones(x.shape, dtype=x.dtype, device=device(x)) * xp.arange(3, dtype=x.dtype, device=device(x))",
+    "xp.ones(x.shape, dtype=x.dtype, device=device(x)) * x"
+    " * xp.arange(3, dtype=x.dtype, device=device(x))",
     "xp.zeros(x.shape, dtype=x.dtype, device=device(x)) + xp.sum(x) / x.shape[1]",
     "xp.linspace(s, 2 * s, 4), xp.linspace(s, s * s, 3, endpoint=False)",
     "xp.meshgrid(u, x[:, 0]), xp.meshgrid(u, v, x[:, 0], indexing='ij')",
@@ -75,7 +76,8 @@ ANY_KIND = [
     "xp.expand_dims(x, axis=-1), xp.expand_dims(x, axis=(0, 2)), xp.squeeze(column, axis=1)",
     "xp.flip(x), xp.flip(cube, axis=(0, -1)), xp.flip(x, axis=1)",
     "xp.roll(x, 1), xp.roll(cube, (1, -1), axis=(1, 2)), xp.roll(cube, 1, axis=(1, 2))",
-    "xp.moveaxis(cube, 0, -1), xp.moveaxis(cube, (0, 1), (2, 0)), xp.permute_dims(cube, (1, -1, 0))",
+    "xp.moveaxis(cube, 0, -1), xp.moveaxis(cube, (0, 1), (2, 0)),"
+    " xp.permute_dims(cube, (1, -1, 0))",
     "xp.matrix_transpose(cube), xp.reshape(cube, (4, -1)), xp.reshape(x.mT, (6,), copy=True)",
     "xp.repeat(x, 2), xp.repeat(x, 3, axis=-1), xp.tile(x, (2,)), xp.tile(v, (2, 1, 2))",
     "xp.take(cube, xp.asarray([2, -1, 0], device=device(cube)), axis=1)",
@@ -143,7 +145,8 @@ ANY_KIND = [
     ],
     "xp.fft.fftshift(odd), xp.fft.ifftshift(odd, axes=1)",
     # array-api-extra
-    "xpx.pad(x, ((1, 0), (2, 1)), constant_values=2, xp=xp), xpx.create_diagonal(x, offset=1, xp=xp)",
+    "xpx.pad(x, ((1, 0), (2, 1)), constant_values=2, xp=xp),"
+    " xpx.create_diagonal(x, offset=1, xp=xp)",
     "xpx.at(x)[:, 1:].set(column, copy=True, xp=xp), xpx.at(x)[0].multiply(v, copy=True, xp=xp)",
     "xpx.apply_where(xp.real(x) > 0, x, xp.sin, xp.cos, xp=xp), xpx.nan_to_num(x, xp=xp)",
     "xpx.kron(x, two, xp=xp), xpx.atleast_nd(v, ndim=3, xp=xp), xpx.isclose(x, y, xp=xp)",

@@ -24,6 +24,18 @@ class Engine:
     conjugates: bool  # Whether `grad` is the conjugate of the direction of steepest ascent.
     run: Callable = lambda f, *args: f(*args)  # The fastest way to run `f` once.
 
+    def batched_ways(self, f):
+        """`f`, which takes a batch axis, as it is and under each of vmap and compilation."""
+        if "jax" in self.xp.__name__:
+            import jax
+
+            return [f, jax.jit(jax.vmap(f))]
+        if "torch" in self.xp.__name__:
+            import torch
+
+            return [f, torch.vmap(f), torch.compile(f, backend="aot_eager", fullgraph=True)]
+        return [f]
+
     def derivative(self, f, modes):
         """Differentiate a function of one real number by "f"orward and "r"everse mode in turn."""
         for mode in modes:
@@ -74,7 +86,7 @@ def assert_same(results, expected, tolerance=1e-12):
 
 
 def derivatives_at_zero(f, radius=4e-3):
-    """The first three derivatives of a function of one real number, from a polynomial through it."""
+    """The first three derivatives of a function of one number, from a polynomial through it."""
     fit = np.polynomial.Chebyshev.interpolate(np.vectorize(f), 8, domain=(-radius, radius))
     return [fit.deriv(order)(0.0) for order in (1, 2, 3)]
 

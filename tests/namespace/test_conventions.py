@@ -3,6 +3,7 @@
 import array_api_compat.numpy as reference
 import numpy as np
 import pytest
+import scipy.linalg
 
 from interop import RuleError
 from namespace.cases import Case
@@ -115,7 +116,7 @@ def test_higher_orders_at_smooth_points_with_zeros(engine, source, point):
     [
         # Without a dtype, nothing is rounded to single precision.
         "xp.asarray(0.1), xp.asarray([0.1, 2]), xp.asarray(0.1j), xp.asarray([1]), xp.asarray([])",
-        "xp.eye(2), xp.zeros(2), xp.ones((1, 2)), xp.empty(0), xp.full(2, 0.1), xp.full((1,), True)",
+        "xp.eye(2), xp.zeros(2), xp.ones((1, 2)), xp.empty(0), xp.full(2, 0.1), xp.full(1, True)",
         "xp.linspace(0, 1, 4), xp.linspace(0, 1, 1), xp.linspace(0, 1j, 3, endpoint=False)",
         "xp.arange(3), xp.arange(0, 1, 0.3), xp.arange(3, 0), xp.arange(3, 0, -1)",
         "xp.fft.fftfreq(3, d=0.1), xp.fft.rfftfreq(3), xp.fft.fft(xp.arange(3))",
@@ -137,7 +138,8 @@ def test_higher_orders_at_smooth_points_with_zeros(engine, source, point):
         "xp.logaddexp(x * xp.inf, xp.inf), xp.logaddexp(x * xp.inf, -xp.inf), xp.hypot(x, xp.inf)",
         "1 / xp.copysign(x * 0, -1), 1 / xp.abs(x * 0), xp.pow(x * 0, 0)",
         # Shapes that depend on values
-        "xp.nonzero(x > 0)[0], xp.unique_values(x * 0), *xp.unique_counts(x), *xp.unique_inverse(x)",
+        "xp.nonzero(x > 0)[0], xp.unique_values(x * 0)",
+        "*xp.unique_counts(x), *xp.unique_inverse(x)",
         "*xp.unique_all(xp.abs(xp.round(x / 2))), xp.repeat(x, xp.asarray([2, 0, 1]))",
         # The standard's default cutoff is max(rows, columns) * eps.
         "xp.linalg.pinv(xp.eye(2) * xp.asarray([1, 2e-15])) * 1e-15,",
@@ -188,3 +190,42 @@ def test_full_svd_of_a_tall_matrix_has_values_but_no_derivative(engine, modes):
     f = engine.derivative(lambda s: xp.sum(xp.linalg.svd(x + s).U), modes)
     with pytest.raises((RuleError, NotImplementedError), match=r"full.matrices"):
         f(engine.array(np.array(0.0)))
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+@pytest.mark.parametrize("n", [0, 3])
+def test_lu_and_triangular_solves(engine, n, is_complex):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(3, n, n)), rng.normal(size=(3, n, 2))
+    if is_complex:
+        a, b = a + 1j * rng.normal(size=a.shape), b + 1j * rng.normal(size=b.shape)
+    linalg = engine.xp.linalg
+
+    def solve_all(a, b):
+        lu, pivots = linalg.lu_factor(a)
+        return [
+            lu,
+            pivots,
+            *[linalg.lu_solve(lu, pivots, b, adjoint=flag) for flag in (False, True)],
+            *[linalg.solve_triangular(a, b, upper=flag) for flag in (False, True)],
+        ]
+
+    expected = [np.stack(part) for part in zip(*map(scipy.linalg.lu_factor, a))]
+    expected += [np.linalg.solve(m, b) for m in (a, a.conj().mT, np.tril(a), np.triu(a))]
+    expected[1] = expected[1].astype(np.int64)
+    for way in engine.batched_ways(solve_all) if n else [solve_all]:
+        assert_same(way(engine.array(a), engine.array(b)), expected, 1e-10)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_singular_factorization_gives_no_finite_solution(engine):
+    linalg, zero, b = (
+        engine.xp.linalg,
+        engine.array(np.zeros((2, 2))),
+        engine.array(np.ones((2, 1))),
+    )
+    for x in (
+        linalg.lu_solve(*linalg.lu_factor(zero), b),
+        linalg.solve_triangular(zero, b, upper=True),
+    ):
+        assert not np.isfinite(to_numpy(x)).any()

@@ -40,7 +40,7 @@ from ._reductions import *
 __array_api_version__ = "2025.12"
 
 
-class __array_namespace_info__(_numpy.__array_namespace_info__):  # type: ignore[misc]
+class __array_namespace_info__(_numpy.__array_namespace_info__):  # type: ignore[misc, name-defined]
     def capabilities(self) -> dict[str, Any]:
         # Libraries that ask then select with `where`, as they do on the other engines.
         return {**super().capabilities(), "boolean indexing": False, "data-dependent shapes": False}

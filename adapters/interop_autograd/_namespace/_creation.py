@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import array_api_compat.numpy as _numpy
 import numpy as np
 
 from . import _define
 from ._define import Array, value_of
+from ._define import compat as _numpy
 from ._elementwise import where
 from ._manipulation import broadcast_to, stack
 

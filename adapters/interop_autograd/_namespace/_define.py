@@ -9,12 +9,15 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import array_api_compat.numpy
 import numpy as np
 from autograd.builtins import SequenceBox
 from autograd.core import defjvp_argnums, defvjp_argnums, make_vjp
 from autograd.tracer import box_types, primitive
 
 from interop._errors import RuleError
+
+compat: Any = array_api_compat.numpy  # A type checker cannot see the names that it copies in.
 
 Array = Any
 Function = Callable[..., Any]

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat.numpy as _numpy
 import numpy as np
 from autograd.core import defjvp_argnums, defvjp_argnums
 from autograd.tracer import primitive
 
 from . import _define
 from ._define import Array, Axes, Function, project, value_of
+from ._define import compat as _numpy
 
 
 def _restore_shape(g: Array, x: Array, *args: Any, **kwargs: Any) -> Array:
@@ -131,4 +131,4 @@ def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool 
 
 def _reduced_axes(x: Array, axis: Axes) -> tuple[int, ...]:
     ndim = value_of(x).ndim
-    return np.lib.array_utils.normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)  # type: ignore[arg-type]
+    return np.lib.array_utils.normalize_axis_tuple(range(ndim) if axis is None else axis, ndim)

@@ -115,7 +115,7 @@ _einsum = _define.variadic(_contract, _einsum_rules)
 
 
 def einsum(subscripts: str, /, *operands: Array, optimize: Any = None) -> Array:
-    """NumPy's `einsum`, with the subscripts in a string. It chooses its own order of contraction."""
+    """NumPy's `einsum`, with the subscripts in a string. It chooses the order of contraction."""
     if not isinstance(subscripts, str):
         raise TypeError("einsum takes its subscripts as one string, such as 'ij,jk->ik'")
     return _einsum(subscripts, *operands)

@@ -4,12 +4,12 @@ import builtins
 import math
 from typing import Any
 
-import array_api_compat.numpy as _numpy
 import numpy as np
 
 from . import _define
 from ._creation import asarray
 from ._define import Array, Axes, Function, value_of
+from ._define import compat as _numpy
 from ._elementwise import conj, real, sqrt, where
 from ._manipulation import (
     _along,
@@ -53,7 +53,7 @@ def _sum_transposed(
 
 sum = _define.linear(
     lambda x, /, axis=None, dtype=None, keepdims=False: np.add.reduce(
-        x, axis, dtype, None, keepdims
+        x, axis, dtype, keepdims=keepdims
     ),
     _sum_transposed,
 )

@@ -24,6 +24,7 @@ from ._decompositions import (
 )
 from ._define import Array, Axes, Function, value_of
 from ._elementwise import where
+from ._lapack import lu_factor, lu_solve, solve_triangular
 from ._manipulation import _diagonal, expand_dims, matrix_transpose, moveaxis, roll
 from ._products import matmul, tensordot, vecdot
 
@@ -126,7 +127,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 @_define.composite(_numpy.vector_norm)
 def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == 0:
-        return _numpy.vector_norm(value_of(x), axis=axis, keepdims=keepdims, ord=0)
+        return np.sum(value_of(x) != 0, axis, value_of(x).real.dtype, keepdims=keepdims)
     if ord == 2:  # Not through abs, whose kink at a zero element would spoil the second order.
         squares = _elementwise.real(x * _elementwise.conj(x))
         return _reductions._root(_reductions.sum(squares, axis=axis, keepdims=keepdims))

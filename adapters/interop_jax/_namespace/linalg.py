@@ -1,9 +1,12 @@
 """The standard's linear algebra extension."""
 
+# mypy: disable-error-code="no-redef, no-any-return, no-untyped-call"
+
 import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import jax.scipy.linalg
 from jax import Array, custom_jvp, jvp, lax
 from jax.numpy.linalg import *  # noqa: F403
 
@@ -27,6 +30,19 @@ def eigh(x: Array, /) -> Any:
 
 def eigvalsh(x: Array, /) -> Array:
     return jnp.linalg.eigvalsh(_from_lower(x), symmetrize_input=False)
+
+
+def lu_factor(a: Array, /) -> tuple[Array, Array]:
+    lu, pivots, _ = lax.linalg.lu(a)
+    return lu, pivots
+
+
+def lu_solve(lu: Array, pivots: Array, b: Array, /, *, adjoint: bool = False) -> Array:
+    return jax.scipy.linalg.lu_solve((lu, pivots), b, trans=2 * adjoint)
+
+
+def solve_triangular(a: Array, b: Array, /, *, upper: bool) -> Array:
+    return lax.linalg.triangular_solve(a, b, left_side=True, lower=not upper)
 
 
 class EigResult(NamedTuple):

@@ -105,7 +105,7 @@ def linspace(
     return points.to(dtype or start.dtype)
 
 
-class _Info(_torch.__array_namespace_info__):  # type: ignore[misc]
+class _Info(_torch.__array_namespace_info__):  # type: ignore[misc, name-defined]
     def capabilities(self) -> dict[str, Any]:
         # Neither survives vmap or tracing, so libraries that ask must take their other path.
         return {**super().capabilities(), "boolean indexing": False, "data-dependent shapes": False}

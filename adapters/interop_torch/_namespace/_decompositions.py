@@ -1,7 +1,7 @@
 """Eigenvalue and singular value decompositions whose derivatives nest and map.
 
-torch's forward rules divide by the zero gap on the diagonal and then overwrite it, which is NaN when
-differentiated, and its complex pullbacks compare values, which vmap refuses.
+torch's forward rules divide by the zero gap on the diagonal and then overwrite it, which is NaN
+when differentiated, and its complex pullbacks compare values, which vmap refuses.
 """
 
 from typing import Any
@@ -69,8 +69,10 @@ def _factorization(
 
     def factorize(a: Tensor) -> Any:
         if _transforms.forward_mode():  # Only then, as Dynamo refuses a Function with a jvp.
-            return WithForwardMode.apply(a)
-        return Factorization.apply(a) if always or a.is_complex() else decompose(a)
+            return WithForwardMode.apply(a)  # type: ignore[no-untyped-call]
+        if always or a.is_complex():
+            return Factorization.apply(a)  # type: ignore[no-untyped-call]
+        return decompose(a)
 
     return factorize
 
@@ -80,8 +82,8 @@ def _eigh_pushforward(t: Tensor, w: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
     return _diagonal(p).real.clone(), v @ _over_gaps(p, w)
 
 
-def _eigh_pullback(dw: Tensor | None, dv: Tensor | None, w: Tensor, v: Tensor) -> Tensor:
-    left = 0 if dw is None else v * dw[..., None, :]
+def _eigh_pullback(dw: Tensor | None, dv: Tensor | None, w: Tensor, v: Tensor) -> Any:
+    left: Any = 0 if dw is None else v * dw[..., None, :]
     return (left if dv is None else left + v @ _over_gaps(v.mH @ dv, w)) @ v.mH
 
 

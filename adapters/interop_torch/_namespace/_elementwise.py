@@ -1,4 +1,4 @@
-"""Elementwise functions that take scalars, promote as the standard says and never write in place."""
+"""Elementwise functions that take scalars, promote by the standard and never write in place."""
 
 from typing import Any
 
@@ -149,7 +149,9 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
 def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
     x1, x2 = _promotion.promote(x1, x2)
     condition = _promotion.tensor(condition, torch.bool, None if x1.is_cpu else x1.device)
-    return torch.where(condition, x1.to(condition.device), x2.to(condition.device))
+    if x1.is_cpu and not condition.is_cpu:
+        x1, x2 = x1.to(condition.device), x2.to(condition.device)
+    return torch.where(condition, x1, x2)
 
 
 @_unary

@@ -36,7 +36,7 @@ def _kind(dtype: torch.dtype) -> int:
 
 
 def common_dtype(*values: Any) -> torch.dtype:
-    """The promotion of tensors and dtypes, which a scalar can raise in kind but not in precision."""
+    """The promotion of tensors and dtypes, which a scalar can raise in kind, not in precision."""
     strong = [x if isinstance(x, torch.dtype) else x.dtype for x in values if not is_scalar(x)]
     dtype = functools.reduce(torch.promote_types, strong, torch.bool)
     for weak in [default_dtype(x) for x in values if is_scalar(x)]:
@@ -64,14 +64,26 @@ def _needs_stacking(x: Any) -> bool:
     )
 
 
+def _promote_alike(values: tuple[Any, ...]) -> list[Tensor] | None:
+    """The usual case, quickly: floating tensors that already agree, and real Python numbers."""
+    model = values[0] if isinstance(values[0], Tensor) else values[-1]
+    if not (isinstance(model, Tensor) and is_inexact(model.dtype)):
+        return None
+    tensors = []
+    for x in values:
+        if type(x) is int or type(x) is float:
+            x = torch.full((), x, dtype=model.dtype, device=model.device)
+        elif not (isinstance(x, Tensor) and x.dtype == model.dtype and x.is_cpu == model.is_cpu):
+            return None
+        tensors.append(x)
+    return tensors
+
+
 def promote(*values: Any, inexact: bool = False) -> list[Tensor]:
     """Tensors of one dtype on one device. With `inexact`, integers become float64."""
-    first = values[0]
-    if all(
-        isinstance(x, Tensor) and x.dtype == first.dtype and x.is_cpu == first.is_cpu
-        for x in values
-    ) and (not inexact or is_inexact(first.dtype)):
-        return list(values)
+    alike = _promote_alike(values)
+    if alike is not None:
+        return alike
     devices = [x.device for x in values if isinstance(x, Tensor) and not x.is_cpu]
     operands = [x if is_scalar(x) else tensor(x) for x in values]
     dtype = common_dtype(*operands)

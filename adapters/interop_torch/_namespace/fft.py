@@ -11,7 +11,14 @@ from ._promotion import unary as _unary
 # torch would transform integers in single precision.
 fft, ifft, rfft, irfft, hfft, ihfft = (
     _unary(fn, _floating)
-    for fn in (_fft.fft, _fft.ifft, _fft.rfft, _fft.irfft, _fft.hfft, _fft.ihfft)
+    for fn in (
+        torch.fft.fft,
+        torch.fft.ifft,
+        torch.fft.rfft,
+        torch.fft.irfft,
+        torch.fft.hfft,
+        torch.fft.ihfft,
+    )
 )
 fftn, ifftn, rfftn, irfftn = (
     _unary(fn, _floating) for fn in (_fft.fftn, _fft.ifftn, _fft.rfftn, _fft.irfftn)

@@ -6,11 +6,11 @@ indefinite matrix gives infinities or NaN, as on JAX. torch's forward rules for 
 """
 
 # ruff: noqa: F401, F403  (what is imported here is part of the extension)
+# mypy: disable-error-code="no-redef"
 
 import math
 from typing import Any
 
-import array_api_compat.torch.linalg as _linalg
 import torch
 from array_api_compat.torch.linalg import *
 from torch import Tensor
@@ -60,8 +60,20 @@ def solve(x1: Any, x2: Any, /) -> Any:
     a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
     if not _transforms.forward_mode():
         return torch.linalg.solve_ex(a, b).result
-    factors, pivots, _ = torch.linalg.lu_factor_ex(a)
-    return torch.linalg.lu_solve(factors, pivots, b)
+    return lu_solve(*lu_factor(a), b)
+
+
+def lu_factor(a: Tensor, /) -> tuple[Tensor, Tensor]:
+    lu, pivots, _ = torch.linalg.lu_factor_ex(a)
+    return lu, pivots - 1
+
+
+def lu_solve(lu: Tensor, pivots: Tensor, b: Tensor, /, *, adjoint: bool = False) -> Any:
+    return torch.linalg.lu_solve(lu, pivots + 1, b, adjoint=adjoint)
+
+
+def solve_triangular(a: Tensor, b: Tensor, /, *, upper: bool) -> Any:
+    return torch.linalg.solve_triangular(a, b, upper=upper)
 
 
 def slogdet(x: Any, /) -> Any:
@@ -80,7 +92,7 @@ def slogdet(x: Any, /) -> Any:
     return torch.return_types.linalg_slogdet((sign, size + _real(change)))  # type: ignore[attr-defined]
 
 
-def _small_det(a: Tensor) -> Tensor:
+def _small_det(a: Tensor) -> Any:
     """The determinant as a polynomial, by expansion along the first row."""
     n = a.shape[-1]
     if n == 1:
