@@ -1,0 +1,101 @@
+"""Checking from Python, in the caller's process."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from interop import Example
+from interop_conformance.drivers import choose_engines
+from interop_conformance.problem import Wrt
+from interop_conformance.results import CHECKS, Report, Settings, UsageError, without_idle
+from interop_conformance.running import NO_EXAMPLES, Entry, Examination
+from interop_conformance.subjects import subject_of, target_of
+
+Names = Iterable[str] | str | None
+
+
+def check(
+    fn: Any,
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: Wrt = None,
+    engines: Names = None,
+    checks: Names = None,
+    seed: int = 0,
+) -> Report:
+    """Check the derivatives of `fn` against finite differences.
+
+    Args:
+        fn: A primitive; a function built from primitives and `interop.namespace`; or, with one
+            engine named, any function of that engine.
+        args: NumPy arrays, scalars or trees of them, or a single `interop.Example`. With none,
+            a primitive is checked on its examples.
+        kwargs: Keyword arguments for `fn`.
+        wrt: The names or positions of the arguments to differentiate. By default, all.
+        engines: By default, all that are installed.
+        checks: Any of "value", "vjp", "jvp", "second", "vmap", "compile", "dtype" and "purity".
+            By default, all.
+        seed: Decides the examples, directions and cotangents.
+    """
+    settings = make_settings(engines, checks, seed)
+    subject = subject_of(fn, settings.engines)
+    if subject.engine:
+        if subject.engine not in settings.engines:
+            raise UsageError(f"{subject.name} is a function of {subject.engine}: name that engine")
+        settings = dataclasses.replace(settings, engines=(subject.engine,))
+    if wrt is not None and not isinstance(wrt, str | int):
+        wrt = tuple(wrt)
+
+    report, entry = Report(settings), Entry(subject.name, subject.location)
+    if len(args) == 1 and isinstance(args[0], Example) and not kwargs:
+        cases = [(entry, args[0])]
+    elif args or kwargs:
+        cases = [(entry, Example(*args, **kwargs or {}))]
+    else:
+        target = tuple(filter(None, [target_of(subject) if wrt is None else None]))
+        cases = [
+            (dataclasses.replace(entry, index=index, label=example.label, target=target), example)
+            for index, example in enumerate(subject.make_examples(seed))
+        ]
+        if not cases:
+            report.results += [
+                entry.result(settings, s, "unchecked", NO_EXAMPLES) for s in settings.steps
+            ]
+    for entry, example in cases:
+        examination = Examination(subject, example, entry, settings, wrt)
+        if isinstance(examination.oracle, UsageError) and entry.index is None:
+            raise examination.oracle
+        report.results += [examination.run(*step) for step in settings.steps]
+    report.results = without_idle(report.results)
+    return report
+
+
+def assert_conforms(
+    fn: Any,
+    /,
+    *args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    wrt: Wrt = None,
+    engines: Names = None,
+    checks: Names = None,
+    seed: int = 0,
+) -> None:
+    """Run `check`, and raise an `AssertionError` that holds the report unless it is ok."""
+    __tracebackhide__ = True
+    report = check(fn, *args, kwargs=kwargs, wrt=wrt, engines=engines, checks=checks, seed=seed)
+    if not report.ok:
+        raise AssertionError(f"\n{report}")
+
+
+def make_settings(engines: Names, checks: Names, seed: int, inductor: bool = False) -> Settings:
+    named = CHECKS if checks is None else [checks] if isinstance(checks, str) else list(checks)
+    if unknown := [name for name in named if name not in CHECKS]:
+        raise UsageError(f"there is no check {unknown[0]!r}: choose from {list(CHECKS)}")
+    if not hasattr(seed, "__index__") or seed < 0:
+        raise UsageError(f"the seed is {seed!r}: give an integer that is not negative")
+    chosen = tuple(name for name in CHECKS if name in named)
+    return Settings(choose_engines(engines), chosen, operator.index(seed), inductor)

@@ -1,0 +1,159 @@
+"""The checks `vjp`, `jvp` and `second`."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from interop import Array, NoDerivativeError, UnsupportedError
+from interop_conformance.checks.agreement import plain_weights, require_same, require_within
+from interop_conformance.checks.forms import Form, Forward, Reverse, Second
+from interop_conformance.checks.judging import judge
+from interop_conformance.checks.trial import Failed, Idle, Trial, available, cause_of
+from interop_conformance.oracle import Leaves, pace
+from interop_conformance.oracle.directions import draw, group_leaves, projected
+from interop_conformance.oracle.probes import MeasuredProbe, Probe
+from interop_conformance.vectors import Space, inner
+
+_EMPTY = "nothing was differentiated: the arguments or the output have no entries"
+
+
+def check_vjp(trial: Trial) -> None:
+    leaves = _first_order_leaves(trial, "vjp", "jvp")
+    form = Reverse(trial, leaves)
+    _judge_groups(form)
+    gradient = form.linearized[1](plain_weights(trial))
+    _compare_engines(trial, "vjp", leaves, trial.inputs, projected(trial.problem, gradient))
+
+
+def check_jvp(trial: Trial) -> None:
+    leaves = _first_order_leaves(trial, "jvp", "vjp")
+    # An exact derivative may be infinite, which would spoil the others even with a zero tangent.
+    together = _measured(trial, leaves)
+    _judge_groups(Forward(trial, together), leaves)
+    if together:
+        direction = draw(trial.problem, trial.oracle.sizes, trial.oracle.rng("engines"))
+        tangent = np.where(np.isfinite(trial.problem.y), trial.jvp(together, direction)[1], 0)
+        _compare_engines(trial, "jvp", together, trial.outputs, tangent)
+
+
+def _measured(trial: Trial, leaves: Leaves) -> Leaves:
+    return tuple(leaf for leaf in leaves if leaf not in trial.problem.derivatives)
+
+
+def _first_order_leaves(trial: Trial, mode: str, other_mode: str) -> Leaves:
+    try:
+        leaves = trial.differentiable(mode)
+    except Exception as error:
+        primitive = trial.problem.subject.primitive
+        constant = primitive is not None and not primitive.differentiable
+        if trial.is_refusal(error) and not constant and not trial.supported(other_mode):
+            raise Idle(f"nothing was differentiated, as neither mode is there: {error}") from error
+        raise
+    if not trial.outputs.size or not trial.oracle.all_probes(leaves):
+        raise Idle(_EMPTY)
+    return leaves
+
+
+def _judge_groups(together: Form, leaves: Leaves = ()) -> None:
+    """Each argument with the others tracked, and then alone: a lazy rule tells the two apart."""
+    trial = together.trial
+    for group in group_leaves(trial.problem, leaves or together.tracked):
+        forms = [together] if set(group) <= set(together.tracked) else []
+        if group != together.tracked:
+            forms.append(dataclasses.replace(together, tracked=group, signs=(1, -1)[len(forms) :]))
+        for form, probe in itertools.product(forms, trial.oracle.probes(group)):
+            if isinstance(form, Reverse) and not np.isfinite(probe.reading(1).value).all():
+                _judge_infinite(form, probe)
+            else:
+                judge(form, probe)
+
+
+def _judge_infinite(form: Reverse, probe: Probe) -> None:
+    """An exact derivative with infinite entries cannot be summed, so take it entry by entry."""
+    trial = form.trial
+    weights = abs(trial.outputs.random(trial.oracle.rng("infinite")))
+    moving, expected = probe.direction != 0, np.zeros(trial.inputs.size)
+    for index in np.flatnonzero(moving):
+        unit = (np.arange(trial.inputs.size) == index).astype(trial.inputs.dtype)
+        expected[index] = inner(weights, trial.oracle.along(unit).reading(1).value)
+    got = np.where(moving, form.linearized[1](weights).real, 0)
+    size = np.nan_to_num(abs(expected), posinf=0)
+    bound = trial.oracle.allowance.relative(1) * size + 100 * trial.problem.eps * (size == 0)
+    claim = "the vjp differs from the example's exact derivative"
+    require_within(trial, trial.inputs, got, expected, bound, claim)
+
+
+def _compare_engines(trial: Trial, mode: str, leaves: Leaves, space: Space, got: Array) -> None:
+    """Engines must agree with each other even where the oracle is vague, as at a kink."""
+    if np.isnan(got).any():
+        where = space.entries(np.isnan(got))
+        if trial.doubts or not np.isfinite(trial.problem.y).all():
+            trial.doubts.append(f"the {mode} is NaN at {where}")
+            return
+        raise Failed(f"the {mode} is NaN at {where}")
+    engine, expected = trial.oracle.answers.setdefault((mode, leaves), (trial.driver.name, got))
+    primitive = trial.problem.subject.primitive
+    try:
+        noisy = () if primitive and primitive.host else leaves
+        require_same(trial, space, got, expected, f"the {mode} differs from {engine}'s", noisy)
+    except Failed as failure:
+        failure.against = engine
+        raise
+
+
+def check_second(trial: Trial) -> None:
+    """All four pairs of modes, against second differences of the plain function."""
+    if not trial.problem.example.has_second_order:
+        raise Idle("the example is marked first_order")
+    modes = {mode: _measured(trial, trial.supported(mode)) for mode in ("vjp", "jvp")}
+    if not any(modes.values()):
+        _first_order_leaves(trial, "vjp", "jvp")
+        raise Idle("the example gives its first derivatives, so differences cannot give more")
+    refusals, judged = {}, False
+    for outer, inner_mode in [("vjp", "vjp"), ("jvp", "vjp"), ("vjp", "jvp"), ("jvp", "jvp")]:
+        leaves = modes[inner_mode] or modes["vjp"] or modes["jvp"]
+        form = Second(trial, leaves, (1,), outer, inner_mode)
+        try:
+            judged |= _judge_pair(form)
+        except Exception as error:
+            if not trial.is_refusal(error) and not cause_of(error, NoDerivativeError):
+                raise
+            refusals[form.title] = str(cause_of(error, UnsupportedError) or error).split("\n")[0]
+    if not judged:
+        raise UnsupportedError(next(iter(refusals.values()), "no argument has a second derivative"))
+    trial.notes += [f"skipped {title}: {why}" for title, why in refusals.items()]
+
+
+def _judge_pair(form: Second) -> bool:
+    """Whether any argument has a second derivative in this pair of modes."""
+    trial, oracle = form.trial, form.trial.oracle
+
+    def judge_along(leaves: Leaves, probe: MeasuredProbe) -> None:
+        first, second = probe.reading(1), probe.reading(2)
+        ratios = second.bound / first.bound
+        usable = ratios[np.isfinite(ratios) & (ratios > 0)]
+        stretch = pace(probe)
+        mixing = min(float(np.median(usable)), 1 / stretch) if usable.size else 1 / stretch
+        judge(dataclasses.replace(form, tracked=leaves, mixing=mixing, stretch=stretch), probe)
+
+    def judge_together(leaves: Leaves) -> None:
+        probe = oracle.joint(leaves) if trial.outputs.size else None
+        if isinstance(probe, MeasuredProbe):
+            judge_along(leaves, probe)
+
+    if not trial.outputs.size or not oracle.all_probes(form.tracked):
+        raise Idle(_EMPTY)
+    leaves, notes = available(trial.inputs, form.tracked, judge_together, "second order: ")
+    trial.notes += notes
+    if notes and len(leaves) > 1:
+        judge_together(leaves)
+    probes = oracle.all_probes(leaves)
+    # The joint direction may drown out a weak argument. Two pairs between them use both rules.
+    if form.outer == form.inner and len(probes) > 1:
+        for probe in probes:
+            if isinstance(probe, MeasuredProbe):
+                judge_along(leaves, probe)
+    return bool(probes)

@@ -1,0 +1,170 @@
+"""Each mode of differentiation as one number for a direction `v` and a cotangent `w`.
+
+That number is Re<w, J v> at first order and Re<w, H[v, v]> at second, so comparing, narrowing
+down and diagnosing are written once for all modes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from interop import Array
+from interop_conformance.checks.trial import Trial
+from interop_conformance.drivers import Arrays
+from interop_conformance.oracle import Leaves
+from interop_conformance.oracle.probes import Probe, Reading
+from interop_conformance.vectors import inner
+
+MODE_NAMES = {"vjp": "reverse", "jvp": "forward"}
+
+
+@dataclass
+class Form(ABC):
+    trial: Trial
+    tracked: Leaves
+    # A rule that is not linear may still be right for one sign.
+    signs: tuple[int, ...] = (1, -1)
+    order = 1
+    seed_name = "cotangent"
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    @abstractmethod
+    def contract(self, direction: Array, weights: Array) -> float: ...
+
+    def readings(self, probe: Probe) -> Iterator[Reading]:
+        """What the oracle expects, most likely first."""
+        yield probe.reading(1)
+        yield from probe.other_readings(1)
+
+    def trials(self, probe: Probe, reading: Reading) -> Iterator[tuple[Form, Array]]:
+        """The cotangents to compare at, each with the form to use."""
+        oracle = self.trial.oracle
+        rng = oracle.rng("weights", self.order)
+        weights = oracle.weights(reading, probe.direction, rng)
+        for sign in self.signs:
+            yield self, sign * weights * rng.uniform(0.8, 1.25, weights.size)
+
+    def widened(self) -> Form:
+        return dataclasses.replace(self, trial=self.trial.widened)
+
+
+@dataclass
+class Reverse(Form):
+    title = "the vjp"
+
+    @functools.cached_property
+    def linearized(self) -> tuple[Array, Callable[[Array], Array]]:
+        return self.trial.vjp(self.tracked)
+
+    def contract(self, direction: Array, weights: Array) -> float:
+        got = inner(direction, self.linearized[1](weights))
+        if not np.isfinite(got) and (largest := abs(weights).max()) > 0:
+            # The size of the cotangent is our choice, and must not be what overflows.
+            got = inner(direction, self.linearized[1](weights / largest)) * largest
+        return got
+
+
+@dataclass
+class Forward(Form):
+    # The engine is given the direction times this.
+    factor: float = 1.0
+    title = "the jvp"
+    seed_name = "tangent"
+
+    def __post_init__(self) -> None:
+        self._last: tuple[Array, Array] = (None, None)
+
+    def tangent(self, direction: Array) -> Array:
+        if self._last[0] is not direction:
+            tangent = self.trial.jvp(self.tracked, self.factor * direction)[1]
+            self._last = direction, tangent if self.factor == 1 else tangent / self.factor
+        return self._last[1]
+
+    def contract(self, direction: Array, weights: Array) -> float:
+        return inner(weights, self.tangent(direction))
+
+    def trials(self, probe: Probe, reading: Reading) -> Iterator[tuple[Form, Array]]:
+        """Forward mode gives every output, so the cotangent picks out the worst."""
+        for sign in self.signs:
+            form = self if sign > 0 else dataclasses.replace(self, factor=-0.75)
+            tangent = form.tangent(probe.direction)
+            gap = np.where(tangent == reading.value, 0, tangent - reading.value)
+            excess = np.nan_to_num(abs(gap) / (reading.bound + self.trial.outputs.tiny), nan=np.inf)
+            worst = np.argmax(np.where(np.isfinite(reading.bound), excess, -1))
+            weights = np.zeros_like(gap)
+            if np.isfinite(reading.bound[worst]):
+                weights[worst] = gap[worst] / abs(gap[worst]) if 0 < excess[worst] < 1e300 else 1
+            yield form, weights
+
+
+@dataclass
+class Second(Form):
+    """The derivative of a vjp or jvp, as a function of the input and of its own seed.
+
+    The seed moves by `mixing` times itself, which adds that much of the first derivative. So
+    the same calls show that the rule is differentiable in its tangent, as any loss that is not
+    linear in the output requires.
+    """
+
+    outer: str = "vjp"
+    inner: str = "vjp"
+    mixing: float = 0.0
+    # The engine is given the direction times this, to keep its square in range.
+    stretch: float = 1.0
+    order = 2
+
+    @property
+    def title(self) -> str:
+        return f"{MODE_NAMES[self.outer]} over {MODE_NAMES[self.inner]} mode"
+
+    def readings(self, probe: Probe) -> Iterator[Reading]:
+        firsts = super().readings(probe)
+        seconds = itertools.chain([probe.reading(2)], probe.other_readings(2))
+        for first, second in zip(firsts, seconds):
+            if self.mixing:
+                fields = ("value", "bound", "scale")
+                sums = {f: getattr(second, f) + self.mixing * getattr(first, f) for f in fields}
+                second = dataclasses.replace(second, **sums)
+            yield second
+
+    def contract(self, direction: Array, weights: Array) -> float:
+        trial, tracked, count = self.trial, self.tracked, len(self.tracked)
+        driver, function = trial.driver.for_nesting(self.outer, self.inner), trial.tracking(tracked)
+        v, w = direction * self.stretch, weights / self.stretch / self.stretch
+        mixing = self.mixing * self.stretch
+
+        def derivative(both: Arrays) -> Arrays:
+            if self.inner == "vjp":
+                return driver.vjp(function, both[:count])[1](both[count:])
+            return driver.jvp(function, both[:count], both[count:])[1]
+
+        def along_inputs(arrays: Arrays) -> float:
+            return inner(v, trial.vector(trial.inputs, arrays, tracked))
+
+        def along_outputs(arrays: Arrays) -> float:
+            return inner(w, trial.vector(trial.outputs, arrays))
+
+        def tangents(scale: float) -> list[Array]:
+            return trial.primals(scale * v, tracked)
+
+        def cotangents(scale: float) -> list[Array]:
+            return trial.cotangents(scale * w)
+
+        sides = [(cotangents, along_outputs), (tangents, along_inputs)]
+        (seed, along_seed), (dual, along_result) = sides if self.inner == "vjp" else sides[::-1]
+        point = [*trial.primals(trial.problem.x, tracked), *seed(1)]
+        if self.outer == "jvp":
+            return along_result(driver.jvp(derivative, point, [*tangents(1), *seed(mixing)])[1])
+        gradients = driver.vjp(derivative, point)[1](dual(1))
+        through_seed = mixing * along_seed(gradients[count:]) if mixing else 0
+        return along_inputs(gradients[:count]) + through_seed

@@ -1,0 +1,176 @@
+"""The `interop` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from importlib.metadata import version
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from interop_conformance.api import make_settings
+from interop_conformance.config import configured_targets
+from interop_conformance.isolation.pool import default_workers, run_all
+from interop_conformance.isolation.worker import TIMEOUT, Worker
+from interop_conformance.reports import html, machine, terminal
+from interop_conformance.reports.wording import printable
+from interop_conformance.results import CHECKS, Report, UsageError, without_idle
+from interop_conformance.running import Entry
+from interop_conformance.targets import LIBRARY, parse_argument
+
+_FORMATS = {"json": machine.as_json, "junit": machine.as_junit, "html": html.as_html}
+
+
+def _positive(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="interop", description="Derivative rules on any engine.")
+    parser.add_argument("--version", action="version", version=version("rule-interop"))
+    check = parser.add_subparsers(dest="command", required=True).add_parser(
+        "check",
+        help="check rules against finite differences",
+        description="Check derivative rules against finite differences, on every engine.",
+        epilog="Exit status: 0 if the report is ok, 1 if not, 2 for a wrong call.",
+    )
+    add = check.add_argument
+    add(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="a module or .py file, or either with :name (default: the targets in [tool.interop] "
+        "of pyproject.toml, or else the rule library)",
+    )
+    add("--engine", action="append", metavar="NAME", help="repeatable (default: all installed)")
+    add("--only", action="append", metavar="CHECK", help=f"repeatable: {', '.join(CHECKS)}")
+    add("-k", default="", metavar="TEXT", help="only functions whose name contains TEXT")
+    add("--example", type=int, metavar="N", help="only example N, counted from 0")
+    add(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="check at this argument and not at the examples: a literal such as [0.5,1.0], or a "
+        ".npy file; repeat it for each argument",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="for examples and directions (default: 0)")
+    add("--inductor", action="store_true", help="compile torch with inductor, not aot_eager")
+    add("--jobs", type=int, metavar="N", help="worker processes (default: up to one a core)")
+    add(
+        "--timeout",
+        type=_positive,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help=f"the longest that one check of one example may take (default: {TIMEOUT:g})",
+    )
+    for name in _FORMATS:
+        add(f"--{name}", type=Path, metavar="FILE", help="also write the report in this format")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    parser = _parser()
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if word.startswith("-")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    options.targets += rest  # argparse stops reading targets at the first option.
+    try:
+        files = {name: path for name in _FORMATS if (path := getattr(options, name))}
+        for path in files.values():
+            _require_writable(path)
+        report = _check(options)
+        try:
+            for name, path in files.items():
+                path.write_text(_FORMATS[name](report), encoding="utf-8")
+        finally:
+            terminal.show(report, Console())
+    except (UsageError, OSError) as error:
+        print(f"interop check: {printable(str(error))}", file=sys.stderr)
+        return 2
+    return 0 if report.ok else 1
+
+
+def _require_writable(path: Path) -> None:
+    """Before the run, so that its results are not lost."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error}") from None
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}: name a file in a folder that can be written to")
+
+
+def _check(options: argparse.Namespace) -> Report:
+    settings = make_settings(options.engine, options.only, options.seed, options.inductor)
+    if options.jobs is not None and options.jobs < 1:
+        raise UsageError(f"--jobs is {options.jobs}: give at least 1")
+    for argument in options.arg:
+        parse_argument(argument)
+    targets, root = options.targets, Path.cwd()
+    if not targets:
+        try:
+            targets, root = configured_targets(root)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    report, functions = Report(settings), []
+    with ExitStack() as stack:
+
+        def start() -> Worker:
+            worker = Worker(settings, options.timeout, [str(root), *sys.path])
+            return stack.enter_context(closing(worker))
+
+        try:
+            workers = [start()]
+            functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
+            entries = _examples(workers[0], functions, options.example, report)
+            count = min(options.jobs or default_workers(len(entries)), len(entries))
+            _run(workers + [start() for _ in range(count - 1)], entries, report)
+        except KeyboardInterrupt:
+            report.interrupted = True
+    rank = {function.name: index for index, function in enumerate(functions)}
+    report.results = without_idle(report.results)
+    report.results.sort(key=lambda result: (rank[result.name], result.example or 0))
+    return report
+
+
+def _examples(
+    worker: Worker, functions: Sequence[Entry], only: int | None, report: Report
+) -> list[Entry]:
+    entries = []
+    for function in functions:
+        found, results = worker.examples(function)
+        entries += [entry for entry in found if only in (None, entry.index)]
+        report.results += results
+    if not entries and not report.results:
+        raise UsageError(f"nothing to check: there is no example {only}, counting from 0")
+    return entries
+
+
+def _run(workers: Sequence[Worker], entries: Sequence[Entry], report: Report) -> None:
+    console = Console(stderr=True)
+    left = {entry.name: 0 for entry in entries}
+    for entry in entries:
+        left[entry.name] += len(entry.steps(report.settings))
+    name = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), name)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=sum(left.values()))
+        for result in run_all(workers, entries):
+            report.results.append(result)
+            left[result.name] -= 1
+            bar.update(task, advance=1, description=printable(result.name))
+            if not left[result.name] and not console.is_terminal:
+                done = f"[{sum(not count for count in left.values())}/{len(left)}]"
+                print(done, printable(result.name), file=sys.stderr, flush=True)

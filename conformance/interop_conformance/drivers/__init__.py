@@ -1,0 +1,122 @@
+"""How the checks drive an engine: through its public transforms, as a user would.
+
+A driver is an entry point in the group `interop.drivers`, under its engine's name.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, TypeAlias
+
+from interop import Array, UnsupportedError
+from interop.adapter import engine_names, installed_engines, load_engine
+from interop_conformance.results import UsageError
+
+Arrays: TypeAlias = Sequence[Array]
+# The checks hand a driver only functions from a list of arrays to a list of arrays.
+Flat: TypeAlias = Callable[[Arrays], Arrays]
+
+
+class Driver(ABC):
+    """One engine's transforms. Those that it lacks raise `UnsupportedError`."""
+
+    name: str
+    # Pieces of the messages with which the engine says that hand-written glue lacks a mode.
+    refusals: tuple[str, ...] = ()
+
+    @abstractmethod
+    def array(self, value: Array) -> Array:
+        """A copy of a NumPy array, as the engine's."""
+
+    @abstractmethod
+    def numpy(self, array: Array) -> Array:
+        """A copy of the engine's array, as NumPy's."""
+
+    @abstractmethod
+    def is_array(self, value: Any) -> bool: ...
+
+    @abstractmethod
+    def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
+        """The outputs and the pullback, which is the adjoint and can be called many times."""
+
+    @abstractmethod
+    def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        """The outputs and their tangents."""
+
+    def for_nesting(self, *transforms: str) -> Driver:
+        """The driver whose transforms can be applied to one another, outermost first."""
+        return self
+
+    def vmap(self, fn: Flat, mapped: Sequence[bool]) -> Flat:
+        """`fn`, mapped over the first axis of the `mapped` inputs."""
+        raise UnsupportedError(f"{self.name} has no vmap")
+
+    def compile(self, fn: Callable[..., Any], *, whole: bool, optimize: bool) -> Any:
+        """`fn`, a function of any arguments, compiled if the engine compiles below its gradient.
+
+        With `whole`, falling back to eager mode is an error.
+        """
+        return fn
+
+    def jit(self, fn: Flat) -> Flat:
+        """`fn`, compiled if the engine compiles above its gradient."""
+        raise UnsupportedError(f"{self.name} has no compiler")
+
+    def session(self) -> AbstractContextManager[Any]:
+        """Allow double precision and differentiation, and put global state back afterwards."""
+        return nullcontext()
+
+    def warm_up(self, checks: Sequence[str]) -> None:  # noqa: B027
+        """Import what these checks need, so that no rule is charged with the time."""
+
+    def owns(self, fn: Any) -> bool:
+        """Whether `fn` is plainly this engine's glue."""
+        return False
+
+    def unwrap(self, fn: Any) -> tuple[Any, Any]:
+        """What to call for this glue, and the Python function that defines it."""
+        return fn, fn
+
+
+@functools.cache
+def _entry_points() -> dict[str, EntryPoint]:
+    return {point.name: point for point in entry_points(group="interop.drivers")}
+
+
+@functools.cache
+def load_driver(name: str) -> Driver:
+    if name not in _entry_points():
+        raise UsageError(f"the engine {name} has no entry point in the group interop.drivers")
+    load_engine(name)
+    driver: Driver = _entry_points()[name].load()
+    return driver
+
+
+def owner_of(fn: Any) -> str | None:
+    """The engine whose glue `fn` is. It is imported by now, if there is one."""
+    imported = (name for name in _entry_points() if sys.modules.get(name))
+    return next((name for name in imported if load_driver(name).owns(fn)), None)
+
+
+def choose_engines(names: Iterable[str] | str | None) -> tuple[str, ...]:
+    """The engines named, or all that are installed. None of them is imported."""
+    installed = installed_engines()
+    if names is None:
+        if not installed:
+            raise UsageError(
+                "no engine is installed: install the extra rule-interop[all], or one of "
+                + ", ".join(f"[{name}]" for name in engine_names())
+            )
+        return tuple(installed)
+    chosen = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
+    for name in chosen:
+        if name not in engine_names():
+            raise UsageError(f"there is no engine {name!r}: choose from {engine_names()}")
+        if name not in installed:
+            raise UsageError(f"{name} is not installed: install the extra rule-interop[{name}]")
+    return chosen

@@ -1,0 +1,50 @@
+"""HIPS autograd, whose arrays are NumPy's and which has neither vmap nor a compiler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import autograd
+import autograd.builtins
+import autograd.numpy as anp
+import numpy as np
+
+from interop import Array
+from interop_conformance.drivers import Arrays, Driver, Flat
+
+
+class AutogradDriver(Driver):
+    name = "autograd"
+    refusals = ("JVP of ", "VJP of ", "ArrayBox")
+
+    def array(self, value: Array) -> Array:
+        return np.array(value)
+
+    def numpy(self, array: Array) -> Array:
+        return np.array(array)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, np.ndarray | np.number | np.bool_ | float | complex)
+
+    def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
+        transpose, ys = autograd.make_vjp(_on_tuples(fn))(autograd.builtins.tuple(primals))
+        return list(ys), lambda dys: list(_conjugated(transpose(_conjugated(dys))))
+
+    def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        push = autograd.make_jvp(_on_tuples(fn))(autograd.builtins.tuple(primals))
+        ys, dys = push(autograd.builtins.tuple(tangents))
+        return list(ys), list(dys)
+
+    def owns(self, fn: Any) -> bool:
+        return getattr(fn, "_is_autograd_primitive", False) is True
+
+
+def _on_tuples(fn: Flat) -> Any:
+    return lambda xs: autograd.builtins.tuple(fn(list(xs)))
+
+
+def _conjugated(arrays: Arrays) -> Any:
+    return autograd.builtins.tuple([anp.conj(a) if anp.iscomplexobj(a) else a for a in arrays])
+
+
+driver = AutogradDriver()

@@ -1,0 +1,61 @@
+"""JAX, run eagerly except in the compile check, since some code cannot be traced."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+import numpy as np
+
+from interop import Array
+from interop_conformance.drivers import Arrays, Driver, Flat
+
+
+class JaxDriver(Driver):
+    name = "jax"
+    refusals = (
+        "forward-mode autodiff (jvp) to a custom_vjp",
+        "Pure callbacks do not support",
+        "vmap is only supported for the pure_callback",
+        "conversion method __array__() was called on traced array",
+    )
+
+    def array(self, value: Array) -> Array:
+        return jax.device_put(np.array(value))
+
+    def numpy(self, array: Array) -> Array:
+        return np.array(array)
+
+    def is_array(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
+        ys, transpose = jax.vjp(lambda *xs: list(fn(xs)), *primals)
+        return ys, lambda cotangents: _conjugated(transpose(_conjugated(cotangents)))
+
+    def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
+        ys, dys = jax.jvp(lambda *xs: list(fn(xs)), list(primals), list(tangents))
+        return ys, dys
+
+    def vmap(self, fn: Flat, mapped: Sequence[bool]) -> Flat:
+        axes = tuple(0 if is_mapped else None for is_mapped in mapped)
+        return lambda xs: jax.vmap(lambda *xs: list(fn(xs)), in_axes=axes)(*xs)
+
+    def jit(self, fn: Flat) -> Flat:
+        return jax.jit(lambda xs: list(fn(xs)))
+
+    def session(self) -> AbstractContextManager[Any]:
+        context: AbstractContextManager[Any] = jax.enable_x64(True)
+        return context
+
+    def owns(self, fn: Any) -> bool:
+        return isinstance(fn, jax.custom_vjp | jax.custom_jvp)
+
+
+def _conjugated(arrays: Arrays) -> list[Array]:
+    return [array.conj() if array.dtype.kind == "c" else array for array in arrays]
+
+
+driver = JaxDriver()

@@ -1,0 +1,95 @@
+"""The worker's side: answers pickled requests from standard input until that closes."""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import functools
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Sequence
+from typing import IO, Any
+
+from interop import Example
+from interop_conformance.drivers import load_driver
+from interop_conformance.results import Result, Settings, UsageError
+from interop_conformance.running import Entry, Examination, describe_error
+from interop_conformance.subjects import Subject
+from interop_conformance.targets import list_functions, load_subject, parse_argument
+
+
+@functools.lru_cache(maxsize=1)
+def _cases(function: Entry, settings: Settings) -> tuple[Subject, list[Example]]:
+    subject = load_subject(function, settings.engines)
+    if given := [word.removeprefix("--arg=") for word in function.target[1:]]:
+        return subject, [Example(*map(parse_argument, given))]
+    return subject, subject.make_examples(settings.seed)
+
+
+@functools.lru_cache(maxsize=1)
+def _examination(entry: Entry, settings: Settings) -> Examination:
+    subject, examples = _cases(dataclasses.replace(entry, index=None, label=None), settings)
+    return Examination(subject, examples[entry.index or 0], entry, settings)
+
+
+def functions(*arguments: Any) -> list[Entry]:
+    return list_functions(*arguments)
+
+
+def examples(function: Entry, settings: Settings) -> list[Entry]:
+    found = enumerate(_cases(function, settings)[1])
+    return [dataclasses.replace(function, index=i, label=example.label) for i, example in found]
+
+
+def load(entry: Entry, engine: str, settings: Settings) -> None:
+    load_driver(engine).warm_up(settings.checks)
+    load_subject(entry, settings.engines)
+
+
+def prepare(entry: Entry, settings: Settings) -> bool:
+    """Run the plain function once, which every check would otherwise do first."""
+    return bool(_examination(entry, settings).oracle)
+
+
+def run(entry: Entry, step: tuple[str, str], settings: Settings) -> Result:
+    return _examination(entry, settings).run(*step)
+
+
+_REQUESTS: dict[str, Any] = {f.__name__: f for f in (functions, examples, load, prepare, run)}
+
+
+def _listen(source: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
+    try:
+        while True:
+            requests.put(pickle.load(source))
+    finally:
+        # The parent is gone. Leave at once, even if a rule is stuck in the main thread.
+        os._exit(0)
+
+
+def serve(path: Sequence[str]) -> None:
+    # The pipes are moved out of the way of whatever a rule prints or reads.
+    source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable(all_threads=False)
+    sys.path[:], sys.argv[1:] = path, []
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
+    while True:
+        name, arguments = requests.get()
+        try:
+            answer = "answer", _REQUESTS[name](*arguments)
+        except UsageError as error:
+            answer = "usage", str(error)
+        except BaseException as error:
+            answer = "error", describe_error(error)
+        pickle.dump(answer, sink)
+        sink.flush()
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1:])

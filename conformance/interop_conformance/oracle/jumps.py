@@ -1,0 +1,40 @@
+"""Detects the small jumps of a solver, which is smooth while its number of iterations holds.
+
+They are too far apart for the ladder, whose large steps are few, so they are sought on a grid.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from interop import Array
+from interop_conformance.oracle.ladder import Ladder
+
+_GRID = np.cos(np.pi * (np.arange(49) + 0.37) / 49)
+_INNER = abs(_GRID) < 0.9
+
+
+def jump_sizes(ladder: Ladder) -> Array:
+    """For each output entry, the size of the jumps near the example; zero if there are none."""
+    sizes = ladder.sizes()
+    widths = {0.03, 0.3, 0.3 * ladder.near}
+    jumps = np.max([_jumps_within(ladder, width) for width in widths], axis=0)
+    found = jumps > 1e3 * ladder.precision.relative * sizes
+    # Which entries happen to meet a jump is luck. If many do, the rest come from the same solver.
+    if found.any() and found.mean() >= 0.2:
+        return np.maximum(jumps, np.median(jumps[found] / sizes[found]) * sizes)
+    return np.where(found, jumps, 0)
+
+
+def _jumps_within(ladder: Ladder, width: float) -> Array:
+    changes = np.array([ladder.along(width * t) for t in _GRID]) - ladder.center
+    changes[:, ~np.isfinite(changes).all(axis=0)] = 0
+    coarse, fine = _misfit(changes, 12), _misfit(changes, 22)
+    # Ten more degrees gain orders of magnitude on a smooth function, and little on a jump.
+    is_jump = (fine > 0.35 * coarse) & (coarse < 1e-4 * abs(changes).max(axis=0))
+    return np.where(is_jump, 4 * coarse, 0)
+
+
+def _misfit(changes: Array, degree: int) -> Array:
+    basis, _ = np.linalg.qr(np.polynomial.chebyshev.chebvander(_GRID, degree))
+    return abs(changes - basis @ (basis.T @ changes))[_INNER].max(axis=0)

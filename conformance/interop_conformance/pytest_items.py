@@ -1,0 +1,78 @@
+"""A pytest test for each example, engine and check. They run in a worker, as the command's do."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from interop_conformance.api import make_settings
+from interop_conformance.isolation.pool import Hangs
+from interop_conformance.isolation.worker import TIMEOUT, Worker
+from interop_conformance.reports.wording import as_paragraph, printable
+from interop_conformance.results import Result, UsageError
+from interop_conformance.running import Entry
+
+
+class Check(pytest.Item):
+    """`siblings` are all the function's examples; a `result` is known already if it has none."""
+
+    def __init__(
+        self,
+        *,
+        worker: Worker,
+        hangs: Hangs,
+        entry: Entry,
+        step: tuple[str, str],
+        siblings: Sequence[Entry] = (),
+        result: Result | None = None,
+        **options: Any,
+    ) -> None:
+        example = "" if entry.index is None else f"{entry.index}-"
+        name = printable(f"{entry.name}[{example}{'-'.join(step)}]")
+        super().__init__(**{**options, "name": name, "nodeid": f"interop::{name}"})
+        self.worker, self.hangs, self.entry, self.step = worker, hangs, entry, step
+        self.siblings, self.result = siblings, result
+        self.add_marker("interop")
+
+    def runtest(self) -> None:
+        result = self.result or self._run(self.entry)
+        others = (self._run(entry) for entry in self.siblings if entry != self.entry)
+        if result.status == "unsupported" or (result.idle and any(not r.idle for r in others)):
+            pytest.skip(printable(result.message))
+        if not result.ok:
+            pytest.fail(f"{result.status}: {as_paragraph(result)}", pytrace=False)
+
+    def _run(self, entry: Entry) -> Result:
+        return self.hangs.run(self.worker, entry, self.step)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        file, _, line = self.entry.location.rpartition(":")
+        return (Path(file), int(line) - 1, self.name) if file else (self.path, 0, self.name)
+
+
+def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
+    config, items = session.config, []
+    try:
+        settings = make_settings(config.option.interop_engine, None, config.option.interop_seed)
+        path = [str(config.invocation_params.dir), str(config.rootpath), *sys.path]
+        worker = Worker(settings, config.option.interop_timeout or TIMEOUT, path)
+        config.add_cleanup(worker.close)
+        shared = {"parent": session, "worker": worker, "hangs": Hangs()}
+        for function in worker.functions(targets):
+            entries, results = worker.examples(function)
+            cases = [{"entry": function, "step": (r.engine, r.check), "result": r} for r in results]
+            cases += [
+                {"entry": entry, "step": step, "siblings": entries}
+                for entry in entries
+                for step in entry.steps(settings)
+            ]
+            items += [Check.from_parent(**shared, **case) for case in cases]  # type: ignore[arg-type]
+    except UsageError as error:
+        raise pytest.UsageError(printable(str(error))) from None
+    for item in items:
+        config.hook.pytest_itemcollected(item=item)
+    return items

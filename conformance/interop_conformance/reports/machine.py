@@ -1,0 +1,72 @@
+"""The report as JSON and as JUnit XML."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+from typing import Any
+from xml.etree import ElementTree
+
+from interop_conformance.reports import wording
+from interop_conformance.reports.wording import printable
+from interop_conformance.results import Report, Result
+
+# Raised when a field changes its meaning or goes away, and not when one is added.
+FORMAT_VERSION = 1
+
+
+def as_json(report: Report) -> str:
+    results = [dataclasses.asdict(result) for result in report.results]
+    document = {
+        "format_version": FORMAT_VERSION,
+        "ok": report.ok,
+        "interrupted": report.interrupted,
+        **dataclasses.asdict(report.settings),
+        "counts": report.counts(),
+        "results": [{k: v for k, v in result.items() if k != "idle"} for result in results],
+    }
+    return json.dumps(_strict(document), indent=1, allow_nan=False) + "\n"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no complex numbers, infinities or NaN."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, complex):
+        return {"re": _strict(value.real), "im": _strict(value.imag)}
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def as_junit(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name="interop check")
+    suites = {name: [*map(_case, results)] for name, results in wording.by_name(report).items()}
+    if not report.ok and (report.interrupted or not report.problems):
+        # A reader of this file alone must not take the run for a success.
+        case = ElementTree.Element("testcase", classname="interop check", name="complete")
+        ElementTree.SubElement(case, "error", message=wording.summary(report))
+        suites["interop check"] = [case]
+    for name, cases in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(name))
+        suite.extend(cases)
+    for element in (root, *root):
+        tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+        element.attrib |= {key: str(len([*element.iter(tag)])) for key, tag in tags.items()}
+    ElementTree.indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+
+
+def _case(result: Result) -> ElementTree.Element:
+    name = " ".join(filter(None, [result.engine, result.check, wording.example_name(result)]))
+    case = ElementTree.Element("testcase", classname=printable(result.name), name=printable(name))
+    message = printable(result.message)
+    if result.status == "unsupported":
+        ElementTree.SubElement(case, "skipped", message=message)
+    elif result.status != "pass":
+        failure = ElementTree.SubElement(case, "failure", type=result.status, message=message)
+        failure.text = wording.as_paragraph(result)
+    if result.notes:
+        ElementTree.SubElement(case, "system-out").text = printable("\n".join(result.notes))
+    return case

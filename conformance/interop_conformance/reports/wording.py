@@ -1,0 +1,97 @@
+"""What every format says, so that they all say the same."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from interop_conformance.results import STATUSES, Report, Result, Status
+
+# Control characters drive terminals, and neither they nor lone surrogates are allowed in XML.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def worst(results: Iterable[Result]) -> Status | None:
+    present = {result.status for result in results}
+    return next((status for status in STATUSES if status in present), None)
+
+
+def by_name(report: Report) -> dict[str, list[Result]]:
+    grouped: dict[str, list[Result]] = {}
+    for result in report.results:
+        grouped.setdefault(result.name, []).append(result)
+    return grouped
+
+
+def example_name(result: Result) -> str:
+    if result.example is None:
+        return ""
+    return f"example {result.example}" + (f" ({result.label})" if result.label else "")
+
+
+@dataclass
+class Finding:
+    """Results of one function that tell the same story."""
+
+    results: list[Result]
+
+    @property
+    def first(self) -> Result:
+        return self.results[0]
+
+    @property
+    def heading(self) -> str:
+        checks = ", ".join(dict.fromkeys(result.check for result in self.results))
+        engines = ", ".join(dict.fromkeys(result.engine for result in self.results))
+        where = example_name(self.first)
+        return f"{self.first.name}: {checks} on {engines}" + (f", {where}" if where else "")
+
+
+def findings(report: Report) -> list[Finding]:
+    grouped: dict[object, list[Result]] = {}
+    for result in report.problems:
+        # Numbers from two engines are the same story only if they print alike.
+        story = tuple(details(result)[:-1])
+        key = (result.name, result.example, result.status, result.message, story)
+        grouped.setdefault(key, []).append(result)
+    found = [Finding(results) for results in grouped.values()]
+    return sorted(found, key=lambda finding: STATUSES.index(finding.first.status))
+
+
+def details(result: Result) -> list[tuple[str, str]]:
+    """The facts of a problem by name. The last is the command that reproduces it."""
+    rows = [("rule", result.location)]
+    if found := result.discrepancy:
+        rows += [
+            ("argument", found.argument or ""),
+            ("got", f"{found.got:.10g}"),
+            ("expected", f"{found.expected:.10g}"),
+            ("error bound", f"{found.bound:.1e}"),
+            ("likely cause", found.cause or ""),
+        ]
+    return [(name, text) for name, text in rows if text] + [("reproduce", result.reproduce)]
+
+
+def as_paragraph(result: Result) -> str:
+    lines = [result.message, *(f"{name}: {text}" for name, text in details(result))]
+    return printable("\n".join(lines))
+
+
+def notes(report: Report) -> list[str]:
+    return list(dict.fromkeys(f"{r.name}: {note}" for r in report.results for note in r.notes))
+
+
+def summary(report: Report) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in report.counts().items())
+    verdict = "ok" if report.ok else "interrupted" if report.interrupted else "NOT OK"
+    nothing = "; nothing passed" * (
+        not report.ok and not report.problems and not report.interrupted
+    )
+    return f"{verdict}: {counts or 'no results'}{nothing} (seed {report.settings.seed})"

@@ -1,0 +1,123 @@
+"""What a run is asked to do, and what it finds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from interop import RuleError
+
+CHECKS = ("value", "vjp", "jvp", "second", "vmap", "compile", "dtype", "purity")
+
+Status: TypeAlias = Literal["pass", "fail", "inconclusive", "unchecked", "unsupported"]
+# Where several results are shown as one, the first of these that occurs stands for them.
+STATUSES: tuple[Status, ...] = ("fail", "inconclusive", "unchecked", "pass", "unsupported")
+ACCEPTABLE = ("pass", "unsupported")
+
+
+class UsageError(RuleError, ValueError):
+    """The checker was called wrongly, so there is no report."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that hold for a whole run."""
+
+    engines: tuple[str, ...]
+    checks: tuple[str, ...] = CHECKS
+    seed: int = 0
+    inductor: bool = False
+
+    @property
+    def steps(self) -> list[tuple[str, str]]:
+        return [(engine, check) for engine in self.engines for check in self.checks]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Plain central differences at each step: how far from the rule, and from their own limit."""
+
+    steps: tuple[float, ...]
+    from_rule: tuple[float, ...]
+    from_limit: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """One number that is wrong."""
+
+    got: float | complex
+    expected: float | complex
+    bound: float
+    argument: str | None = None
+    # The entries, as in `x[3]` and `y[0, 1]`.
+    entry: str | None = None
+    output: str | None = None
+    cause: str | None = None
+    curve: Curve | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The outcome of one check, on one engine, at one example."""
+
+    name: str
+    engine: str
+    check: str
+    status: Status
+    message: str = ""
+    example: int | None = None
+    label: str | None = None
+    # The `file:line` of the rules that ran, or else of the function.
+    location: str = ""
+    notes: tuple[str, ...] = ()
+    discrepancy: Discrepancy | None = None
+    reproduce: str = ""
+    # Unchecked only in that this example gave the check nothing to do.
+    idle: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return self.status in ACCEPTABLE
+
+
+@dataclass
+class Report:
+    """The results of a run. Printed, it is a table followed by whatever went wrong."""
+
+    settings: Settings
+    results: list[Result] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether something passed, and everything else is unsupported."""
+        passed = any(result.status == "pass" for result in self.results)
+        return passed and not self.problems and not self.interrupted
+
+    @property
+    def problems(self) -> list[Result]:
+        return [result for result in self.results if not result.ok]
+
+    def counts(self) -> dict[Status, int]:
+        counted = Counter(result.status for result in self.results)
+        return {status: counted[status] for status in STATUSES if counted[status]}
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        from interop_conformance.reports.terminal import as_text
+
+        return as_text(self)
+
+    __repr__ = __str__
+
+
+def without_idle(results: Iterable[Result]) -> list[Result]:
+    """Drop the idle results whose check had work to do at another example of the same function."""
+    results = list(results)
+    busy = {(r.name, r.engine, r.check) for r in results if not r.idle}
+    return [r for r in results if not (r.idle and (r.name, r.engine, r.check) in busy)]

@@ -1,0 +1,182 @@
+"""Runs the checks on one example, and turns whatever happens into results."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import random
+import shlex
+import sysconfig
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Example, UnsupportedError
+from interop.adapter import engine_names
+from interop_conformance.checks import BY_NAME
+from interop_conformance.checks.trial import Failed, Idle, Trial, cause_of
+from interop_conformance.drivers import load_driver
+from interop_conformance.oracle import Oracle
+from interop_conformance.problem import Problem, ShapeError, Wrt
+from interop_conformance.results import Result, Settings, Status, UsageError
+from interop_conformance.subjects import Subject
+
+NO_EXAMPLES = "there are no examples: attach some with @f.examples, or give arguments"
+_DERIVATIVE_CHECKS = ("vjp", "jvp", "second")
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One example of one function: all that is needed to name it, in any process."""
+
+    name: str
+    location: str = ""
+    index: int | None = None
+    label: str | None = None
+    # The command's words for the function, if the command can find it.
+    target: tuple[str, ...] = ()
+    # The only engine on which it runs, if it is one engine's own.
+    engine: str | None = None
+
+    def steps(self, settings: Settings) -> list[tuple[str, str]]:
+        return [step for step in settings.steps if self.engine in (None, step[0])]
+
+    def result(
+        self,
+        settings: Settings,
+        step: tuple[str, str],
+        status: Status,
+        message: str = "",
+        against: str | None = None,
+    ) -> Result:
+        engines = [*filter(None, [against]), step[0]]
+        where = (self.index, self.label, self.location)
+        reproduce = self._reproduce(settings, engines, step[1])
+        return Result(self.name, *step, status, message, *where, reproduce=reproduce)
+
+    def _reproduce(self, settings: Settings, engines: list[str], check: str) -> str:
+        if not self.target:
+            args = ", *args" * (self.index is None)
+            options = f"engines={engines}, checks={[check]}, seed={settings.seed}"
+            return f"interop_conformance.check({self.name}{args}, {options})"
+        words = ["interop", "check", *self.target]
+        words += [word for engine in engines for word in ("--engine", engine)]
+        words += ["--only", check, "--seed", str(settings.seed)]
+        words += ["--example", str(self.index)] * (self.index is not None)
+        return shlex.join(words + ["--inductor"] * settings.inductor)
+
+
+class Examination:
+    """The checks on one example. The engines share its oracle."""
+
+    def __init__(
+        self, subject: Subject, example: Example, entry: Entry, settings: Settings, wrt: Wrt = None
+    ) -> None:
+        self.subject, self.example, self.entry = subject, example, entry
+        self.settings, self.wrt = settings, wrt
+        self._trials: dict[str, Trial] = {}
+
+    @functools.cached_property
+    def oracle(self) -> Oracle | BaseException:
+        """The oracle, or why there can be none."""
+        try:
+            with _undisturbed([self.subject.engine] if self.subject.engine else []):
+                return Oracle(Problem(self.subject, self.example, self.wrt), self.settings.seed)
+        except (Exception, SystemExit) as error:
+            return error
+
+    def run(self, engine: str, check: str) -> Result:
+        result = functools.partial(self.entry.result, self.settings, (engine, check))
+        if isinstance(self.oracle, BaseException):
+            return result("fail", self._why_no_oracle(self.oracle))
+        if engine not in self._trials:
+            self._trials[engine] = Trial(self.oracle, load_driver(engine), self.settings.inductor)
+        trial = self._trials[engine]
+        trial.notes, trial.doubts = list(self.oracle.problem.notes), []
+        extra: dict[str, Any] = {}
+        with _undisturbed([engine]), interop.record() as ran:
+            try:
+                BY_NAME[check](trial)
+                if check in _DERIVATIVE_CHECKS:
+                    self._require_rule(trial, ran)
+                outcome = (
+                    result("inconclusive", trial.doubts[0]) if trial.doubts else result("pass")
+                )
+            except Failed as failure:
+                outcome = result("fail", str(failure), failure.against)
+                extra["discrepancy"] = failure.discrepancy
+            except Idle as idle:
+                outcome, extra["idle"] = result("unchecked", str(idle)), True
+            except (Exception, SystemExit) as error:
+                if trial.is_refusal(error):
+                    reason = str(cause_of(error, UnsupportedError) or error).split("\n")[0]
+                    outcome = result("unsupported", reason)
+                else:
+                    outcome = result("fail", describe_error(error))
+        location = self._location(ran, check)
+        notes = tuple(dict.fromkeys(trial.notes))
+        return dataclasses.replace(outcome, location=location, notes=notes, **extra)
+
+    def _why_no_oracle(self, error: BaseException) -> str:
+        if isinstance(error, UsageError):
+            return str(error)
+        message = f"the plain function cannot run at this example: {describe_error(error)}"
+        if self.subject.primitive or self.subject.engine:
+            return message
+        return f"{message}\nIf it is written for one engine, name that engine alone."
+
+    def _require_rule(self, trial: Trial, ran: Sequence[Any]) -> None:
+        """A pass must be the rule's, and not that of the engine differentiating the code."""
+        primitive, engine = self.subject.primitive, trial.driver.name
+        if primitive is None or any(run.primitive is primitive for run in ran):
+            return
+        if any(rule.engines is None or engine in rule.engines for rule in primitive.rules):
+            raise Idle(
+                f"no rule of {self.subject.name} ran: its when= is false, or it is opted out"
+            )
+        trial.notes.append("there is no rule, so the engine differentiated the function's code")
+
+    def _location(self, ran: Sequence[Any], check: str) -> str:
+        primitive = self.subject.primitive
+        runs = [run for run in ran if run.primitive is primitive] or ran
+        mode = {"vjp": "reverse", "jvp": "forward"}.get(check)
+        runs = [run for run in runs if run.mode == mode] or runs
+        return ", ".join(dict.fromkeys(run.rule.location for run in runs)) or self.subject.location
+
+
+def describe_error(error: BaseException) -> str:
+    """The error, with the last line of the user's own code that it passed through."""
+    if isinstance(error, ShapeError):
+        return str(error)
+    ours = {"interop", "interop_conformance", *(f"interop_{name}" for name in engine_names())}
+    frames = [
+        f"\n  at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        for module in [frame.f_globals.get("__name__", "")]
+        if module.startswith("interop.rules.")
+        or not (module.split(".")[0] in ours or frame.f_code.co_filename.startswith(_NOT_THE_USERS))
+    ]
+    lines = str(error).strip().splitlines()
+    text = "\n".join(lines[:12] + ["..."] * (len(lines) > 12))
+    return f"{type(error).__name__}: {text[:2000]}{''.join(frames[-1:])}"
+
+
+@contextmanager
+def _undisturbed(engines: Sequence[str]) -> Iterator[None]:
+    """Leave random seeds and settings as they were, and keep quiet about steps out of a domain."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    with ExitStack() as stack:
+        stack.callback(random.setstate, python_state)
+        stack.callback(np.random.set_state, numpy_state)  # noqa: NPY002
+        for engine in engines:
+            stack.enter_context(load_driver(engine).session())
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        yield
