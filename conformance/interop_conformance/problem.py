@@ -10,7 +10,7 @@ import numpy as np
 
 from interop import Array, Example
 from interop.adapter import Structure, flatten, leaf_paths, unflatten
-from interop_conformance.drivers import load_driver
+from interop_conformance.drivers import Driver, load_driver
 from interop_conformance.results import UsageError
 from interop_conformance.subjects import Subject
 from interop_conformance.vectors import EPS, Space
@@ -75,6 +75,8 @@ class Problem:
             paths = leaf_paths(flatten(value)[1])
             self.positions += [position] * len(paths)
             self.names += [self._argument_name(position) + path for path in paths]
+        declared = self.subject.primitive.static if self.subject.primitive else ()
+        self.static = {i for i, position in enumerate(self.positions) if position in declared}
 
     def _tidied(self, leaf: Any) -> Any:
         if is_array(leaf) and isinstance(leaf, np.ndarray):
@@ -108,7 +110,7 @@ class Problem:
         return found
 
     def _choose_varied(self, wrt: Wrt) -> list[int]:
-        varied = [i for i, leaf in enumerate(self.leaves) if _is_inexact(leaf)]
+        varied = [i for i, x in enumerate(self.leaves) if _is_inexact(x) and i not in self.static]
         if wrt is not None:
             wanted = [wrt] if isinstance(wrt, str | int) else wrt
             chosen = {i for argument in wanted for i in self._select(argument)}
@@ -150,6 +152,13 @@ class Problem:
             leaves[i] = part if isinstance(self.leaves[i], np.ndarray) else part[()]
         return leaves
 
+    def converted(self, leaves: Sequence[Any], driver: Driver) -> list[Any]:
+        """The leaves, with arrays as the engine's unless they are declared static."""
+        return [
+            driver.array(leaf) if is_array(leaf) and i not in self.static else leaf
+            for i, leaf in enumerate(leaves)
+        ]
+
     def keywords(self) -> dict[str, Any]:
         """The static keyword arguments, with fresh copies of their arrays."""
         return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in self._static.items()}
@@ -172,8 +181,7 @@ class Problem:
             outputs, structure = flatten(self.apply(leaves, static=self.keywords()))
         else:
             driver = load_driver(self.subject.engine)
-            leaves = [driver.array(leaf) if is_array(leaf) else leaf for leaf in leaves]
-            outputs, structure = flatten(self.apply(leaves))
+            outputs, structure = flatten(self.apply(self.converted(leaves, driver)))
             outputs = [driver.numpy(y) if driver.is_array(y) else y for y in outputs]
         return outputs, structure
 

@@ -174,7 +174,7 @@ def _undisturbed(engines: Sequence[str]) -> Iterator[None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     with ExitStack() as stack:
         stack.callback(random.setstate, python_state)
-        stack.callback(np.random.set_state, numpy_state)  # noqa: NPY002
+        stack.callback(np.random.set_state, numpy_state)
         for engine in engines:
             stack.enter_context(load_driver(engine).session())
         stack.enter_context(np.errstate(all="ignore"))

@@ -87,7 +87,10 @@ def _weigh(form: Form, probe: Probe, reading: Reading) -> None:
         trial.notes.append(f"skipped {trial.outputs.entries(np.isinf(center))}: it is infinite")
     if reading.blind.any():
         trial.doubts.append(_why_blind(form, probe, reading))
-    elif not probe.ladder.moved and form.order == 1:
+    elif form.order == 1 and probe.ladder.moved:
+        if (coarseness := probe.worst_error()) > max(1e-5, 100 * trial.problem.eps):
+            trial.notes.append(f"the derivative in {moving} is known only to {coarseness:.0e}")
+    elif form.order == 1:
         # Any derivative below the output's rounding matches, so only a zero is borne out.
         zero = 100 * trial.problem.eps * np.minimum(abs(center), 1)
         strict = dataclasses.replace(reading, value=np.zeros_like(center), bound=zero)
@@ -109,8 +112,7 @@ def _why_blind(form: Form, probe: MeasuredProbe, reading: Reading) -> str:
     elif np.isinf(reading.bound[first]):
         why = "the function is smooth at no step (a kink, a jump, a singularity or a free phase)"
     else:
-        why = f"a kink, noise or rounding leaves {reading.value[first]:.3g} +/- "
-        why += f"{reading.bound[first]:.1g}"
+        why = "a kink, noise or rounding makes them too uncertain"
     kind = "derivative" if form.order == 1 else "second derivative"
     return (
         f"differences cannot find the {kind} of {subject}: {why}. Move the example, or use {remedy}"

@@ -11,7 +11,7 @@ import numpy as np
 from interop import Array, NoDerivativeError, UnsupportedError
 from interop_conformance.drivers import Arrays, Driver, Flat
 from interop_conformance.oracle import Leaves, Oracle
-from interop_conformance.problem import ShapeError, is_array
+from interop_conformance.problem import ShapeError
 from interop_conformance.results import Discrepancy
 from interop_conformance.vectors import Space
 
@@ -74,8 +74,8 @@ class Trial:
 
     def constants(self) -> list[Any]:
         """Every leaf of the arguments, with arrays as the engine's."""
-        leaves = self.problem.arguments(self.problem.x, self.wide)
-        return [self.driver.array(leaf) if is_array(leaf) else leaf for leaf in leaves]
+        problem = self.problem
+        return problem.converted(problem.arguments(problem.x, self.wide), self.driver)
 
     def function(
         self,

@@ -105,40 +105,44 @@ class Oracle:
             )
             masks = [within] if whole else directions.bands(self.sizes, within)
             drawn = [directions.draw(problem, self.sizes * mask, rng) for mask in masks]
-            self._probes[group] = [self._best_along(v) for v in drawn if v.any()]
+            self._probes[group] = [p for v in drawn if v.any() for p in self._best_along(v)]
         return self._probes[group]
 
     def all_probes(self, leaves: Leaves) -> list[Probe]:
         return [p for g in directions.group_leaves(self.problem, leaves) for p in self.probes(g)]
 
-    def _best_along(self, direction: Array) -> Probe:
+    def _best_along(self, direction: Array) -> list[Probe]:
+        """The probe along `direction`, or along others that move the same entries, if better."""
         best = self.along(direction)
-        if isinstance(best, MeasuredProbe):
-            for other, bottom in self._other_ways(direction):
-                if best.worst_error() <= _GOOD:
-                    break
-                probe = self.along(other, bottom)
-                if (
-                    isinstance(probe, MeasuredProbe)
-                    and probe.worst_error() < best.worst_error() / 4
-                ):
-                    best = probe
-        return best
+        if not isinstance(best, MeasuredProbe) or best.worst_error() <= _GOOD:
+            return [best]
+        zeros = np.where(self.problem.x == 0, direction, 0)
+        if zeros.any() and (rest := direction - zeros).any():
+            parts = [directions.projected(self.problem, part) for part in (zeros, rest)]
+            if np.array_equal(parts[0], zeros) and np.array_equal(parts[1], rest):
+                return self._best_along(zeros) + self._best_along(rest)
+        for other, bottom in self._other_ways(direction):
+            probe = self.along(other, bottom)
+            if isinstance(probe, MeasuredProbe) and probe.worst_error() < best.worst_error() / 4:
+                best = probe
+            if best.worst_error() <= _GOOD:
+                break
+        return [best]
 
     def _other_ways(self, direction: Array) -> Iterator[tuple[Array, float | None]]:
         x, moving = self.problem.x, direction != 0
-        constrained = np.any(moving & self.problem.inputs.mask(self.problem.constraints))
-        if np.any(moving & (x == 0)):
+        if not x[moving].any():
             # Zero says nothing of its scale, which may be far below one.
-            for shrink in (1e-12, 1e-24):
-                yield np.where(x == 0, shrink * direction, direction), None
-        if not constrained and x.dtype.kind == "f" and self.wide and self._step_eps == EPS:
+            yield 1e-12 * direction, None
+            yield 1e-24 * direction, None
+        if np.any(moving & self.problem.inputs.mask(self.problem.constraints)):
+            return
+        if x.dtype.kind == "f" and self._step_eps == EPS:
             # Whole numbers of ulps add without rounding, which tells very near a singularity.
             unit = np.spacing(self.sizes) / EPS
             yield np.where(moving, np.round(4 * direction / self.sizes) / 4 * unit, 0), 4 * EPS
-        if not constrained:
-            # On the edge of a domain, entries have to step inward together.
-            yield abs(direction).astype(direction.dtype), None
+        # On the edge of a domain, entries have to step inward together.
+        yield abs(direction).astype(direction.dtype), None
 
     def joint(self, leaves: Leaves) -> Probe | None:
         """One probe that moves all of these leaves at once, each at the pace that suits it."""

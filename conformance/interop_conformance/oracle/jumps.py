@@ -14,11 +14,11 @@ _GRID = np.cos(np.pi * (np.arange(49) + 0.37) / 49)
 _INNER = abs(_GRID) < 0.9
 
 
-def jump_sizes(ladder: Ladder) -> Array:
+def jump_sizes(ladder: Ladder, slope: Array) -> Array:
     """For each output entry, the size of the jumps near the example; zero if there are none."""
     sizes = ladder.sizes()
     widths = {0.03, 0.3, 0.3 * ladder.near}
-    jumps = np.max([_jumps_within(ladder, width) for width in widths], axis=0)
+    jumps = np.max([_jumps_within(ladder, slope, width) for width in widths], axis=0)
     found = jumps > 1e3 * ladder.precision.relative * sizes
     # Which entries happen to meet a jump is luck. If many do, the rest come from the same solver.
     if found.any() and found.mean() >= 0.2:
@@ -26,12 +26,15 @@ def jump_sizes(ladder: Ladder) -> Array:
     return np.where(found, jumps, 0)
 
 
-def _jumps_within(ladder: Ladder, width: float) -> Array:
+def _jumps_within(ladder: Ladder, slope: Array, width: float) -> Array:
     changes = np.array([ladder.along(width * t) for t in _GRID]) - ladder.center
     changes[:, ~np.isfinite(changes).all(axis=0)] = 0
     coarse, fine = _misfit(changes, 12), _misfit(changes, 22)
     # Ten more degrees gain orders of magnitude on a smooth function, and little on a jump.
-    is_jump = (fine > 0.35 * coarse) & (coarse < 1e-4 * abs(changes).max(axis=0))
+    change = abs(changes).max(axis=0)
+    is_jump = (fine > 0.35 * coarse) & (coarse < 1e-4 * change)
+    # A grid far wider than the function's own scale sees only its tails.
+    is_jump &= change > 0.1 * width * abs(slope)
     return np.where(is_jump, 4 * coarse, 0)
 
 

@@ -124,18 +124,21 @@ class Ladder:
             self._ahead.append(self.along(step) - self.center)
             self._behind.append(self.along(-step) - self.center)
 
-    def read(self, order: int, noise: Array = 0.0) -> Estimate:
-        """The derivative of this order, taking the function to have at least this noise."""
+    def read(self, order: int, noise: Array = 0.0, quiet: bool = False) -> Estimate:
+        """The derivative of this order, taking the function to have at least this noise.
+
+        With `quiet`, nothing counts as noise but what the smallest steps show.
+        """
         noise = np.broadcast_to(noise, self.center.shape)
         starts = range(0, max(self.center.size, 1), _BLOCK)
-        parts = [self._read(order, slice(start, start + _BLOCK), noise) for start in starts]
+        parts = [self._read(order, slice(start, start + _BLOCK), noise, quiet) for start in starts]
         names = [field.name for field in fields(Estimate)]
         return Estimate(*(np.concatenate([getattr(part, n) for part in parts]) for n in names))
 
     def unresolved(self, estimate: Estimate) -> Array:
         """The entries whose error is too large for agreement to mean much."""
         size = np.maximum(abs(estimate.value), estimate.reach)
-        allowed = np.maximum(self.precision.resolution * size, FAINT * estimate.largest())
+        allowed = np.maximum(self.precision.resolution * size, 1e-9 * estimate.largest())
         still = estimate.flat & (estimate.reach == 0) if self.moved else estimate.error < np.inf
         return ~((estimate.error <= allowed) | still) & np.isfinite(self.center)
 
@@ -175,7 +178,7 @@ class Ladder:
         ahead = np.array([row[columns] for row in self._ahead])
         return ahead, np.array([row[columns] for row in self._behind])
 
-    def _read(self, order: int, columns: Array, noise: Array) -> Estimate:
+    def _read(self, order: int, columns: Array, noise: Array, quiet: bool = False) -> Estimate:
         ahead, behind = self._changes(columns)
         size, steps = abs(self.center[columns]), np.array(self.steps)[:, None]
         terms, residual = _taylor_terms(ahead, behind)
@@ -189,7 +192,10 @@ class Ladder:
         known += self.precision.absolute[columns] + noise[columns]
         error = (residual + known) * (2 / step if order == 1 else 12 / step / step)
         smooth = residual <= ROUGH * change
-        trusted = np.where((smooth | (residual <= 30 * known)) & (error < np.inf), error, np.inf)
+        usable = smooth | (residual <= 30 * known)
+        if quiet:
+            usable &= residual <= 100 * (residual[0] + known)
+        trusted = np.where(usable & (error < np.inf), error, np.inf)
         rung, entry = np.argmin(trusted, axis=0), np.arange(size.size)
         least = trusted[rung, entry]
 
@@ -251,4 +257,4 @@ def _reach(changes: Array, steps: Array, size: Array) -> Array:
     first = min(int(np.searchsorted(steps[:, 0], LOWEST_TOP / RATIO)), len(steps) - 1)
     changes = np.nan_to_num(changes[first:], posinf=0)
     # The cap keeps explosive growth further out from making every error look small.
-    return np.max(np.minimum(changes, np.maximum(size, changes[0])) / steps[first:], axis=0)
+    return np.max(np.minimum(changes, np.fmax(size, changes[0])) / steps[first:], axis=0)

@@ -76,22 +76,22 @@ class MeasuredProbe(Probe):
     def __init__(self, direction: Array, allowance: Allowance, ladder: Ladder) -> None:
         super().__init__(direction, allowance)
         self.ladder = ladder
-        self.estimate = self._literal = ladder.climb()
+        self.estimate = first = ladder.climb()
         self._noise = np.zeros(ladder.center.shape)
         self._readings: dict[int, Reading] = {}
-        if (hidden := self._literal.plateau > 3 * self._literal.noise).any():
-            smoothed = ladder.read(1, self._literal.plateau)
-            faint = self._literal.plateau <= FAINT * ladder.sizes()
-            staircase = self._literal.flat & (smoothed.error <= 1e-3 * abs(smoothed.value))
-            hidden &= (faint | staircase) & ~ladder.unresolved(smoothed)
-            self._noise = np.where(hidden, self._literal.plateau, 0)
-            self.estimate = self._literal.merged(smoothed, hidden)
+        if (hidden := first.plateau > 3 * first.noise).any():
+            smoothed = ladder.read(1, first.plateau)
+            faint = (first.plateau <= FAINT * ladder.sizes()) & ~ladder.unresolved(smoothed)
+            staircase = first.flat & (smoothed.error < 0.02 * abs(smoothed.value))
+            hidden &= faint | staircase
+            self._noise = np.where(hidden, first.plateau, 0)
+            self.estimate = first.merged(smoothed, hidden)
 
     def worst_error(self) -> float:
         """The largest error of any entry, relative to what would matter in that entry."""
         estimate = self.estimate
         size = np.maximum(np.maximum(abs(estimate.value), estimate.reach), estimate.largest() / 1e3)
-        counted = np.isfinite(self.ladder.center) & ~estimate.flat
+        counted = np.isfinite(self.ladder.center) & ~estimate.flat | self.reading(1).blind
         return float(np.max(np.nan_to_num(estimate.error / size)[counted], initial=0))
 
     def reading(self, order: int) -> Reading:
@@ -101,11 +101,14 @@ class MeasuredProbe(Probe):
         return self._readings[order]
 
     def other_readings(self, order: int) -> Iterator[Reading]:
-        if self._noise.any():
-            stepped = np.any(self._literal.flat & (self._noise > 0))
-            doubt = "the function is a staircase, and the rule gives the slope of one step"
-            literal = self._bounded(self.ladder.read(order), order)
-            yield dataclasses.replace(literal, doubt=doubt if stepped else "")
+        literal = self.ladder.read(1, quiet=True)
+        differs = abs(literal.value - self.estimate.value) > literal.error + self.estimate.error
+        if differs.any():
+            estimate = self.ladder.read(order, self._noise)
+            estimate = estimate.merged(self.ladder.read(order, quiet=True), differs)
+            doubt = "the function is a fine staircase, and the rule gives the slope of one step"
+            stepped = bool(np.any(literal.flat & differs))
+            yield dataclasses.replace(self._bounded(estimate, order), doubt=doubt * stepped)
         noise, level = self._roughness
         if level > 0:
             rough = self._bounded(self.ladder.read(order, noise), order)
@@ -117,7 +120,9 @@ class MeasuredProbe(Probe):
     def _roughness(self) -> tuple[Array, float]:
         """All that could be noise, and its largest relative size beyond what was allowed for."""
         self.ladder.extend(0.3 * self.ladder.near)
-        noise = np.maximum(self.ladder.read(1).plateau, jump_sizes(self.ladder))
+        noise = np.maximum(
+            self.ladder.read(1).plateau, jump_sizes(self.ladder, self.estimate.value)
+        )
         more = noise > 3 * self.estimate.noise
         level = np.max(noise / self.ladder.sizes(), where=more, initial=0)
         return np.where(more, noise, self._noise), float(level)
