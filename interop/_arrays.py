@@ -24,6 +24,11 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, float | complex | np.inexact)
 
 
+def private_copy(array: Array) -> Array:
+    """A NumPy value that every engine can take, and that no later edit of `array` reaches."""
+    return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+
+
 class Arrays:
     """An array library. This class is NumPy, on which host code runs; engines extend it."""
 

@@ -50,6 +50,13 @@ def take_arrays(
     return Layout(structure, leaves, places), [leaves[place] for place in places]
 
 
+class _Held:
+    """A static argument, as a leaf that is no array."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class Call:
     """A primitive, its static arguments and the rules chosen for it. It holds no arrays.
 
@@ -88,7 +95,9 @@ class Call:
         primitive, engine = self.primitive, self.engine
         if kwargs or len(args) != primitive.signature.arity:
             args, kwargs = primitive.signature.bind(args, kwargs)
-        if engine.array_types.issuperset(map(type, args)):
+        if primitive.static:
+            xs = self._take_around_statics(args)
+        elif engine.array_types.issuperset(map(type, args)):
             xs = list(args)
         else:
             if primitive.ufunc is not None:
@@ -99,6 +108,20 @@ class Call:
             xs += self._take_keyword_arrays()
         self.choice = primitive.choose(self, xs)
         return engine.prepare(xs, primitive.host or self.choice.any_host)
+
+    def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
+        static = self.primitive.static
+        for position in static:
+            if any(owner_name(type(leaf)) for leaf in flatten(args[position])[0]):
+                raise RuleError(
+                    f"argument '{self.primitive.signature.name(position)}' of {self.name} is "
+                    f"static, but was given a {self.engine.name} array. Pass a Python value; "
+                    "under a compiler, one that is fixed when it compiles."
+                )
+        held = tuple(_Held(a) if position in static else a for position, a in enumerate(args))
+        self.layout, xs = take_arrays(self.engine, held, self._two_engines)
+        self.layout.leaves = [v.value if type(v) is _Held else v for v in self.layout.leaves]
+        return xs
 
     def _take_keyword_arrays(self) -> list[Array]:
         holding = {

@@ -6,6 +6,7 @@ and JAX because a traced value is only valid where the trace passes it.
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +28,8 @@ if TYPE_CHECKING:
 _Builder = Callable[[Iterator[Array]], Any]
 
 _INERT = (
-    *(type(None), bool, int, str, bytes, slice, range, type(...), type, enum.Enum, np.dtype),
-    *(ModuleType, BuiltinFunctionType, np.ufunc, Primitive, Engine),
+    *(type(None), bool, int, str, bytes, slice, range, type(...), enum.Enum, np.dtype),
+    *(ModuleType, np.ufunc, Primitive, Engine),
     *(type(ZeroTangent), NotImplementedTangent),
 )
 _INERT_TYPES = frozenset(_INERT)
@@ -48,7 +49,7 @@ class Lifted:
     def __init__(self, builder: _Builder | None, value: Any, has_numbers: bool) -> None:
         self._builder, self._value = builder, None if builder else value
         self.has_numbers = has_numbers
-        """Whether it keeps floats or NumPy arrays, which may depend on the operands."""
+        """Whether it also keeps floats or NumPy arrays, which may depend on the operands."""
 
     def restore(self, arrays: Sequence[Array]) -> Any:
         """A copy of the residual that holds `arrays`."""
@@ -102,6 +103,10 @@ class _Walk:
         if kind is FunctionType and not depth:
             return self._function(value, depth)
         if isinstance(value, _INERT + self.inert) or owner_name(kind) or self._is_static(value):
+            return None
+        if kind is BuiltinFunctionType and isinstance(value.__self__, ModuleType | type | None):
+            return None
+        if isinstance(value, type) and not _may_be_the_rules(value):
             return None
         if isinstance(value, _NUMBERS):
             self.has_numbers = True
@@ -184,9 +189,17 @@ def _parts(value: Any) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | Non
     if (opened := split(value)) is not None:
         return functools.partial(join, opened[0]), opened[1]
     slotted = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
-    if kind.__new__ is not object.__new__ or slotted or not hasattr(value, "__dict__"):
+    if kind.__new__ is not object.__new__ or slotted or _may_be_the_rules(kind):
+        return None
+    if not hasattr(value, "__dict__"):
         return None
     return functools.partial(_build_instance, kind), [vars(value)]
+
+
+def _may_be_the_rules(kind: type) -> bool:
+    """The methods of a class that a rule defines can hold anything that the rule computed."""
+    is_record = dataclasses.is_dataclass(kind) or issubclass(kind, tuple)
+    return "<locals>" in kind.__qualname__ and not is_record
 
 
 def _build_instance(kind: type, parts: list[Any]) -> Any:

@@ -102,13 +102,15 @@ def linearize_on(
     return ys, residual, Pullback(call, rule, on, xs, ys)
 
 
-def push(call: Call, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-    """Forward mode: the outputs and their tangents."""
+def push(
+    call: Call, xs: list[Array], ts: list[Array], serves: Mode = "forward"
+) -> tuple[list[Array], list[Array]]:
+    """Forward mode: the outputs and their tangents, which an engine may go on to transpose."""
     rule, engine = call.choice.forward, call.engine
     given = present(ts)
     if call.keywords is not None:
         _refuse_keywords(call, given)
-    note(call, rule, "forward")
+    note(call, rule, serves)
     if rule is None:
         _require_array_code(call, "forward")
         return engine.jvp(lambda v: call.value(place(v, given, xs)), *_given(xs, ts))

@@ -35,6 +35,7 @@ class PrimitiveOptions(TypedDict, total=False):
     elementwise: bool | None
     out: Callable[..., Any] | None
     batched: bool | str | Iterable[str]
+    static: str | Iterable[str]
     accuracy: float | None
     differentiable: bool
 
@@ -66,6 +67,7 @@ class Primitive(Generic[P, R]):
         elementwise: bool | None = None,
         out: Callable[..., Any] | None = None,
         batched: bool | str | Iterable[str] = False,
+        static: str | Iterable[str] = (),
         accuracy: float | None = None,
         differentiable: bool = True,
     ) -> None:
@@ -81,7 +83,10 @@ class Primitive(Generic[P, R]):
         self.elementwise = self.ufunc is not None if elementwise is None else elementwise
         self.signature = Signature(fn, self.__name__)
         self.out = None if out is None else self.signature.adapt(out, "out=")
-        self.batched = batched if isinstance(batched, bool) else self._positions(batched)
+        self.batched = (
+            batched if isinstance(batched, bool) else self._positions(batched, "batched=")
+        )
+        self.static = self._positions(static, "static=")
         self.accuracy = accuracy
         self.differentiable = differentiable
         self.rules: tuple[Rule, ...] = ()
@@ -90,8 +95,8 @@ class Primitive(Generic[P, R]):
         self._choices: dict[str, Choice] = {}
         self._examples: dict[str, Callable[[np.random.Generator], Iterable[Example]]] = {}
 
-    def _positions(self, names: str | Iterable[str]) -> frozenset[int]:
-        return frozenset(self.signature.position(name, "batched=") for name in as_names(names))
+    def _positions(self, names: str | Iterable[str], option: str) -> frozenset[int]:
+        return frozenset(self.signature.position(name, option) for name in as_names(names))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         engine = find_engine(args, kwargs)
@@ -251,6 +256,7 @@ def primitive(fn: Any = None, /, **options: Unpack[PrimitiveOptions]) -> Any:
         out: Called as `fn` is, with a `Spec` for each array; returns the output's `Spec`s.
             Compiled host code needs this or `elementwise`.
         batched: True, or the names of the arguments on which host code takes a leading batch axis.
+        static: The names of positional arguments that arrive as they were given, even as floats.
         accuracy: The relative error of `fn` itself, if it is approximate.
         differentiable: False makes the outputs constants.
     """

@@ -1,6 +1,6 @@
 """What adapters and tools build on. Rule authors need nothing from here."""
 
-from interop._arrays import NUMPY, PROBE, Like, is_numeric
+from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
 from interop._closures import Lifted, lift, lift_captured
 from interop._discovery import (
@@ -9,6 +9,7 @@ from interop._discovery import (
     installed_engines,
     load_engine,
     require_engine,
+    running_name,
 )
 from interop._engine import Engine, Flat
 from interop._host import tokens
@@ -52,7 +53,6 @@ __all__ = [
     "flatten",
     "folded",
     "installed_engines",
-    "is_numeric",
     "leaf_paths",
     "lift",
     "lift_captured",
@@ -62,10 +62,12 @@ __all__ = [
     "place",
     "present",
     "primitives_in",
+    "private_copy",
     "pull_back",
     "push",
     "registration",
     "require_engine",
+    "running_name",
     "tokens",
     "transposing",
     "unflatten",

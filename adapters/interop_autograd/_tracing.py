@@ -25,7 +25,7 @@ from interop_autograd._internals import (
 )
 
 _SMALL = 4096
-"""Up to this many bytes, copying an array is quicker than finding out whether a pullback keeps it."""
+"""Up to this many bytes, a copy is quicker than finding out whether a pullback keeps the array."""
 
 
 def apply(call: Call, xs: list[Array]) -> list[Array]:
@@ -69,7 +69,7 @@ def _reverse(
     call: Call, xs: list[Array], nodes: list[Any], parents: list[Any], trace: int
 ) -> list[Array]:
     engine, needs = call.engine, present(nodes)
-    ys, residual, pullback = _linearize_apart(call, xs, nodes)
+    ys, residual, pullback = _linearize_apart(call, xs)
     _check(call, ys, trace)
 
     def pull(cts: list[Array]) -> list[Array]:
@@ -97,19 +97,14 @@ def _reverse(
     ]
 
 
-def _linearize_apart(
-    call: Call, xs: list[Array], nodes: list[Any]
-) -> tuple[list[Array], Any, Pullback]:
+def _linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback]:
     """`linearize`, with a residual that shares no memory with an array that the caller can edit.
 
     autograd has no version counters, so an edit before the backward pass would go unseen.
     """
     xs, exposed = list(xs), []
-    for index, (x, node) in enumerate(zip(xs, nodes)):
-        value = getval(x)
-        # An intermediate result that owns its memory is out of the caller's reach.
-        hidden = node is not None and node.parents and value.base is None
-        if type(value) is np.ndarray and not hidden:
+    for index, x in enumerate(xs):
+        if type(value := getval(x)) is np.ndarray:
             if value.nbytes <= _SMALL:
                 xs[index] = with_value(x, np.ndarray.copy)
             elif value.flags.writeable or value.base is not None:

@@ -4,8 +4,9 @@ from interop.adapter import registration, require_engine
 
 require_engine("jax")
 
+from interop_jax._closure_cache import closure_cache  # noqa: E402
 from interop_jax._engine import engine  # noqa: E402
 
 register, register_all = registration(engine)
 
-__all__ = ["engine", "register", "register_all"]
+__all__ = ["closure_cache", "engine", "register", "register_all"]

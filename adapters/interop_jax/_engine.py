@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from interop import Array, Spec
+from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
 from interop_jax import _host, _namespace, _rules
-from interop_jax._internals import ad, is_tracer, vary
-from interop_jax._op import differentiate
+from interop_jax._internals import ad, is_staged, is_tracer, vary
+from interop_jax._op import as_array, differentiate
 
 _ESCAPED = (
     jax.errors.TracerArrayConversionError,
@@ -53,8 +53,7 @@ class JaxEngine(Engine):
         return self.widened.get(dtype, dtype) if isinstance(dtype, np.dtype) else np.dtype("V8")
 
     def asarray(self, value: Any, beside: Sequence[Like]) -> Array:
-        # A copy, since JAX may otherwise share memory that the caller goes on to edit.
-        return jnp.array(value) if isinstance(value, np.ndarray) else jnp.asarray(value)
+        return as_array(value)
 
     def like(self, x: Array) -> Like:
         return x.shape, x.dtype, jax.typeof(x) if is_tracer(x) else None
@@ -80,8 +79,14 @@ class JaxEngine(Engine):
         precision = jnp.finfo(jnp.result_type(*strong)).dtype
         return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
 
+    def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        call = Call(primitive, self)
+        xs = call.bind(args, kwargs)
+        if any(map(is_staged, xs)):
+            primitive.compiled_by.add(self.name)
+        return call.evaluate(xs)
+
     def apply(self, call: Call, xs: list[Array]) -> list[Array]:
-        call.primitive.compiled_by.add(self.name)
         return _rules.apply(call, xs)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:

@@ -13,13 +13,13 @@ from interop import Array, Spec
 from interop.adapter import HostJob, LinearizeJob, PullJob
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import buffer_callback, is_tracer, vary
-from interop_jax._op import Axes, Op, differentiate
+from interop_jax._op import Axes, Op, as_array, differentiate
 from interop_jax._subnormals import keeping_subnormals
 
 
 def run_host(job: HostJob, xs: list[Array]) -> list[Array]:
     if any(map(is_tracer, xs)):
-        return HostOp(job)(*[x if isinstance(x, jax.Array) else jnp.asarray(x) for x in xs])
+        return HostOp(job)(*map(as_array, xs))
     results = job.run([np.asarray(x) for x in xs])
     if type(job) is LinearizeJob:
         # This token stays in Python, where it keeps its pullback for just as long as it is needed.

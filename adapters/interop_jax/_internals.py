@@ -17,6 +17,7 @@ from jax.extend.core import Primitive, unmapped_aval
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
+from interop.adapter import running_name
 
 __all__ = [
     "Primitive",
@@ -48,6 +49,21 @@ def underlying(x: Array) -> Array:
 def is_staged(x: Array) -> bool:
     """Whether `x` has no value yet, as under `jit`, `scan` or `checkpoint`."""
     return isinstance(underlying(x), partial_eval.DynamicJaxprTracer)
+
+
+def is_linearized(tangent: Array) -> bool:
+    """Whether JAX is setting this tangent's operations aside, as it does to transpose them."""
+    return isinstance(underlying(tangent), partial_eval.JaxprTracer)
+
+
+def _item(tracer: Any, *index: Any) -> Any:
+    """`Tracer.item`. Unlike `float`, JAX's own drops the derivative of a value that it knows."""
+    if running_name() and hasattr(tracer, "primal"):
+        raise jax.errors.ConcretizationTypeError(tracer, "item() would drop its derivative")
+    return tracer.__getattr__("item")(*index)
+
+
+jax.core.Tracer.item = _item  # type: ignore[attr-defined]
 
 
 class Traced:

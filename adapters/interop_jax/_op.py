@@ -9,9 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from interop import Array
-from interop.adapter import PROBE, pick, place, present
+from interop.adapter import PROBE, pick, place, present, private_copy
 from interop_jax._internals import (
     Primitive,
     ad,
@@ -24,6 +25,13 @@ from interop_jax._internals import (
 )
 
 Axes = list[int | None]
+
+
+def as_array(value: Any) -> Array:
+    """JAX hands its rules literals and the caller's own NumPy arrays as they are."""
+    if isinstance(value, jax.Array):
+        return value
+    return jnp.asarray(private_copy(value) if type(value) is np.ndarray else value)
 
 
 def is_inexact(x: Any) -> bool:
@@ -144,7 +152,10 @@ class LinearOp(Op):
 
 
 def _jvp(xs: Sequence[Array], ts: Sequence[Array], *, op: Op) -> tuple[list[Array], list[Array]]:
-    given = [None if type(t) is ad.Zero or not is_inexact(t) else t for t in ts]
+    xs = list(map(as_array, xs))
+    given = [
+        None if type(t) is ad.Zero or not is_inexact(x) else as_array(t) for x, t in zip(xs, ts)
+    ]
     if any(present(given)):
         ys, dys = op.jvp(list(xs), given)
     else:
@@ -156,7 +167,8 @@ def _jvp(xs: Sequence[Array], ts: Sequence[Array], *, op: Op) -> tuple[list[Arra
 
 def _transpose(cts: Sequence[Array], *xs: Any, op: Op) -> list[Array]:
     linear = [ad.is_undefined_primal(x) for x in xs]
-    given = [None if type(ct) is ad.Zero else ct for ct in cts]
+    given = [None if type(ct) is ad.Zero else as_array(ct) for ct in cts]
+    xs = tuple(x if unknown else as_array(x) for x, unknown in zip(xs, linear))
     if not any(present(given)):
         return [None] * len(xs)
     results = op.transpose(given, xs, linear)
@@ -165,13 +177,13 @@ def _transpose(cts: Sequence[Array], *xs: Any, op: Op) -> list[Array]:
 
 def _typed_as(cotangent: Array, aval: Any) -> Array:
     if cotangent is not None and jax.sharding.get_abstract_mesh().explicit_axes:
-        cotangent = jax.sharding.reshard(cotangent, aval.sharding)
+        cotangent = jax.sharding.reshard(cotangent, aval.sharding.spec)
     return vary([cotangent], [aval])[0]
 
 
 def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], list[int]]:
     size = next(x.shape[dim] for x, dim in zip(xs, dims) if dim is not None)
-    ys = op.vmap(xs, dims, size)
+    ys = op.vmap(list(map(as_array, xs)), dims, size)
     return ys, [0] * len(ys)
 
 
@@ -191,7 +203,7 @@ def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
 
 _primitive = Primitive("interop")
 _primitive.multiple_results = True
-_primitive.def_impl(lambda *xs, op: op.run(*xs))
+_primitive.def_impl(lambda *xs, op: op.run(*map(as_array, xs)))
 _primitive.def_effectful_abstract_eval(lambda *avals, op: op.abstract(avals))
 mlir.register_lowering(_primitive, _lower)
 batching.primitive_batchers[_primitive] = _batch

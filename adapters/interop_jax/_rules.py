@@ -20,8 +20,9 @@ from interop.adapter import (
     push,
     transposing,
 )
-from interop_jax._internals import Traced, is_staged, is_tracer, trace, underlying
+from interop_jax._internals import Traced, is_linearized, is_staged, is_tracer, trace, underlying
 from interop_jax._op import LinearOp, Op, is_inexact
+from interop_jax._sharding import over_shards
 
 _INERT = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
 
@@ -31,7 +32,14 @@ def apply(call: Call, xs: list[Array]) -> list[Array]:
         return call.value(xs)
     if not any(map(is_staged, xs)):
         return RuleOp(call)(*xs)
-    # Traced now and once, while Python's variables still hold what the caller gave them.
+    primitive = call.primitive
+    if primitive.host and primitive.elementwise and not (primitive.out or call.keywords):
+        return over_shards(lambda shards: _staged(call, shards), xs)
+    return _staged(call, xs)
+
+
+def _staged(call: Call, xs: list[Array]) -> list[Array]:
+    """Traced now and once, while Python's variables still hold what the caller gave them."""
     traced, captured = trace(lambda *values: call.value(list(values)), xs)
     return RuleOp(call, traced, captured)(*xs, *captured)
 
@@ -66,7 +74,8 @@ class RuleOp(Op):
         transposable = rule is not None and rule is call.choice.reverse and not rule.host
         evaluated = not any(is_tracer(underlying(t)) for t in ts)
         if evaluated or (transposable and rule is not None and "forward" in rule.modes):
-            ys, dys = push(call, xs, ts)
+            reverse = any(map(is_linearized, ts))
+            ys, dys = push(call, xs, ts, "reverse" if reverse else "forward")
         else:
             ys, dys = _either_way(call, xs, ts)
         return self._as_traced(ys), self._as_traced(dys)

@@ -25,7 +25,7 @@ from interop_torch._internals import (
     unwrap_if_dead,
     will_be_used,
 )
-from interop_torch._tracking import in_reverse_mode, untracked
+from interop_torch._tracking import constants, in_reverse_mode, is_tracked, untracked
 
 Tensors = list[Any]
 """Tensors, with None for a zero tangent."""
@@ -68,6 +68,8 @@ class ByAutodiff(Derivative):
         self.fn = fn
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        if not is_tracked(inputs):
+            inputs = constants(inputs)
         return pull_back(self.call.engine, self.fn, inputs, cts, needs)
 
     def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:

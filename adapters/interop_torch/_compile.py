@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Layout, Structure, flatten, folded, load_engine, unflatten
+from interop.adapter import Engine, Layout, Structure, flatten, folded, load_engine, unflatten
+from interop_torch._internals import forget_pending_symbols
 from interop_torch._opaque import find, key_for
 
 
@@ -26,17 +27,35 @@ class _Site:
         self.result: Layout | RuleError | None = None
 
 
-def call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    leaves, structure = flatten((tuple(args), kwargs))
+class _Results:
+    """Attributes, since Dynamo reads a dict's keys only once in a frame."""
+
+
+_results = _Results()
+
+
+def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    args, kwargs = primitive.signature.bind(tuple(args), kwargs)
+    leaves, structure = flatten((args, kwargs))
+    devices = [leaf.device for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_cpu]
+    device = devices[0] if devices else None
+    leaves = [torch.as_tensor(v, device=device) if isinstance(v, np.ndarray) else v for v in leaves]
+    beside = [engine.like(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+    differentiable = [
+        position not in primitive.static for position, a in enumerate(args) for _ in flatten(a)[0]
+    ]
     places, varying, static = [], [], []
     for place, leaf in enumerate(leaves):
-        if isinstance(leaf, Tensor | np.ndarray):
+        if type(leaf) is float and place < len(differentiable) and differentiable[place]:
+            # As a product, so that Dynamo need not compile again for each value.
+            leaf = engine.asarray(1.0, beside) * leaf
+        if isinstance(leaf, Tensor):
             places.append(place)
-            varying.append(leaf if isinstance(leaf, Tensor) else torch.as_tensor(leaf))
-        static.append(None if isinstance(leaf, Tensor | np.ndarray) else _specialized(leaf))
+            varying.append(leaf)
+        static.append(None if isinstance(leaf, Tensor) else _specialized(leaf))
     key = _register(primitive, structure, tuple(places), *static)
     outputs = _run(key, *varying)
-    result_structure, result_leaves, result_places = _result(key)
+    result_structure, result_leaves, result_places = getattr(_results, _publish_result(key))
     results = list(result_leaves)
     for place, output in zip(result_places, outputs):
         results[place] = output
@@ -70,6 +89,7 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
         if site.result is not None:
             raise
         site.result = error
+        forget_pending_symbols()
         return ()
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     site.result = Layout(structure, leaves, places)
@@ -77,7 +97,8 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 @folded
-def _result(key: str) -> tuple[Structure, tuple[Any, ...], tuple[int, ...]]:
+def _publish_result(key: str) -> str:
+    """Put the tree of a call's result where Dynamo can read it: a folded value holds no types."""
     result = find(key).result
     if isinstance(result, RuleError):
         # Dynamo buries any other exception in one of its own.
@@ -85,4 +106,6 @@ def _result(key: str) -> tuple[Structure, tuple[Any, ...], tuple[int, ...]]:
         error = Exception.__new__(kind, *result.args)
         error.__dict__.update(result.__dict__)
         raise error from result
-    return result.structure, tuple(result.leaves), tuple(result.places)
+    name = f"result_{len(vars(_results))}"
+    setattr(_results, name, (result.structure, tuple(result.leaves), tuple(result.places)))
+    return name

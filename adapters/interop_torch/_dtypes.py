@@ -13,3 +13,4 @@ TORCH_DTYPES: dict[np.dtype[Any], torch.dtype] = {np.dtype(n): getattr(torch, n)
 WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 NUMPY_DTYPES = {dtype: numpy for numpy, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES |= {narrow: NUMPY_DTYPES[wide] for narrow, wide in WIDENED.items()}
+REAL_DTYPES = {d: d.to_real() for d in (torch.complex32, torch.complex64, torch.complex128)}

@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 
 from interop import Array, Primitive, Spec
-from interop.adapter import Call, Engine, Flat, Like
+from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
-from interop_torch._dtypes import NUMPY_DTYPES, TORCH_DTYPES, WIDENED
+from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._tracking import EscapeError, is_tracked
 
 _ESCAPED = re.compile(
     r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
     r"|data-dependent control flow|calling \.item\(\)|can't convert \S+ device type tensor"
-    r"|data-dependent expression|aten\._local_scalar_dense"
+    r"|'numpy.ndarray' and 'Tensor'|data-dependent expression|aten\._local_scalar_dense"
 )
 _CAPTURED = re.compile(r"convert all Tensors to FakeTensors")
 
@@ -40,7 +40,7 @@ class TorchEngine(Engine):
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return _compile.call(primitive, args, kwargs)
+            return _compile.call(self, primitive, args, kwargs)
         call = Call(primitive, self)
         return call.evaluate(call.bind(args, kwargs))
 
@@ -62,15 +62,14 @@ class TorchEngine(Engine):
         device = next((like[2] for like in beside if like[2].type != "cpu"), None)
         if type(value) in (float, complex):
             inexact = [like[1] for like in beside if self.kind(like[1]) in "fc"]
-            dtype = functools.reduce(torch.promote_types, inexact or [torch.float64]).to_real()
+            dtype = functools.reduce(torch.promote_types, inexact or [torch.float64])
+            dtype = REAL_DTYPES.get(dtype, dtype)
             if type(value) is complex:
                 dtype = torch.promote_types(dtype, torch.complex64)
             return torch.full((), value, dtype=dtype, device=device)
         if type(value) in (int, bool):
             return torch.full((), value, device=device)
-        # A copy, so that an edit of the array cannot reach a pullback.
-        copy = np.array(value, dtype=value.dtype.newbyteorder("="), order="C")
-        return torch.as_tensor(copy, device=device)
+        return torch.as_tensor(private_copy(value), device=device)
 
     def full(self, like: Like, value: float) -> Tensor:
         return torch.full(like[0], value, dtype=like[1], device=like[2])

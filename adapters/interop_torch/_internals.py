@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -118,6 +118,27 @@ def through_legacy_vmap(
     plain = [torch._remove_batch_dim(x, level, 1, 0) for x, b in zip(xs, batched) if b]  # type: ignore[arg-type]
     results = iter(torch.vmap(row)(*plain))
     return [torch._add_batch_dim(next(results), 0, level) if p else None for p in present]
+
+
+def forget_pending_symbols() -> None:
+    """After tracing failed, so that Dynamo does not complain of sizes that it left unused."""
+    mode = torch._guards.detect_fake_mode()
+    if mode is not None and mode.shape_env is not None:
+        mode.shape_env.pending_fresh_unbacked_symbols.clear()
+
+
+@contextmanager
+def as_outside_an_operator() -> Iterator[None]:
+    """Autograd and torch.func may be switched off for an operator's kernel, which a loop needs."""
+    keys = torch.DispatchKey
+    with ExitStack() as stack:
+        for key in (
+            *(keys.AutogradFunctionality, keys.ADInplaceOrView, keys.FuncTorchBatched),
+            *(keys.FuncTorchDynamicLayerFrontMode, keys.FuncTorchDynamicLayerBackMode),
+            *(keys.FuncTorchVmapMode, keys.FuncTorchGradWrapper, keys.Conjugate, keys.Negative),
+        ):
+            stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
+        yield
 
 
 def in_functional_jvp() -> bool:

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from interop import NoDerivativeError, primitive
 from interop.adapter import LOOP_HAS_NO_DERIVATIVE, Flat, lift_captured
-from interop_torch._internals import has_no_values, in_functorch, is_mapped, is_recorded, layers
+from interop_torch._internals import (
+    as_outside_an_operator,
+    has_no_values,
+    in_functorch,
+    is_mapped,
+    is_recorded,
+    layers,
+)
 from interop_torch._opaque import Opaque, run_opaque
 
 Cond = Callable[[list[Tensor]], Any]
@@ -55,7 +62,9 @@ class _Loop(Opaque):
         self.fn, self.count = fn, count
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        return [y.clone(memory_format=torch.contiguous_format) for y in self.fn(*xs)]
+        with as_outside_an_operator():
+            ys = self.fn(*(x.detach() for x in xs))
+        return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:
         return [x.new_empty(x.shape) for x in xs[: self.count]]

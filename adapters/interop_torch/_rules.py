@@ -30,7 +30,13 @@ from interop_torch._internals import (
     shares_memory,
     through_legacy_vmap,
 )
-from interop_torch._tracking import in_forward_mode, in_reverse_mode, is_tracked, untracked
+from interop_torch._tracking import (
+    constants,
+    in_forward_mode,
+    in_reverse_mode,
+    is_tracked,
+    untracked,
+)
 
 _INERT = (torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout)
 _LARGE = 10_000
@@ -68,7 +74,7 @@ class ByRule(Derivative):
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         if not is_tracked([*inputs, *cts]):
-            return self._pull(inputs, kept, cts, needs)
+            return self._pull(constants(inputs), constants(kept), cts, needs)
         count = len(inputs)
         return deferred(
             self.call,
@@ -102,7 +108,7 @@ class ByClosure(ByRule):
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         if not is_tracked([*kept, *cts]):
-            return self._pull(inputs, kept, cts, needs)
+            return self._pull(constants(inputs), constants(kept), cts, needs)
         count = len(kept)
         return deferred(
             self.call, lambda v: self._pull([], v[:count], v[count:], needs), kept + cts
@@ -125,7 +131,7 @@ def _apart(ys: list[Tensor], xs: Sequence[Tensor]) -> list[Tensor]:
 def _reverse(call: Call, xs: list[Tensor]) -> list[Tensor]:
     """Plain reverse mode, eager or compiled."""
     # Grad mode stays on, so that a tensor which the code captured shows in its results.
-    plain = [x.detach() if x.requires_grad else x for x in xs]
+    plain = constants(xs)
     ys, residual, pullback = linearize(call, plain)
     lifted, kept = lift(pullback, residual, _is_tensor, _INERT) or (None, [])
     for tensor in (*ys, *kept):

@@ -12,7 +12,13 @@ from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
 from interop.adapter import flatten
-from interop_torch._internals import forward_levels, in_dual_level, in_functorch, layers
+from interop_torch._internals import (
+    forward_is_innermost,
+    forward_levels,
+    in_dual_level,
+    in_functorch,
+    layers,
+)
 
 T = TypeVar("T")
 
@@ -37,7 +43,9 @@ def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:
         return False
     inexact = [x for x in xs if x is not None and (x.is_floating_point() or x.is_complex())]
     if in_functorch():
-        return bool(inexact) and forward_levels() > silent_levels.get()
+        open_levels = forward_levels() - silent_levels.get()
+        if open_levels != 1 or not forward_is_innermost():
+            return bool(inexact) and open_levels > 0
     return any(forward_ad.unpack_dual(x).tangent is not None for x in inexact)
 
 
@@ -45,11 +53,20 @@ def is_tracked(xs: Sequence[Tensor | None]) -> bool:
     return in_reverse_mode(xs) or in_forward_mode(xs)
 
 
+def constants(xs: Sequence[Tensor]) -> list[Tensor]:
+    """`xs`, which stay untracked in reverse mode even where a rule turns grad mode on."""
+    return [x.detach() if x.requires_grad else x for x in xs]
+
+
+def detached(xs: Sequence[Any]) -> list[Any]:
+    return [x if x is None else x.detach() for x in xs]
+
+
 def untracked(fn: Callable[..., T], *lists: Sequence[Any]) -> T:
     """`fn` of these lists of tensors, detached from every differentiation under way."""
     mark = silent_levels.set(forward_levels())
     try:
-        return fn(*([x if x is None else x.detach() for x in xs] for xs in lists))
+        return fn(*map(detached, lists))
     finally:
         silent_levels.reset(mark)
 

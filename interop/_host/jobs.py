@@ -214,7 +214,7 @@ class _ForgetfulJob(ValueJob):
 
 
 class PullJob(HostJob):
-    """Operands, a token and the `given` cotangents, to the cotangents of the operands in `needs`."""
+    """Operands, a token and the `given` cotangents, to those of the operands in `needs`."""
 
     def __init__(
         self, call: Call, rule: Rule, needs: tuple[bool, ...], given: tuple[bool, ...]

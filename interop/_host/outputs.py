@@ -83,7 +83,7 @@ def expected(call: Call, xs: Sequence[Array]) -> list[Spec] | None:
 def conform(
     call: Call, xs: Sequence[Array], ys: list[Array], specs: Sequence[Spec] | None
 ) -> list[Array]:
-    """`ys`, held to `specs`, and in the operands' precision if only `elementwise` describes them."""
+    """`ys`, held to `specs`. With only `elementwise` to go by, in the operands' precision."""
     primitive = call.primitive
     if primitive.elementwise and primitive.out is None:
         operands = xs[: call.count]

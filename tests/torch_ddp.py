@@ -1,0 +1,49 @@
+"""Two gloo processes on loopback train a model that uses array and host rules."""
+
+import copy
+import os
+
+import torch
+import torch.distributed as dist
+
+import kinds
+
+
+class Model(torch.nn.Module):
+    def __init__(self, array, host):
+        super().__init__()
+        self.array, self.host = array, host
+        self.linear = torch.nn.Linear(3, 3, dtype=torch.float64)
+        self.w = torch.nn.Parameter(torch.tensor(0.5, dtype=torch.float64))
+
+    def forward(self, x):
+        return self.host(self.array(self.linear(x), self.w), self.w).square().mean()
+
+
+def native(x, w):
+    return kinds.formula(torch, x, w)
+
+
+def train(rank, folder, model):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
+    dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
+    ours, single = copy.deepcopy(model), copy.deepcopy(model)
+    single.array = single.host = native
+    parallel = torch.nn.parallel.DistributedDataParallel(ours)
+    optimizers = [torch.optim.SGD(m.parameters(), 0.05) for m in (parallel, single)]
+    torch.manual_seed(1)
+    for batch in torch.rand(3, 8, 3, dtype=torch.float64):
+        parallel(batch[rank::2]).backward()
+        single(batch).backward()
+        for a, b in zip(ours.parameters(), single.parameters()):
+            torch.testing.assert_close(a.grad, b.grad, rtol=1e-12, atol=1e-14)
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    os.write(1, b"equal\n")
+    dist.destroy_process_group()
+
+
+def main(folder):
+    torch.manual_seed(0)
+    torch.multiprocessing.spawn(train, (folder, Model(kinds.rrule, kinds.host_only)), nprocs=2)
