@@ -1,0 +1,43 @@
+"""Dense linear algebra whose derivatives survive repeated values and extreme scales.
+
+Names, arguments and values follow NumPy and SciPy, and every function takes stacks of matrices.
+
+Most functions here have one shape. The public primitive checks its arguments and factorizes a
+constant copy of the matrix. It hands both the matrix and the factors to a private primitive, which
+computes from the factors and has its rules in the matrix. Those rules call such primitives in turn,
+so derivatives of every order are made from the one factorization.
+"""
+
+from ._cholesky import cholesky
+from ._determinant import det, slogdet
+from ._eig import eig
+from ._eigh import eigh
+from ._expm import expm
+from ._funm import funm_hermitian
+from ._least_squares import lstsq, pinv
+from ._low_rank import low_rank
+from ._polar import polar
+from ._powers import fractional_matrix_power, logm, sqrtm
+from ._qr import qr
+from ._solve import solve
+from ._svd import svd
+
+__all__ = [
+    "cholesky",
+    "det",
+    "eig",
+    "eigh",
+    "expm",
+    "fractional_matrix_power",
+    "funm_hermitian",
+    "logm",
+    "low_rank",
+    "lstsq",
+    "pinv",
+    "polar",
+    "qr",
+    "slogdet",
+    "solve",
+    "sqrtm",
+    "svd",
+]

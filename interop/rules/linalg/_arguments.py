@@ -1,0 +1,92 @@
+"""What the public functions do to their arguments first, and how they refuse them."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array
+
+
+class LinAlgError(interop.RuleError, np.linalg.LinAlgError):
+    """A matrix that the function cannot take. Code that catches NumPy's error catches this."""
+
+
+def floating(*arrays: Any) -> list[Array]:
+    """The arrays in their common floating dtype, which every product between them needs."""
+    shaped = [x for x in arrays if hasattr(x, "shape")]
+    xp = interop.namespace(*shaped or [np.empty(0)])
+    arrays = tuple(x if hasattr(x, "shape") else xp.asarray(x) for x in arrays)
+    inexact = [x.dtype for x in arrays if not xp.isdtype(x.dtype, ("integral", "bool"))]
+    dtype = xp.result_type(*inexact) if inexact else xp.asarray(0.0).dtype
+    return [x if x.dtype == dtype else xp.astype(x, dtype) for x in arrays]
+
+
+def require_matrix(function: str, name: str, shape: tuple[int, ...], *, square: bool) -> None:
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        wanted, axes = ("a square matrix", "n, n") if square else ("a matrix", "m, n")
+        raise LinAlgError(
+            f"{function}: argument '{name}' has shape {tuple(shape)}. "
+            f"Pass {wanted} or a stack of them, of shape (..., {axes})."
+        )
+
+
+def matrix(function: str, name: str, a: Any, *, square: bool = False) -> Array:
+    (a,) = floating(a)
+    require_matrix(function, name, a.shape, square=square)
+    return a
+
+
+def require_operand(
+    function: str, name: str, shape: tuple[int, ...], rows: int, batch: tuple[int, ...] = ()
+) -> None:
+    """As in NumPy, only a 1-D operand is a vector; anything else is a stack of matrices."""
+    sizes = zip(reversed(shape[:-2]), reversed(batch))
+    broadcasts = all(ours == theirs or 1 in (ours, theirs) for ours, theirs in sizes)
+    if not shape or shape[-2:][0] != rows or not broadcasts:
+        leading = f", whose leading axes broadcast with {tuple(batch)}" if batch else ""
+        raise LinAlgError(
+            f"{function}: argument '{name}' has shape {tuple(shape)}. "
+            f"Pass a vector of shape ({rows},), or matrices of shape (..., {rows}, k){leading}."
+        )
+
+
+def integer(function: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise LinAlgError(
+            f"{function}: argument '{name}' is {value!r}. Pass a Python int, static if compiled."
+        ) from None
+
+
+def require_choice(function: str, name: str, value: Any, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise LinAlgError(f"{function}: argument '{name}' is {value!r}. Pass one of {choices}.")
+
+
+def index_range(function: str, subset_by_index: Any, count: int) -> tuple[int, int]:
+    """The start and stop of SciPy's inclusive `subset_by_index`."""
+    if subset_by_index is None:
+        return 0, count
+    ends = [integer(function, "subset_by_index", end) for end in np.ravel(subset_by_index)]
+    if len(ends) != 2 or not 0 <= ends[0] <= ends[1] < count:
+        raise LinAlgError(
+            f"{function}: argument 'subset_by_index' is {subset_by_index!r}. "
+            f"Pass (first, last) with 0 <= first <= last <= {count - 1}."
+        )
+    return ends[0], ends[1] + 1
+
+
+def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
+    """Raise if any matrix `failed`. Where values are unknown, as when compiled, make those NaN."""
+    xp = interop.namespace(matrices)
+    anywhere = xp.any(failed)
+    try:
+        known_to_fail = bool(anywhere)
+    except (TypeError, RuntimeError):  # An array that is being traced or mapped has no truth value.
+        return xp.where(failed[..., None, None], xp.nan, matrices)
+    if known_to_fail:
+        raise LinAlgError(message)
+    return matrices

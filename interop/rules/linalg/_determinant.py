@@ -1,0 +1,195 @@
+"""The determinant, which is a polynomial and so smooth at singular matrices, and its logarithm."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example, ZeroTangent
+
+from . import _frechet, _samples
+from ._arguments import matrix
+from ._kernels import LU, lu_factor, lu_solve
+from ._matrices import (
+    adjoint,
+    conj,
+    dense,
+    diagonal,
+    identity,
+    indices,
+    is_complex,
+    largest,
+    on_diagonal,
+    real,
+)
+from ._solve import inverse_or_nan
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+@interop.primitive
+def det(a: Array) -> Array:
+    """The determinant. Its first and second derivatives are right at singular matrices too."""
+    a = matrix("det", "a", a, square=True)
+    return _det(a, lu_factor(interop.stop_gradient(a)))
+
+
+@det.examples
+def _det_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.normal(rng, 2, 3, 3, dtype=complex))
+    yield Example(np.array([[1.0, 2, 3], [2, 4, 6], [1, 0, 2]])).named("singular")
+
+
+@interop.primitive
+def slogdet(a: Array) -> SlogdetResult:
+    """The sign, or phase, of the determinant and the logarithm of its magnitude.
+
+    At a singular matrix they are 0 and -inf, and their derivatives are NaN.
+    """
+    a = matrix("slogdet", "a", a, square=True)
+    return SlogdetResult(*_slogdet(a, lu_factor(interop.stop_gradient(a))))
+
+
+@slogdet.examples
+def _slogdet_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.with_singular_values(rng, [3, 2, 1]))
+    yield Example(_samples.with_singular_values(rng, [3, 2, 1], dtype=complex))
+
+
+def _sign_and_log(lu: LU) -> tuple[Array, Array]:
+    xp, pivots = interop.namespace(lu.packed), diagonal(lu.packed)
+    sizes = xp.abs(pivots)
+    nonzero = xp.where(sizes == 0, 1.0, sizes)
+    phases = xp.where(lu.pivots == indices(pivots.shape[-1], pivots), pivots, -pivots) / nonzero
+    logs = xp.where(sizes == 0, -xp.inf, xp.log(nonzero))
+    return xp.prod(phases, axis=-1), xp.sum(logs, axis=-1)
+
+
+def _trace_of_product(x: Array, y: Array) -> Array:
+    return interop.namespace(x, y).sum(x.mT * y, axis=(-2, -1))
+
+
+@interop.primitive
+def _slogdet(a: Array, lu: LU) -> tuple[Array, Array]:
+    """`d log det A = tr(A^-1 dA)`. The real part moves the magnitude, the rest turns the phase."""
+    return _sign_and_log(lu)
+
+
+@_slogdet.frule(lazy=True)
+def _slogdet_forward(tangents: Any, a: Array, lu: LU) -> Any:
+    sign, log = _slogdet(a, lu)
+    change = _trace_of_product(inverse_or_nan(a, lu), dense(tangents[0], a))
+    return (sign, log), (sign * (change - real(change)), real(change))
+
+
+@_slogdet.rrule
+def _slogdet_reverse(a: Array, lu: LU) -> Any:
+    sign, log = _slogdet(a, lu)
+
+    def pullback(cotangents: tuple[Array, Array]) -> Any:
+        dsign, weight = cotangents
+        if is_complex(a):
+            weight = weight + 1j * interop.namespace(a).imag(conj(sign) * dsign)
+        return weight[..., None, None] * adjoint(inverse_or_nan(a, lu)), ZeroTangent
+
+    return (sign, log), pullback
+
+
+@interop.primitive
+def _det(a: Array, lu: LU) -> Array:
+    """`d det A = tr(adj(A) dA)`."""
+    sign, log = _sign_and_log(lu)
+    return sign * interop.namespace(a).exp(log)
+
+
+@_det.frule(lazy=True)
+def _det_forward(tangents: Any, a: Array, lu: LU) -> Any:
+    return _det(a, lu), _trace_of_product(_adjugate(a, lu), dense(tangents[0], a))
+
+
+@_det.rrule
+def _det_reverse(a: Array, lu: LU) -> Any:
+    return _det(a, lu), lambda dy: (dy[..., None, None] * adjoint(_adjugate(a, lu)), ZeroTangent)
+
+
+@interop.primitive
+def _adjugate(a: Array, lu: LU) -> Array:
+    """`det(A) A^-1`, where both come from one LU.
+
+    Their errors then cancel however small the pivots are. Only a pivot of exactly zero, or an
+    overflow, needs the SVD; the loop runs once in that case, and otherwise not at all.
+    """
+    xp = interop.namespace(a)
+    sign, log = (x[..., None, None] for x in _sign_and_log(lu))
+    with np.errstate(all="ignore"):
+        inverted = lu_solve(lu, identity(a.shape[-1], a))
+        size = largest(inverted, axis=(-2, -1))  # The determinant alone may be out of range.
+        adjugate = inverted * (sign / size) * xp.exp(log + xp.log(size))
+    failed = ~xp.isfinite(size) & xp.isfinite(largest(a, axis=(-2, -1)))
+    return interop.while_loop(_any_failed, _redo_by_svd, (failed, adjugate, a))[1]
+
+
+def _any_failed(state: tuple[Array, ...]) -> Array:
+    return interop.namespace(state[0]).any(state[0])
+
+
+def _redo_by_svd(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    """`adj(U S V^H) = det(U V^H) V adj(S) U^H`."""
+    failed, adjugate, a = state
+    xp = interop.namespace(a)
+    phase, u, s, v = _svd_with_phase(xp.where(failed, a, 0.0))
+    zeros, logs = _zeros_and_logs(s[..., None, :])
+    others = _product(*(xp.sum(x, axis=-1, keepdims=True) - x for x in (zeros, logs)))
+    redone = phase * (v * others) @ adjoint(u)
+    return xp.zeros_like(failed), xp.where(failed, redone, adjugate), a
+
+
+def _svd_with_phase(a: Array) -> tuple[Array, Array, Array, Array]:
+    u, s, vh = interop.namespace(a).linalg.svd(a)
+    return _sign_and_log(lu_factor(u @ vh))[0][..., None, None], u, s, adjoint(vh)
+
+
+def _zeros_and_logs(s: Array) -> tuple[Array, Array]:
+    """Factors in a form that adds, so that one can be taken out of a product even if it is 0."""
+    xp = interop.namespace(s)
+    return xp.where(s == 0, xp.ones_like(s), 0.0), xp.log(xp.where(s == 0, 1.0, s))
+
+
+def _product(zeros: Array, logs: Array) -> Array:
+    xp = interop.namespace(logs)
+    return xp.exp(xp.where(zeros == 0, logs, -xp.inf))
+
+
+def _adjugate_derivative(a: Array, e: Array) -> Array:
+    """At a diagonal S it is `diag(P diag(E)) - P * E`, with P[i, j] the product of the other s.
+
+    The formula in `A^-1` would subtract terms that grow as A nears a singular matrix.
+    """
+    xp = interop.namespace(a, e)
+    phase, u, s, v = _svd_with_phase(interop.stop_gradient(a))
+    zeros, logs = (
+        xp.sum(x, axis=-1)[..., None, None] - x[..., :, None] - x[..., None, :]
+        for x in _zeros_and_logs(s)
+    )
+    same = on_diagonal(s.shape[-1], s)
+    others = _frechet.second_derivative(_product(xp.where(same, 1.0, zeros), logs), a, of="det")
+    rotated = adjoint(u) @ e @ v
+    sums = xp.sum(others * diagonal(rotated)[..., None, :], axis=-1, keepdims=True)
+    return phase * v @ xp.where(same, sums, -others * rotated) @ adjoint(u)
+
+
+@_adjugate.frule(lazy=True)
+def _adjugate_forward(tangents: Any, a: Array, lu: LU) -> Any:
+    return _adjugate(a, lu), _adjugate_derivative(a, dense(tangents[0], a))
+
+
+@_adjugate.rrule
+def _adjugate_reverse(a: Array, lu: LU) -> Any:
+    def pullback(dy: Array) -> Any:
+        return _frechet.pull_back(lambda e: _adjugate_derivative(a, e), dy), ZeroTangent
+
+    return _adjugate(a, lu), pullback

@@ -1,0 +1,128 @@
+"""Eigenvalues and eigenvectors of a general square matrix."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example
+
+from . import _samples, _ties
+from ._arguments import matrix
+from ._kernels import lu_factor
+from ._matrices import (
+    adjoint,
+    column_dots,
+    conj,
+    dense,
+    diagonal,
+    epsilon,
+    identity,
+    largest,
+    on_diagonal,
+    present,
+    real,
+    unit_of,
+)
+from ._solve import inverse
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+@interop.primitive
+def eig(a: Array) -> EigResult:
+    """Eigenvalues and unit right eigenvectors, both always complex, in LAPACK's order.
+
+    The largest entry of each vector is real. At a tie, derivatives through the vectors are NaN. At
+    a defective eigenvalue, which moves like a root of the perturbation, all derivatives are.
+    """
+    w, v = _eig(matrix("eig", "a", a, square=True))
+    xp, phase = interop.namespace(v), _ties.phase_correction(v)
+    # LAPACK has made that entry real already, and its choice of sign is kept.
+    return EigResult(w, v * xp.where(real(interop.stop_gradient(phase)) < -0.5, -phase, phase))
+
+
+@eig.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    def in_any_order(pairs: EigResult) -> Array:
+        w, v = pairs
+        return interop.namespace(w).sum(v * v * w * w, axis=-1)
+
+    rotation = np.array([[1.0, -2, 0], [1, 1, 0], [0, 0, 3]]) + 0.1 * _samples.normal(rng, 3, 3)
+    yield Example(rotation).reduced(in_any_order).named("a conjugate pair")
+    yield Example(_samples.with_eigenvalues(rng, [1j, -1, 2], complex)).reduced(in_any_order)
+
+
+@interop.primitive
+def _eig(a: Array) -> tuple[Array, Array]:
+    """With `C = V^-1 dA V`: `dw = diag(C)`, and `dV = V (C / gaps)`, less its part along V."""
+    xp = interop.namespace(a)
+    dtype = xp.result_type(a.dtype, xp.complex64)
+    w, v = xp.linalg.eig(a)
+    return xp.astype(w, dtype), xp.astype(v, dtype)
+
+
+class _Sensitivity(NamedTuple):
+    left: Array  # V^-1, whose rows are the left eigenvectors
+    averaging: Array
+    tied: Array
+
+
+def _sensitivity(a: Array, w: Array, v: Array) -> _Sensitivity:
+    """Rounding moves an eigenvalue by `eps |y|^T |A| |x|`, for left and right eigenvectors y, x.
+
+    Tied eigenvalues whose vectors are all but parallel are a Jordan block, perturbed or not.
+    """
+    xp = interop.namespace(a, w, v)
+    with np.errstate(all="ignore"):
+        left = inverse(v, lu_factor(interop.stop_gradient(v)))
+        a, w, x, y = map(interop.stop_gradient, (a, w, v, left))
+        moves = xp.sum(xp.abs(y).mT * (xp.abs(a) @ xp.abs(x)), axis=-2)
+        reach = _ties.tolerance(w) * xp.maximum(moves, largest(w))
+        apart = xp.abs(_gaps(w)) > xp.maximum(reach[..., :, None], reach[..., None, :])
+        tied = ~(apart | on_diagonal(w.shape[-1], w))
+        independent = largest(y)[..., 0] < epsilon(w) ** (-1 / 3)
+        defective = xp.any(xp.any(tied, axis=-1) & ~independent, axis=-1)[..., None, None]
+        averaging = _ties.averaging(w, 16 * epsilon(w) * moves)
+    return _Sensitivity(xp.where(defective, xp.nan, left), averaging, tied)
+
+
+def _gaps(w: Array) -> Array:
+    return w[..., None, :] - w[..., :, None]
+
+
+def _over_gaps(c: Array, w: Array, tied: Array) -> Array:
+    xp, own = interop.namespace(c, w), on_diagonal(w.shape[-1], w)
+    unit = unit_of(w[..., None])  # The derivative of a quotient squares the divisor.
+    reciprocals = 1 / xp.where(own | tied, 1.0, _gaps(w) / unit)
+    return c / unit * xp.where(own, 0.0, xp.where(tied, xp.nan, reciprocals))
+
+
+@_eig.frule
+def _forward(tangents: tuple[Array], a: Array) -> Any:
+    w, v = _eig(a)
+    left, averaging, tied = _sensitivity(a, w, v)
+    c = interop.namespace(a).matmul(left, tangents[0]) @ v
+    moved = v @ _over_gaps(c, w, tied)
+    return (w, v), (_ties.mixed(averaging, diagonal(c)), moved - v * column_dots(v, moved))
+
+
+@_eig.rrule(lazy=True)
+def _reverse(a: Array) -> Any:
+    w, v = _eig(a)
+
+    def pullback(cotangents: Any) -> Array:
+        left, averaging, tied = _sensitivity(a, w, v)
+        shares = _ties.mixed(averaging, dense(cotangents[0], w))
+        if not present(cotangents[1]):  # Unused vectors must bring in no NaN from a tie.
+            return adjoint(left) @ (shares[..., :, None] * adjoint(v))
+        dv = dense(cotangents[1], v)
+        dc = _over_gaps(adjoint(v) @ (dv - v * column_dots(v, dv)), conj(w), tied)
+        dc = dc + identity(w.shape[-1], w) * shares[..., None, :]
+        return adjoint(left) @ dc @ adjoint(v)
+
+    return (w, v), pullback

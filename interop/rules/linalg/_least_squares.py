@@ -1,0 +1,148 @@
+"""The pseudoinverse and least squares."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Thunk, ZeroTangent
+
+from . import _samples, _singular
+from ._arguments import LinAlgError, floating, matrix, require_matrix, require_operand
+from ._low_rank import truncate
+from ._matrices import (
+    adjoint,
+    column_dots,
+    dense,
+    epsilon,
+    from_lower,
+    identity,
+    largest,
+    present,
+    real,
+    unit_of,
+)
+from ._singular import Factors
+from ._svd import singular_values
+
+# The pseudoinverse as the constant matrices whose product it is.
+Product = tuple[Array, ...]
+
+
+@interop.primitive(static="rcond")
+def pinv(
+    a: Array, rcond: float | None = None, hermitian: bool = False, *, rtol: float | None = None
+) -> Array:
+    """The pseudoinverse, with singular values up to `rcond` times the largest taken as zero.
+
+    `rtol` is another name for `rcond`, whose default is `max(m, n)` times the machine epsilon.
+    With `hermitian`, only the lower triangle is read. Derivatives hold the rank constant.
+    """
+    a = matrix("pinv", "a", a, square=hermitian)
+    if rcond is not None and rtol is not None:
+        raise LinAlgError("pinv: arguments 'rcond' and 'rtol' mean the same. Pass only one.")
+    a = from_lower(a) if hermitian else a
+    tall = a.shape[-2] > a.shape[-1]
+    a = adjoint(a) if tall else a  # So that the identity below is the smaller one.
+    a, unit, (left, right), _ = _prepare(
+        a, _singular.decompose(a), rtol if rcond is None else rcond
+    )
+    inverse = _apply_pinv(a, identity(a.shape[-2], a), (left @ right,)) / unit
+    return adjoint(inverse) if tall else inverse
+
+
+@pinv.examples
+def _pinv_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.with_singular_values(rng, [2, 2], (3, 2), complex)).named("tied")
+    yield Example(_samples.with_singular_values(rng, [3, 2, 0.3]), rtol=0.4).named("truncated")
+
+
+@interop.primitive(static="rcond")
+def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
+    """The `x` of least norm that minimizes `|a @ x - b|`; the residuals, rank and singular values.
+
+    `b` is a vector of shape `(m,)` or matrices `(..., m, k)`. The sums of squared residuals are
+    empty if `m <= n`, and otherwise there is one for each column, whatever the rank. `rcond` is as
+    in `pinv`.
+    """
+    a, b = floating(a, b)
+    require_matrix("lstsq", "a", a.shape, square=False)
+    require_operand("lstsq", "b", b.shape, a.shape[-2], a.shape[:-2])
+    columns, factors = b[:, None] if b.ndim == 1 else b, _singular.decompose(a)
+    scaled, unit, product, rank = _prepare(a, factors, rcond)
+    x = _apply_pinv(scaled, columns, product) / unit
+    residual = columns - a @ x
+    sums = real(column_dots(residual, residual))[..., 0, :]
+    sums = sums if a.shape[-2] > a.shape[-1] else sums[..., :0]
+    return x[..., 0] if b.ndim == 1 else x, sums, rank, singular_values(a, factors)
+
+
+@lstsq.examples
+def _lstsq_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.with_singular_values(rng, [2, 1], (3, 2)), _samples.normal(rng, 3))
+    wide = _samples.with_singular_values(rng, [2, 2], (2, 3), complex)
+    yield Example(wide, _samples.normal(rng, 2, 2)).reduced(lambda out: out[0]).named("wide, tied")
+
+
+def _prepare(
+    a: Array, factors: Factors, rcond: float | None
+) -> tuple[Array, Array, Product, Array]:
+    """`a` over its unit, that unit, the pseudoinverse of the quotient, and the rank.
+
+    The rules square the pseudoinverse, which must not overflow; hence the unit. They also take the
+    dropped part of `a` to be zero, which a cut-off above rounding level has to make true first.
+    """
+    (u, s, v), xp, unit = factors, interop.namespace(factors.s), unit_of(a)
+    if rcond is None:
+        kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
+    else:
+        kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
+        a = truncate(a, factors, kept, s.shape[-1])
+    inverted = unit / xp.where(kept, s, xp.inf)[..., None, :]
+    return a / unit, unit, (v * inverted, adjoint(u)), xp.count_nonzero(kept, axis=-1)
+
+
+@interop.primitive
+def _apply_pinv(a: Array, b: Array, product: Product) -> Array:
+    """`x = P b` for `P = A^+`. At constant rank, with the residual `r = b - A x`,
+
+        dx = P (db - dA x + P^H dA^H r) + (I - P A) dA^H P^H x.
+
+    No singular vector is differentiated, so ties do no harm.
+    """
+    for factor in reversed(product):
+        b = factor @ b
+    return b
+
+
+def _apply_adjoint(a: Array, b: Array, product: Product) -> Array:
+    return _apply_pinv(adjoint(a), b, tuple(adjoint(factor) for factor in reversed(product)))
+
+
+@_apply_pinv.frule(lazy=True)
+def _forward(tangents: Any, a: Array, b: Array, product: Product) -> Any:
+    x, db = _apply_pinv(a, b, product), dense(tangents[1], b)
+    if not present(tangents[0]):
+        return x, _apply_pinv(a, db, product)
+    da = dense(tangents[0], a)
+    free = adjoint(da) @ _apply_adjoint(a, x, product)
+    source = db - da @ x + _apply_adjoint(a, adjoint(da) @ (b - a @ x), product) - a @ free
+    return x, _apply_pinv(a, source, product) + free
+
+
+@_apply_pinv.rrule
+def _reverse(a: Array, b: Array, product: Product) -> Any:
+    x = _apply_pinv(a, b, product)
+
+    def pullback(dx: Array) -> Any:
+        db = _apply_adjoint(a, dx, product)
+
+        def da() -> Array:
+            of_residual = (b - a @ x) @ adjoint(_apply_pinv(a, db, product))
+            of_null_space = _apply_adjoint(a, x, product) @ adjoint(dx - adjoint(a) @ db)
+            return of_residual + of_null_space - db @ adjoint(x)
+
+        return Thunk(da), db, ZeroTangent
+
+    return x, pullback

@@ -1,0 +1,188 @@
+"""The singular value decomposition."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example, ZeroTangent
+
+from . import _resolvent, _samples, _singular, _ties
+from ._arguments import matrix
+from ._matrices import (
+    adjoint,
+    column_dots,
+    dense,
+    is_complex,
+    largest,
+    on_diagonal,
+    present,
+    real,
+    unit_of,
+)
+from ._qr import complement, qr
+from ._resolvent import Blocks
+from ._singular import Factors
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class _Spectrum(NamedTuple):
+    factors: Factors
+    selection: _ties.Selection
+
+
+@interop.primitive
+def svd(
+    a: Array,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    *,
+    subset_by_index: tuple[int, int] | None = None,
+    broadening: float | None = None,
+) -> Any:
+    """`a = U @ diag(S) @ Vh` with descending `S`, or without `compute_uv` just `S`.
+
+    `subset_by_index=(first, last)` selects triples, both ends included, and then `full_matrices`
+    has no effect. If a selected value is tied, a derivative through the vectors is NaN: select
+    untied ones, or use `polar` or `low_rank`. `broadening` is as in `eigh`.
+    """
+    a = matrix("svd", "a", a)
+    m, n = a.shape[-2:]
+    selection = _ties.select("svd", min(m, n), subset_by_index, broadening)
+    long, s, short = _tall_triples(a, _singular.decompose(a), selection)
+    if not compute_uv:
+        return s
+    if is_complex(a):
+        phase = _ties.phase_correction(short)
+        long, short = long * phase, short * phase
+    if full_matrices and m != n and subset_by_index is None:
+        long = interop.namespace(long).concat([long, complement(qr(long).Q)], axis=-1)
+    return SVDResult(short, s, adjoint(long)) if m < n else SVDResult(long, s, adjoint(short))
+
+
+@svd.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.with_singular_values(rng, [2, 1], (2, 3), complex), False)
+    tied = _samples.with_singular_values(rng, [3, 1, 1], (4, 3))
+    untied_vectors = Example(tied, subset_by_index=(0, 0)).reduced(_samples.without_signs)
+    yield untied_vectors.named("vectors beside a tie")
+    tied_values = Example(tied, compute_uv=False).reduced(_samples.sum_of_cubes)
+    yield tied_values.first_order().named("tied values")
+
+
+def singular_values(a: Array, factors: Factors) -> Array:
+    return _tall_triples(a, factors, _ties.Selection(0, factors.s.shape[-1], None))[1]
+
+
+def _tall_triples(a: Array, factors: Factors, selection: _ties.Selection) -> Blocks:
+    if a.shape[-2] < a.shape[-1]:
+        a, factors = adjoint(a), factors.of_adjoint()
+    return _triples(a, _Spectrum(factors, selection))
+
+
+@interop.primitive
+def _triples(a: Array, spectrum: _Spectrum) -> tuple[Array, Array, Array]:
+    """`u^H dA v = ds + s u^H du` and `[du; dv] = (s - H)^+ [dA v; dA^H u]` in other directions.
+
+    The matrix is tall or square. The phase of v is left unturned, so u turns for both, and v stays
+    differentiable at a simple zero singular value, as a null vector should.
+    """
+    u, s, v = map(spectrum.selection.of, spectrum.factors)
+    return u, s, v
+
+
+def _averaging(a: Array, s: Array, spectrum: _Spectrum) -> Array:
+    (u, values, _), selection = spectrum
+    error = _ties.rounding_error(interop.stop_gradient(a), u)
+    slopes = _slope(s, selection.of(values <= error))
+    return selection.of(_ties.averaging(values, error)) * slopes[..., None, :]
+
+
+@interop.primitive(elementwise=True)
+def _slope(s: Array, zero: Array) -> Array:
+    """A singular value is the `abs` of a smooth function. This is the least slope of that `abs`."""
+    xp = interop.namespace(s)
+    return xp.where(zero, 0.0, xp.ones_like(s))
+
+
+@_slope.partials
+def _slope_jumps(y: Array, s: Array, zero: Array) -> Any:
+    xp = interop.namespace(s)
+    return xp.where(zero, xp.nan, xp.zeros_like(s)), None
+
+
+def _vanishing(spectrum: _Spectrum) -> Array:
+    (_, s, _), selection = spectrum
+    return selection.of(s <= _ties.tolerance(s) * largest(s))
+
+
+def _where_unique(du: Array, spectrum: _Spectrum) -> Array:
+    """NaN for the u of a zero value, if it could be any of a circle or a space of vectors."""
+    u, xp = spectrum.factors.u, interop.namespace(du)
+    ambiguous = is_complex(u) or u.shape[-2] > u.shape[-1]
+    if not ambiguous or spectrum.selection.broadening is not None:
+        return du
+    vanishing = _vanishing(spectrum)[..., None, :]
+    return du * xp.where(vanishing, xp.nan, xp.ones_like(u[..., :1, :1]))
+
+
+def _turn(u: Array, s: Array, x: Array, spectrum: _Spectrum) -> Array:
+    """`u i Im(u^H x) / s`, the turning of the phase. The map is its own adjoint."""
+    if not is_complex(u):
+        return 0.0
+    xp, along, s = interop.namespace(u, x), column_dots(u, x), s[..., None, :]
+    if (width := spectrum.selection.broadening) is not None:
+        return u * (along - real(along)) * _ties.reciprocal(s, s, s < 0, width)
+    unit = unit_of(s)  # The derivative of a quotient squares the divisor.
+    divisor = xp.where(_vanishing(spectrum)[..., None, :], 1.0, s / unit)
+    return u * ((along - real(along)) / unit / divisor)
+
+
+@_triples.frule(lazy=True)
+def _forward(tangents: Any, a: Array, spectrum: _Spectrum) -> Any:
+    da, (u, s, v), (factors, selection) = dense(tangents[0], a), _triples(a, spectrum), spectrum
+    moved = da @ _ties.splice(v, factors.v, selection.start)
+    left = _ties.splice(u, factors.u, selection.start)
+    ds = _ties.value_tangent(_averaging(a, s, spectrum).mT, left, moved)
+    source = selection.of(moved), adjoint(da) @ u
+    du, dv = _solve(a, (s[..., None, :],) * 2, (u, v), source, spectrum)
+    return (u, s, v), (_where_unique(du + _turn(u, s, source[0], spectrum), spectrum), ds, dv)
+
+
+@_triples.rrule(lazy=True)
+def _reverse(a: Array, spectrum: _Spectrum) -> Any:
+    (u, s, v), (factors, selection) = _triples(a, spectrum), spectrum
+
+    def with_values(ds: Any, extra: Array) -> Array:
+        shares = _ties.mixed(_averaging(a, s, spectrum), dense(ds, s))
+        bases = factors.u, factors.v
+        return _ties.spectral_cotangent(shares, (u, v), bases, selection.start, extra)
+
+    def pullback(cotangents: Any) -> Any:
+        du, ds, dv = cotangents
+        if not (present(du) or present(dv)):  # Unused vectors must bring in no NaN from a tie.
+            return with_values(ds, 0.0), ZeroTangent
+        du = _where_unique(dense(du, u), spectrum) if present(du) else dense(du, u)
+        x, y = _solve(a, (s[..., None, :],) * 2, (u, v), (du, dense(dv, v)), spectrum)
+        x = x + _turn(u, s, du, spectrum)
+        return (with_values(ds, x) if present(ds) else x @ adjoint(v)) + u @ adjoint(y), ZeroTangent
+
+    return (u, s, v), pullback
+
+
+@interop.primitive
+def _solve(a: Array, w: Blocks, v: Blocks, r: Blocks, spectrum: _Spectrum) -> Blocks:
+    factors, selection = spectrum
+    values, own = selection.of(factors.s), selection.of(on_diagonal(a.shape[-1], a))
+    if selection.broadening is None:
+        return _singular.solve(factors, values, r, own, _vanishing(spectrum))
+    return _singular.solve(factors, values, r, own, values < 0, selection.broadening)
+
+
+_resolvent.define_rules(_solve, _singular.apply, _singular.outer, _resolvent.SEPARATE)

@@ -1,0 +1,136 @@
+"""What counts as a tie between eigenvalues or singular values, and what follows from one.
+
+The vectors of tied values have no derivative, and no cotangent can show that the loss is
+indifferent to them, so their derivative is NaN. The values have a kink, where the subgradient of
+least norm gives each the mean of the group; that leaves symmetric functions exact.
+"""
+
+from typing import Any, NamedTuple
+
+import interop
+from interop import Array
+
+from ._arguments import LinAlgError, index_range
+from ._matrices import adjoint, column_dots, conj, epsilon, indices, largest, on_diagonal, real
+
+
+class Selection(NamedTuple):
+    """The values that the caller wants, and the broadening that they asked for."""
+
+    start: int
+    stop: int
+    broadening: float | None
+
+    def of(self, x: Array) -> Array:
+        return x[..., self.start : self.stop]
+
+
+def select(function: str, count: int, subset_by_index: Any, broadening: Any) -> Selection:
+    if broadening is not None and not broadening > 0:
+        raise LinAlgError(
+            f"{function}: argument 'broadening' is {broadening!r}. "
+            "Pass a positive width in the units of the values, or None for exact derivatives."
+        )
+    return Selection(*index_range(function, subset_by_index, count), broadening)
+
+
+def tolerance(x: Array) -> float:
+    """Gaps below this, relative to the norm, are ties: 3e-13 in double and 3e-6 in single.
+
+    Forming a matrix and decomposing it splits a tie by tens of roundings. Double precision can
+    spare a wider margin than single, where the gaps of ordinary matrices come close to that.
+    """
+    return float(epsilon(x) ** 0.8)
+
+
+def rounding_error(a: Array, vectors: Array) -> Array:
+    """How far rounding the entries of `a` can move the value that belongs to each vector.
+
+    It is far below the norm for the small values of a graded matrix, which are then not mistaken
+    for zero or for one another.
+    """
+    xp = interop.namespace(a, vectors)
+    rows = largest(a)
+    reach = xp.minimum(xp.sum(rows * xp.abs(vectors), axis=-2), xp.sum(largest(rows, -2), axis=-2))
+    return 16 * epsilon(a) * reach
+
+
+def averaging(values: Array, error: Array) -> Array:
+    """The matrix that replaces each of the tied `values` by the mean of its group.
+
+    It is symmetric with rows that sum to one, even where nearness is not transitive, so that equal
+    cotangents pass through it unchanged.
+    """
+    xp = interop.namespace(values, error)
+    reach = xp.maximum(tolerance(values) * xp.abs(values), error)
+    gaps = xp.abs(values[..., :, None] - values[..., None, :])
+    near = gaps <= reach[..., None, :]
+    links = xp.where(near & near.mT, xp.ones_like(gaps), 0.0)
+    counts = xp.clip(xp.sum(links, axis=-1, keepdims=True), min=1.0)
+    shares = links / xp.maximum(counts, counts.mT)
+    left_over = 1 - xp.sum(shares, axis=-1, keepdims=True)
+    return xp.where(on_diagonal(values.shape[-1], values), shares + left_over, shares)
+
+
+def mixed(weights: Array, values: Array) -> Array:
+    return interop.namespace(weights, values).sum(weights * values[..., None, :], axis=-1)
+
+
+def reciprocal(gaps: Array, norm: Array, excluded: Array, broadening: float | None) -> Array:
+    """`1 / gaps`: 0 where `excluded`, and NaN at a tie unless the caller asked for broadening."""
+    xp = interop.namespace(gaps)
+    if broadening is None:
+        safe = xp.where(xp.abs(gaps) <= tolerance(gaps) * norm, xp.nan, gaps)
+        return xp.where(excluded, 0.0, 1 / safe)
+    width = xp.hypot(gaps, xp.zeros_like(gaps) + broadening)
+    return xp.where(excluded, 0.0, gaps / width / width)
+
+
+def splice(selected: Array, whole: Array, start: int) -> Array:
+    """`whole`, with the `selected` columns in place of its own."""
+    stop = start + selected.shape[-1]
+    if stop - start == whole.shape[-1]:
+        return selected
+    xp = interop.namespace(selected, whole)
+    return xp.concat([whole[..., :start], selected, whole[..., stop:]], axis=-1)
+
+
+def phase_correction(vectors: Array) -> Array:
+    """The unit factors that make the largest entry of each column real and positive.
+
+    LAPACK's phases are arbitrary or depend on an entry that may vanish. With these the vectors are
+    a smooth function of the matrix, and even a loss that sees the phase gets its true derivative.
+    """
+    xp = interop.namespace(vectors)
+    if 0 in vectors.shape:
+        return xp.ones_like(vectors[..., :1, :])
+    sizes = xp.abs(interop.stop_gradient(vectors))
+    # Entries of equal size are common, and rounding must not choose between them.
+    index = indices(sizes.shape[-2], sizes)[:, None]
+    candidates = xp.where(sizes >= 0.999 * largest(sizes, axis=-2), index, sizes.shape[-2])
+    first = index == xp.min(candidates, axis=-2, keepdims=True)
+    entry = xp.sum(xp.where(first, vectors, 0.0), axis=-2, keepdims=True)
+    return conj(entry) / xp.sqrt(real(conj(entry) * entry))
+
+
+def value_tangent(weights: Array, left: Array, moved: Array) -> Array:
+    """`weights @ diag(U^H dA V)`, given `U` and `dA V`."""
+    return mixed(weights, real(column_dots(left, moved))[..., 0, :])
+
+
+def spectral_cotangent(
+    shares: Array,
+    selected: tuple[Array, Array],
+    bases: tuple[Array, Array],
+    start: int,
+    extra: Array | float,
+) -> Array:
+    """`U diag(shares) V^H + extra V^H`, where `extra` belongs to the `selected` vectors.
+
+    The other vectors are constants. They have a share only if they are tied with a selected one.
+    """
+    (u, v), shares = selected, shares[..., None, :]
+    own = u * shares[..., start : start + u.shape[-1]] + extra
+    if u.shape[-1] == bases[0].shape[-1]:
+        return own @ adjoint(v)
+    return splice(own, bases[0] * shares, start) @ adjoint(splice(v, bases[1], start))

@@ -1,0 +1,145 @@
+"""A few eigenvalues and eigenvectors of a sparse Hermitian matrix."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Spec
+
+from ..linalg import _resolvent, _ties
+from ..linalg._arguments import LinAlgError, integer, require_choice
+from ..linalg._matrices import column_dots, dense, epsilon, present
+from ..linalg._resolvent import Blocks
+from . import _csr
+from ._csr import CSR
+from ._deflated import Resolvent
+from ._lanczos import WHICH, Operator, Options
+from ._matmul import data_tangent, matmul, sampled
+
+Solved = tuple[Array, Array, Callable[[Array], Array]]
+
+
+@interop.primitive
+def eigsh(
+    A: CSR,
+    k: int = 6,
+    *,
+    sigma: float | None = None,
+    which: str = "LM",
+    ncv: int | None = None,
+    maxiter: int | None = None,
+    tol: float = 0,
+    return_eigenvectors: bool = True,
+) -> Any:
+    """`k` eigenvalues of `(A + A^H) / 2`, ascending, and their eigenvectors. Options are SciPy's.
+
+    The largest entry of each vector is real and positive. If a returned eigenvalue is tied, even
+    with one that is not returned, a derivative through the vectors is NaN.
+    """
+    _csr.require_layout("eigsh", A, square=True)
+    require_choice("eigsh", "which", which, WHICH)
+    k = integer("eigsh", "k", k)
+    if not 0 < k <= A.shape[0]:
+        raise LinAlgError(f"eigsh: argument 'k' is {k}. Pass a number from 1 to {A.shape[0]}.")
+    if ncv is not None and not k + 1 < integer("eigsh", "ncv", ncv):
+        raise LinAlgError(f"eigsh: argument 'ncv' is {ncv}. Pass more than k + 1, or None.")
+    options = Options(None if sigma is None else float(sigma), which, ncv, maxiter, float(tol))
+    if not return_eigenvectors:
+        return _eigenpairs(A, k, options=options, vectors=False)[0]
+    w, v = _eigenpairs(A, k, options=options, vectors=True)
+    return w, v * _ties.phase_correction(v)
+
+
+@eigsh.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_csr.tridiagonal(rng, 5), 2, which="LA")
+    yield Example(_csr.tridiagonal(rng, 4, complex), 1, sigma=1.0).named("shifted")
+
+
+def _pairs_spec(A: CSR, k: int, **options: Any) -> tuple[Spec, Spec]:
+    dtype = _csr.result_dtype(A.data)
+    return Spec((k,), np.finfo(dtype).dtype), Spec((A.shape[0], k), dtype)
+
+
+@interop.primitive(host=True, out=_pairs_spec)
+def _eigenpairs(A: CSR, k: int, *, options: Options, vectors: bool) -> tuple[Array, Array]:
+    """`dw = v^H dA v` and `dv = (w - A)^+ dA v`. Without `vectors`, the latter is not wanted."""
+    return _on_host(A, k, options)[:2]
+
+
+def _on_host(a: CSR, k: int, options: Options) -> Solved:
+    operator = Operator(a, options)
+    w, v = operator.eigenpairs(k)
+    v = v * _ties.phase_correction(v)
+    values, vectors = _pairs_spec(a, k)
+    return np.asarray(w, values.dtype), np.asarray(v, vectors.dtype), Resolvent(operator, w, v)
+
+
+def _by_primitives(a: CSR, k: int, options: Options) -> Solved:
+    w, v = _eigenpairs(a, k, options=options, vectors=True)
+    constants = a.indices, a.indptr, a.shape, options.sigma
+    return w, v, lambda r: _solve(a.data, (w[None, :],), (v,), (r,), constants)[0]
+
+
+def _times(a: CSR, x: Array) -> Array:
+    return (matmul(a, x) + matmul(a, x, adjoint=True)) / 2
+
+
+def _outer(a: CSR, y: Array, x: Array) -> Array:
+    return (sampled(a.indices, a.indptr, y, x) + sampled(a.indices, a.indptr, x, y)) / 2
+
+
+def _averaging(a: CSR, w: Array, v: Array) -> Array:
+    data, w, v = interop.stop_gradient((a.data, w, v))
+    reach = column_dots(abs(v), matmul(a.with_data(abs(data)), abs(v)))[0]
+    return _ties.averaging(w, 16 * epsilon(w) * reach)
+
+
+def _define_rules(solved: Callable[[CSR, int, Options], Solved], *, host: bool) -> None:
+    @_eigenpairs.frule(host=host, lazy=True)
+    def _forward(tangents: Any, A: CSR, k: int, *, options: Options, vectors: bool) -> Any:
+        w, v, resolvent = solved(A, k, options)
+        moved = _times(A.with_data(dense(data_tangent(tangents[0]), A.data)), v)
+        dw = _ties.value_tangent(_averaging(A, w, v), v, moved)
+        return (w, v), (dw, resolvent(moved) if vectors else interop.ZeroTangent)
+
+    @_eigenpairs.rrule(host=host, lazy=True)
+    def _reverse(A: CSR, k: int, *, options: Options, vectors: bool) -> Any:
+        w, v, resolvent = solved(A, k, options)
+
+        def pullback(cotangents: Any) -> Any:
+            dw, dv = cotangents
+            left = v * _ties.mixed(_averaging(A, w, v), dense(dw, w))
+            if present(dv):  # Unused vectors must cost no solve, and bring in no NaN from a tie.
+                left = left + resolvent(dense(dv, v))
+            return {"data": _outer(A, left, v)}, None
+
+        return (w, v), pullback
+
+
+_define_rules(_on_host, host=True)
+_define_rules(_by_primitives, host=False)
+
+
+def _solve_spec(data: Spec, w: Any, v: Any, r: Any, constants: Any) -> tuple[Spec]:
+    return (Spec(r[0].shape, _csr.result_dtype(v[0], r[0])),)
+
+
+def _matrix(data: Array, constants: Any) -> CSR:
+    return CSR(data, *constants[:3])
+
+
+@interop.primitive(host=True, out=_solve_spec)
+def _solve(data: Array, w: Blocks, v: Blocks, r: Blocks, constants: Any) -> Blocks:
+    resolvent = Resolvent(Operator(_matrix(data, constants), Options(constants[3])), w[0], v[0])
+    return (np.asarray(resolvent(r[0]), _csr.result_dtype(v[0], r[0])),)
+
+
+_resolvent.define_rules(
+    _solve,
+    apply=lambda data, x, constants: (_times(_matrix(data, constants), x[0]),),
+    outer=lambda y, x, constants: _outer(_matrix(None, constants), y[0], x[0]),
+    columns=_resolvent.SEPARATE,
+)
