@@ -1,0 +1,67 @@
+"""How a kernel becomes a rule of every order that it supports.
+
+Each derivative of a function is one more host primitive, whose partials are the next derivatives.
+So the engine never differentiates a formula, which would cancel in just the places where the
+kernels take care not to.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import interop
+from interop import Array, Thunk
+from interop.rules.special._kernels.arrays import Kernel, Wrt, evaluate
+
+
+class Limit(NamedTuple):
+    """At most `order` differentiations in these arguments, counted together."""
+
+    arguments: str
+    order: int
+    why: str
+
+
+def differentiate(
+    function: interop.Primitive[..., Any],
+    arguments: str,
+    kernel: Kernel,
+    *limits: Limit,
+    redo: Kernel | None = None,
+) -> Callable[..., tuple[Any, ...]]:
+    """Give `function` its rule, and return that: `(y, *args) -> partials`.
+
+    `arguments` are the names, with spaces between. For `kernel` and `redo`, see `evaluate`.
+    """
+    names = arguments.split()
+
+    def compute(*args: Any, wrt: Wrt) -> Array:
+        return evaluate(kernel, args[-1], *args[:-1], wrt=wrt, redo=redo)
+
+    def partial(args: Sequence[Array], y: Array, wrt: Wrt) -> Any:
+        for limit in limits:
+            if sum(names[i] in limit.arguments.split() for i in wrt) > limit.order:
+                return interop.not_implemented(limit.why)
+        # The value only saves the kernel work: the derivative is a function of the arguments.
+        return Thunk(lambda: derivative(*args, interop.stop_gradient(y), wrt=tuple(sorted(wrt))))
+
+    def first(y: Array, *args: Array) -> tuple[Any, ...]:
+        return tuple(partial(args, y, (i,)) for i in range(len(names)))
+
+    def further(_: Array, *args: Array, wrt: Wrt) -> tuple[Any, ...]:
+        partials = (partial(args[:-1], args[-1], (*wrt, i)) for i in range(len(names)))
+        return *partials, interop.ZeroTangent
+
+    compute.__name__ = compute.__qualname__ = f"{function.__name__}_derivative"
+    _name_parameters(compute, [*names, "value"])
+    _name_parameters(first, ["value", *names])
+    derivative = interop.primitive(compute, host=True, elementwise=True)
+    derivative.partials(further, host=False)
+    function.partials(first, host=False)
+    return first
+
+
+def _name_parameters(fn: Any, names: Sequence[str]) -> None:
+    """These are the names that errors use, and by which callers may pass the arguments."""
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    fn.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])

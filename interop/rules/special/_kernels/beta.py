@@ -1,0 +1,179 @@
+"""Derivatives of the regularized incomplete beta function I_x(a, b), and of its inverse."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import special
+
+from interop.rules.special._kernels import dual
+from interop.rules.special._kernels.arrays import Vector, Wrt, undefined
+from interop.rules.special._kernels.distribution import (
+    Distribution,
+    Edge,
+    cdf_derivative,
+    quantile_derivative,
+)
+from interop.rules.special._kernels.log_gamma import (
+    HALF_LOG_TWO_PI,
+    log1p_minus,
+    polygamma,
+    polygamma_difference,
+    stirling_remainder,
+)
+from interop.rules.special._kernels.quadrature import integrate, reach
+
+# The distribution's width is about 1/√min(a, b), and rounding x moves it by 1e-16.
+_LARGEST_SHAPE = 1e9
+
+
+@dataclass
+class Beta(Distribution):
+    """The beta distribution, in u = logit x: g = x^a y^b / B(a, b), where y = 1 - x.
+
+    Of x and y, the smaller is exact.
+    """
+
+    a: Vector
+    b: Vector
+    x: Vector
+    y: Vector
+    parameters = 2
+
+    def mirrored(self, method: Callable[["Beta", Wrt], Vector], wrt: Wrt) -> Vector:
+        """A derivative by I_x(a, b) = 1 - I_y(b, a), which holds for the inverse too."""
+        swapped = tuple(sorted((1, 0, 2)[i] for i in wrt))
+        sign = 1 if wrt.count(2) % 2 else -1
+        return sign * method(Beta(self.b, self.a, self.y, self.x), swapped)
+
+    def _log(self, parameter: int) -> Vector:
+        """The logarithm that this parameter multiplies in ln g."""
+        own, other = (self.y, self.x) if parameter else (self.x, self.y)
+        return np.where(own < 0.5, np.log(own), np.log1p(-other))
+
+    def log_density(self) -> Vector:
+        # Expanded about the mode, so that large shapes do not cancel against ln B(a, b).
+        a, b, x, y = self.a, self.b, self.x, self.y
+        total, excess = a + b, b * x - a * y
+        fall = a * log1p_minus(excess / a, np.log(x * (total / a)))
+        fall += b * log1p_minus(-excess / b, np.log(y * (total / b)))
+        remainder = stirling_remainder(total) - stirling_remainder(a) - stirling_remainder(b)
+        result: Vector = fall + np.log(a / total * b) / 2 - HALF_LOG_TWO_PI + remainder
+        return result
+
+    def log_stretch(self) -> Vector:
+        return np.asarray(np.log(self.x * self.y))
+
+    def bend(self) -> Vector:
+        return (self.a - 1) * self.y - (self.b - 1) * self.x
+
+    def score(self, parameter: int) -> Vector:
+        own, other = (self.b, self.a) if parameter else (self.a, self.b)
+        return self._log(parameter) + polygamma_difference(1, own, other)
+
+    def ratio(self, wrt: Wrt) -> Vector:
+        a, b, x, y = self.a, self.b, self.x, self.y
+        return self.where(
+            (np.minimum(a, b) > _LARGEST_SHAPE, undefined),
+            ((x <= 0.5) & (b * x <= 2), lambda at: at._by_series(wrt)),
+            ((y <= 0.5) & (a * y <= 2), lambda at: at.mirrored(Beta._by_series, wrt)),
+            (b * x <= a * y, lambda at: at._by_quadrature(wrt)),
+            (True, lambda at: at.mirrored(Beta._by_quadrature, wrt)),
+        )
+
+    def _prefactor(self, wrt: Wrt, log_y: dual.Number) -> dual.Number:
+        """x^a exp(b log_y) / (a B(a, b)) as a function of a and b, divided by its value.
+
+        Its poles and zeros at small shapes are those of b / (a + b), which is differentiated
+        apart: as a logarithm it would cancel at second order.
+        """
+        a, b = self.a, self.b
+        total = a + b
+
+        def rational(taken: Wrt) -> dual.Number:
+            numerators = {(0,): -1, (1,): a / b, (0, 0): 2, (0, 1): 1 - a / b, (1, 1): -2 * a / b}
+            return numerators[taken] / total ** len(taken) if taken else 1.0
+
+        @cache
+        def logarithm(taken: Wrt) -> dual.Number:
+            if not taken:
+                return 0.0
+            if taken == (0, 1):
+                return polygamma(2, total + 1)
+            own, other = (b, a) if taken[0] else (a, b)
+            gammas = polygamma_difference(len(taken), own + 1, other)
+            return gammas if len(taken) == 2 else gammas + (log_y if taken[0] else self._log(0))
+
+        return dual.from_partials(rational, wrt) * dual.exp(dual.from_partials(logarithm, wrt))
+
+    def _by_series(self, wrt: Wrt) -> dual.Number:
+        """I = x^a / (a B(a, b)) (1 + a Σ (1 - b)_n x^n / (n! (a + n))), for small x and bx."""
+        (a, b), x = dual.variables([self.a, self.b], wrt), self.x
+        # The terms are below both x^n and (bx)^n / n!, give or take a slowly growing factor.
+        terms = max(26, int(-37 / np.log(x.max())))
+        total: dual.Number = 0.0
+        for n in range(terms, 0, -1):
+            total = (total + 1 / (a + n)) * ((n - b) * (x / n))
+        scaled = dual.derivative(self._prefactor(wrt, 0.0) * (1 + a * total), wrt)
+        return scaled * np.exp(-self.b * self._log(1)) / self.a
+
+    def _by_quadrature(self, wrt: Wrt) -> dual.Number:
+        """I = g ∫ exp(a Δln x + b Δln y) ds, over the tail u - s that lies left of the mode."""
+        moments = sorted({(), wrt[:1], wrt[-1:], wrt})
+
+        def changes(s: Vector, x: Vector, y: Vector) -> tuple[Vector, Vector]:
+            growth = np.expm1(s)
+            return -np.log1p(y * growth), -np.log1p(-x * growth / (1 + growth))
+
+        def exponent(s: Vector) -> Vector:
+            of_x, of_y = changes(s, x, y)
+            return a * of_x + b * of_y
+
+        def integrand(s: Vector, a: Vector, b: Vector, x: Vector, y: Vector) -> list[Vector]:
+            logs = changes(s, x, y)
+            values: dict[Wrt, Vector] = {(): np.exp(a * logs[0] + b * logs[1])}
+            for taken in moments[1:]:
+                values[taken] = values[taken[:-1]] * logs[taken[-1]]
+            return list(values.values())
+
+        a, b, x, y = self.a, self.b, self.x, self.y
+        length = reach(exponent, a * y - b * x, (a + b) * x * y)
+        integrals = dict(zip(moments, integrate(integrand, length, a, b, x, y)))
+        tail = dual.from_partials(integrals.__getitem__, wrt) * dual.variables([a, b], wrt)[0]
+        return dual.derivative(self._prefactor(wrt, self._log(1)) * tail, wrt) / a
+
+    def edge(self) -> Edge:
+        """The behaviour at x = 0."""
+        a, b = self.a, self.b
+        return Edge(a, 1 / special.beta(a, b), 1 - b, polygamma_difference(1, b, a))
+
+
+def _derivative(
+    at: Beta,
+    wrt: Wrt,
+    inside: Callable[[Distribution, Wrt], Vector],
+    at_edge: Callable[[Edge, Wrt], Vector],
+) -> Vector:
+    def at_zero(at: Beta, wrt: Wrt) -> Vector:
+        return at_edge(at.edge(), wrt)
+
+    valid = (at.a > 0) & (at.b > 0) & np.isfinite(at.a + at.b) & (at.x >= 0) & (at.y >= 0)
+    return at.where(
+        (~valid, undefined),
+        (at.x == 0, lambda at: at_zero(at, wrt)),
+        (at.y == 0, lambda at: at.mirrored(at_zero, wrt)),
+        (True, lambda at: inside(at, wrt)),
+    )
+
+
+def betainc(value: Vector, a: Vector, b: Vector, x: Vector, *, wrt: Wrt) -> Vector:
+    return _derivative(Beta(a, b, x, 1 - x), wrt, cdf_derivative, Edge.cdf_derivative)
+
+
+def betaincinv(x: Vector, a: Vector, b: Vector, p: Vector, *, wrt: Wrt) -> Vector:
+    y = 1 - x
+    # Near 1, x has lost the digits of y on which its derivatives depend.
+    close = y < 1e-2
+    y[close] = special.betainccinv(b[close], a[close], p[close])
+    return _derivative(Beta(a, b, x, y), wrt, quantile_derivative, Edge.quantile_derivative)

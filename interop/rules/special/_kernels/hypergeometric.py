@@ -1,0 +1,154 @@
+"""Derivatives of 1F1 and 2F1: any number in the argument, and one in a parameter.
+
+No one method holds everywhere, but each bounds its own error. So each element goes through the
+methods, cheapest first, until one is accurate for it. If none is, its derivative is NaN.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from interop.rules.special._kernels import hypergeometric_formulas as formulas
+from interop.rules.special._kernels.arrays import Vector, Wrt
+from interop.rules.special._kernels.continuation import State, continued, lowered
+from interop.rules.special._kernels.dual import Dual
+from interop.rules.special._kernels.series import Estimate, Moves
+
+Method = Callable[[list[Vector], Vector, Moves], Estimate]
+
+_TOLERANCE = 5e-11
+# Near a zero no method has relative accuracy. There, accept what this relative change in z does.
+_BACKWARD_TOLERANCE = 1e-13
+
+
+def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
+    """The kernel of 1F1(a; c; z) and of 2F1(a, b; c; z).
+
+    dF/dz is Π(upper) / c times F with every parameter raised by 1.
+    """
+    *parameters, z = args
+    count = wrt.count(len(parameters))
+    moves = tuple(int(i in wrt) for i in range(len(parameters)))
+    raised = [p + count for p in parameters]
+    z = z.astype(y.dtype, copy=False)
+    if not count:
+        return _evaluate(raised, z, moves)
+    *upper, lower = (Dual(p, move) for p, move in zip(parameters, moves))
+    factor = Dual(np.ones(z.shape), 0.0)
+    for n in range(count):
+        # A polynomial's derivatives end, even where the lower parameter has reached a pole.
+        ended = (factor.value == 0) & (factor.slope == 0)
+        for p in upper:
+            factor = factor * (p + n)
+        factor = factor / (lower + np.where(ended, 0.5, n))
+    value = _evaluate(raised, z, (0,) * len(moves))
+    if not any(moves):
+        return _product(factor.value, value)
+    return _product(factor.slope, value) + _product(factor.value, _evaluate(raised, z, moves))
+
+
+def _product(factor: Vector, value: Vector) -> Vector:
+    return np.where(factor == 0, 0, factor * value)
+
+
+def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
+    """The slope of F if a parameter moves, and otherwise F."""
+    part = "slope" if any(moves) else "value"
+    result = np.full_like(z, np.nan)
+    pending = np.isfinite(z + sum(parameters))
+    methods = _confluent_methods if len(parameters) == 2 else _gauss_methods
+    for applies, method in methods(parameters, z, moves):
+        chosen = np.flatnonzero(pending & applies)
+        if chosen.size:
+            estimate = method([p[chosen] for p in parameters], z[chosen], moves)
+            good = getattr(estimate.error, part) <= _TOLERANCE * abs(getattr(estimate.number, part))
+            half = np.exp(estimate.exponent / 2)
+            result[chosen[good]] = (getattr(estimate.number, part) * half * half)[good]
+            pending[chosen[good]] = False
+        if not pending.any():
+            break
+    if len(parameters) == 3 and not any(moves):
+        result[z == 1] = special.hyp2f1(*(p[z == 1] for p in parameters), 1.0)
+    return result
+
+
+def _confluent_methods(
+    parameters: list[Vector], z: Vector, moves: Moves
+) -> Iterator[tuple[Any, Method]]:
+    a, c = parameters
+    size, ends = abs(z), _terminates(a, moves[0])
+    yield size > 50 + abs(a) + abs(c), formulas.asymptotic
+    yield ends | ((z.real >= -1) & (size < 100)), formulas.direct
+    yield (z.real < 0) & (size < 100), formulas.kummer
+    summable = (size < 3e4) & (size - abs(z.real) < 20)
+    for precision in _in_double, _in_extended:
+        yield ends | (summable & (z.real >= -1)) | (size < 20 + c), precision(formulas.direct)
+        yield (z.real < 0) & (summable | _terminates(c - a, any(moves))), precision(formulas.kummer)
+        yield size > 30, precision(formulas.asymptotic)
+        yield ~_at_pole(c), precision(_continued)
+    yield from _recurrences(parameters, ~_at_pole(c))
+
+
+def _gauss_methods(
+    parameters: list[Vector], z: Vector, moves: Moves
+) -> Iterator[tuple[Any, Method]]:
+    a, b, c = parameters
+    size, mapped = abs(z), abs(z / (z - 1))
+    ends = _terminates(a, moves[0]) | _terminates(b, moves[1])
+    reachable = (z != 1) & ~_at_pole(c) & (np.iscomplexobj(z) or z < 1)
+    yield ends | ((size < 0.9) & (size <= mapped)), formulas.direct
+    yield z == 1, formulas.gauss_sum
+    for precision, limit in (_in_double, 0.9), (_in_extended, 0.995):
+        for kept in 0, 1:
+            other = 1 - kept
+            pfaff_ends = _terminates(c - parameters[other], moves[other] or moves[2]) & reachable
+            yield (mapped < limit) | pfaff_ends, precision(partial(formulas.pfaff, kept))
+        yield ends | (size < limit), precision(formulas.direct)
+        yield reachable & (abs(1 - z) < limit), precision(formulas.about_one)
+        yield reachable & (abs(1 - z) > 1 / limit), precision(formulas.about_infinity)
+        yield reachable, precision(_continued)
+    yield from _recurrences(parameters, reachable)
+
+
+def _terminates(parameter: Vector, moves: int) -> Any:
+    """Where this upper parameter makes the series a polynomial, and its slope one too."""
+    return not moves and _at_pole(parameter)
+
+
+def _at_pole(parameter: Vector) -> Vector:
+    return np.asarray((parameter <= 0) & (parameter == np.round(parameter)))
+
+
+def _in_double(method: Method) -> Method:
+    return method
+
+
+def _in_extended(method: Method) -> Method:
+    """`method` in long double, which has three or more further digits on most platforms."""
+
+    def extended(parameters: list[Vector], z: Vector, moves: Moves) -> Estimate:
+        wide = z.astype(np.result_type(z, np.longdouble))
+        return method([p.astype(np.longdouble) for p in parameters], wide, moves)
+
+    return extended
+
+
+def _by_steps(
+    stepper: Callable[..., State], parameters: list[Vector], z: Vector, moves: Moves
+) -> Estimate:
+    numbers, errors, exponent = stepper(parameters, z, moves)
+    closeness = np.minimum(abs(1 - z) / abs(z), 1) if len(parameters) == 3 else 1.0
+    allowance = abs(numbers.T[1::2]) * (_BACKWARD_TOLERANCE * closeness)
+    return Estimate(Dual(*numbers.T[::2]), Dual(*(errors.T[::2] - allowance)), exponent)
+
+
+_continued = partial(_by_steps, continued)
+
+
+def _recurrences(parameters: list[Vector], reachable: Any) -> Iterator[tuple[Any, Method]]:
+    for which, parameter in enumerate(parameters):
+        method = partial(_by_steps, partial(lowered, which))
+        yield reachable & (parameter < 0), _in_extended(method)
