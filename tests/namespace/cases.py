@@ -241,10 +241,9 @@ class Case:
 CASES = [Case(source) for source in ANY_KIND + REAL_ONLY]
 CASES += [Case(source, is_complex=True) for source in ANY_KIND]
 
-# For the tests that compile each case. Outside linalg and fft, real input takes the same code as
-# complex input, with less to go wrong.
+# For the tests that compile each case, which are slow. These functions have a separate route for
+# real input. In the others it takes the same code as complex input, with less to go wrong.
+REAL_ROUTE = re.compile(r"(abs|acosh|sign|det|eig\w*|svd\w*|pinv|_norm)\(")
 COMPILED = [
-    case
-    for case in CASES
-    if case.is_complex or case.source in REAL_ONLY or re.search("linalg|fft|abs|sign", case.source)
+    c for c in CASES if c.is_complex or c.source in REAL_ONLY or REAL_ROUTE.search(c.source)
 ]

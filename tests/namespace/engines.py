@@ -108,15 +108,15 @@ class Probe:
         self.case, self.point = case, case.draw() if point is None else point
         self.direction = [like(x) for x in self.point]
         self.values = case.function(reference)(*self.point)
-        self.weights = [like(y) for y in self.values]
+        self.weights = like(np.concat([*self.values, *self.point], axis=None))
 
     def loss(self, xp, array=np.asarray, function=None):
-        function, weights = function or self.case.function(xp), [array(w) for w in self.weights]
+        function, weights = function or self.case.function(xp), array(self.weights)
 
         def loss(*args):
-            terms = [w * y for w, y in zip(weights, function(*args), strict=True)]
-            # The last term keeps the loss tracked when every result is a constant.
-            return sum(xp.sum(xp.real(t + t * t / 8)) for t in [*terms, *args])
+            # The arguments keep the loss tracked when every result is a constant.
+            terms = weights * xp.concat([*function(*args), *args], axis=None)
+            return xp.sum(xp.real(terms + terms * terms / 8))
 
         return loss
 

@@ -78,6 +78,7 @@ def test_derivative_at_a_kink(engine, source, x, expected):
         ("xp.linalg.eigh(x).eigenvalues", np.eye(3), np.eye(3)),
         ("xp.linalg.svdvals(x)", np.eye(3), np.eye(3)),
         ("xp.linalg.cholesky(x)[1, 0]", [[4, 99], [2, 5]], [[-0.125, 0], [0.5, 0]]),
+        ("xp.linalg.det(x) + xp.linalg.det(x[:0, :0])", [[0]], [[1]]),
         ("xp.linalg.det(x)", [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
         ("xp.linalg.det(x)", np.diag([1, 2, 0, 3]), np.diag([0, 0, 6, 0])),
         ("xp.linalg.det(x)", np.zeros((5, 5)), np.zeros((5, 5))),
@@ -87,6 +88,7 @@ def test_derivative_where_the_usual_formula_breaks(engine, source, x, expected):
     assert_gradient(engine, source, x, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "point"),
     [
@@ -192,6 +194,7 @@ def test_full_svd_of_a_tall_matrix_has_values_but_no_derivative(engine, modes):
         f(engine.array(np.array(0.0)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_complex", [False, True])
 @pytest.mark.parametrize("n", [0, 3])
 def test_lu_and_triangular_solves(engine, n, is_complex):

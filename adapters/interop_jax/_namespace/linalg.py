@@ -62,6 +62,8 @@ def eigvals(x: Array, /) -> Array:
 
 def det(x: Any, /) -> Array:
     x = jnp.asarray(x, jnp.result_type(x, float))
+    if x.shape[-2:] in ((0, 0), (1, 1)):
+        return jnp.prod(x, (-2, -1))
     return jnp.linalg.det(x) if x.shape[-1] <= 3 else _large_det(x)  # JAX expands the small ones.
 
 
