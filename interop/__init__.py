@@ -1,5 +1,6 @@
 """Write a derivative once, and use it in torch, JAX and autograd."""
 
+from interop._captured import closure
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._examples import Example
 from interop._primitive import Primitive, primitive
@@ -26,6 +27,7 @@ __all__ = [
     "UnsupportedError",
     "ZeroTangent",
     "accumulate",
+    "closure",
     "engine_of",
     "frule_via_ad",
     "namespace",

@@ -10,7 +10,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -76,7 +76,7 @@ def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, lis
 
     What cannot be opened is left as it is.
     """
-    walk = _Walk(None, takes, ())
+    walk = _CapturedWalk(takes)
     return Lifted(walk.visit(value, 0), value, walk.has_numbers), walk.arrays
 
 
@@ -101,7 +101,10 @@ class _Walk:
             self.arrays.append(value)
             return next
         if kind is FunctionType and not depth:
+            self.path.append(id(value))
             return self._function(value, depth)
+        if kind is Lifted:
+            return None
         if isinstance(value, _INERT + self.inert) or owner_name(kind) or self._is_static(value):
             return None
         if kind is BuiltinFunctionType and isinstance(value.__self__, ModuleType | type | None):
@@ -113,15 +116,20 @@ class _Walk:
             return None
         # A function that calls itself leads back to itself.
         closed = depth > _MAX_DEPTH or id(value) in self.path
-        parts = None if closed or kind is FunctionType else _parts(value)
+        parts = None if closed or kind is FunctionType else _parts(value, self.pullback is not None)
         if closed or (parts is None and kind is not FunctionType):
-            if self.pullback is None:
-                return None
-            raise _OpaqueError
+            return self._opaque()
         self.path.append(id(value))
         builder = self._composite(*parts, depth) if parts else self._function(value, depth)
         self.path.pop()
         return builder
+
+    def _opaque(self) -> _Builder | None:
+        raise _OpaqueError
+
+    def _scope(self, fn: FunctionType, depth: int) -> _Builder | None:
+        """A rule computes no globals."""
+        return None
 
     def _is_static(self, value: Any) -> bool:
         """A static argument was there before the rule ran, so holds nothing that it computed."""
@@ -158,24 +166,60 @@ class _Walk:
             parts.append((builder, None if builder else cell))
         defaults = fn.__defaults__, fn.__kwdefaults__
         build_defaults = self.visit(defaults, depth + 1) if any(defaults) else None
-        if not holds and build_defaults is None:
+        build_scope = self._scope(fn, depth)
+        if not (holds or build_defaults or build_scope):
             return None
-        kept = None if build_defaults else defaults
-        return functools.partial(
-            _build_function, fn.__code__, fn.__globals__, parts, build_defaults, kept
-        )
+        code, scope, kept = fn.__code__, fn.__globals__, None if build_defaults else defaults
+
+        def build(arrays: Iterator[Array]) -> FunctionType:
+            cells = tuple([CellType(b(arrays)) if b else cell for b, cell in parts])
+            positional, keyword = kept or build_defaults(arrays)  # type: ignore[misc]
+            names = {**scope, **build_scope(arrays)} if build_scope else scope
+            result = FunctionType(code, names, None, positional, cells)  # type: ignore[arg-type]
+            result.__kwdefaults__ = keyword
+            return result
+
+        return build
 
 
-def _build_function(
-    code: Any, scope: Any, parts: Any, build_defaults: Any, defaults: Any, arrays: Iterator[Array]
-) -> FunctionType:
-    cells = tuple([CellType(builder(arrays)) if builder else cell for builder, cell in parts])
-    fn = FunctionType(code, scope, None, None, cells)
-    fn.__defaults__, fn.__kwdefaults__ = defaults or build_defaults(arrays)
-    return fn
+class _CapturedWalk(_Walk):
+    """The walk through a user's function, which may lead anywhere in their program."""
+
+    __slots__ = ("barren", "home")
+
+    def __init__(self, takes: Callable[[Any], bool]) -> None:
+        super().__init__(None, takes, ())
+        self.barren: dict[int, Any] = {}
+        self.home: dict[str, Any] | None = None
+
+    def visit(self, value: Any, depth: int) -> _Builder | None:
+        if id(value) in self.barren:
+            return None
+        builder = super().visit(value, depth)
+        if builder is None and id(value) not in self.path:
+            self.barren[id(value)] = value  # Held, so that its id is not reused.
+        return builder
+
+    def _opaque(self) -> _Builder | None:
+        return None
+
+    def _scope(self, fn: FunctionType, depth: int) -> _Builder | None:
+        """The globals that it names, unless it is from another module than the first function."""
+        self.home = self.home or fn.__globals__
+        if fn.__globals__ is not self.home:
+            return None
+        used = {name: self.home[name] for name in _names(fn.__code__) if name in self.home}
+        return self.visit(used, depth + 1)
 
 
-def _parts(value: Any) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | None:
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _parts(value: Any, strict: bool) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | None:
     """How to make a value like this one from its parts, and those parts; None if unknown."""
     kind = type(value)
     if kind is Thunk:
@@ -189,7 +233,7 @@ def _parts(value: Any) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | Non
     if (opened := split(value)) is not None:
         return functools.partial(join, opened[0]), opened[1]
     slotted = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
-    if kind.__new__ is not object.__new__ or slotted or _may_be_the_rules(kind):
+    if kind.__new__ is not object.__new__ or slotted or (strict and _may_be_the_rules(kind)):
         return None
     if not hasattr(value, "__dict__"):
         return None

@@ -5,9 +5,20 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from types import FrameType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import numpy as np
 
@@ -28,6 +39,10 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LEADING = {"rrule": "", "frule": "tangents", "partials": "y"}
+
+
+instances: weakref.WeakValueDictionary[int, Primitive[..., Any]] = weakref.WeakValueDictionary()
+"""Every primitive, by its id."""
 
 
 class PrimitiveOptions(TypedDict, total=False):
@@ -57,6 +72,11 @@ class Primitive(Generic[P, R]):
 
     __name__: str
     __qualname__: str
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        instances[id(self)] = self
+        return self
 
     def __init__(
         self,
@@ -230,7 +250,7 @@ class Primitive(Generic[P, R]):
             if value is self:
                 return _lookup, (self.__module__, name)
         state = {**self.__dict__, "_choices": {}, "compiled_by": set()}
-        return object.__new__, (type(self),), state
+        return Primitive.__new__, (type(self),), state
 
     def __deepcopy__(self, memo: object) -> Primitive[P, R]:
         return self

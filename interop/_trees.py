@@ -56,7 +56,8 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     if family == "dataclass":
         fields = field_names(kind)
         # __post_init__ may have set more than the fields.
-        names = (*fields, *[name for name in getattr(value, "__dict__", ()) if name not in fields])
+        attributes = value.__dict__.keys() if hasattr(value, "__dict__") else ()
+        names = (*fields, *[name for name in attributes if name not in fields])
         return (family, kind, names), [getattr(value, name) for name in names]
     return loaded[family].open(value)
 

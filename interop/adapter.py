@@ -25,6 +25,7 @@ from interop._modes import (
     push,
     transposing,
 )
+from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
 from interop._rules import Rule
 from interop._running import LOOP_HAS_NO_DERIVATIVE
@@ -53,6 +54,7 @@ __all__ = [
     "flatten",
     "folded",
     "installed_engines",
+    "instances",
     "leaf_paths",
     "lift",
     "lift_captured",

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop import Array, Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob
+from interop.adapter import HostJob, LinearizeJob, PullJob, present
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
@@ -83,9 +83,11 @@ class HostOp(Op):
             return jax.make_jaxpr(lambda *xs: self.staged(["cpu"], *xs))(*avals).out_avals, set()
         return [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 
-    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
         moved = [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
-        return HostOp(self.job.batched())(*moved)
+        ys = HostOp(self.job.batched())(*moved)
+        unmapped = self.job.unmapped_results(present(dims)) if size else 0
+        return [y[0] if index < unmapped else y for index, y in enumerate(ys)], unmapped
 
     def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
         return differentiate(lambda values: self._reference(values, self.job.depth), xs, ts)

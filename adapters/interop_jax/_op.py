@@ -72,10 +72,10 @@ class Op:
     def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
         return differentiate(lambda values: self.run(*values), xs, ts)
 
-    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
-        """The results for a batch, with its axis first."""
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
+        """The results for a batch, its axis first, and how many of the first ones lack that axis."""
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
-        return _Mapped(self, [None if dim is None else 0 for dim in dims])(*moved)
+        return _Mapped(self, [None if dim is None else 0 for dim in dims])(*moved), 0
 
     def transposing(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
@@ -133,7 +133,7 @@ class LinearOp(Op):
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         return self.avals, frozenset()
 
-    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> list[Array]:
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
         # Every tangent gets the batch axis, so that JAX sums the cotangent of one that had none.
         axes = [None if dim is None and i < self.count else 0 for i, dim in enumerate(dims)]
         moved = [
@@ -145,7 +145,7 @@ class LinearOp(Op):
             for fn in (self.forward, self.backward)
         )
         avals = [unmapped_aval(size, 0, aval) for aval in self.avals]
-        return LinearOp(f"vmap({self.name})", self.count, avals, forward, backward)(*moved)
+        return LinearOp(f"vmap({self.name})", self.count, avals, forward, backward)(*moved), 0
 
     def transpose(self, cts: list[Array], xs: Sequence[Any], linear: list[bool]) -> list[Array]:
         return pick(self.backward(list(xs[: self.count]), cts), linear[self.count :])
@@ -181,10 +181,10 @@ def _typed_as(cotangent: Array, aval: Any) -> Array:
     return vary([cotangent], [aval])[0]
 
 
-def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], list[int]]:
+def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], Axes]:
     size = next(x.shape[dim] for x, dim in zip(xs, dims) if dim is not None)
-    ys = op.vmap(list(map(as_array, xs)), dims, size)
-    return ys, [0] * len(ys)
+    ys, unmapped = op.vmap(list(map(as_array, xs)), dims, size)
+    return ys, [None if index < unmapped else 0 for index in range(len(ys))]
 
 
 def _lower(context: Any, *values: Any, op: Op) -> Any:

@@ -14,7 +14,16 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Engine, Layout, Structure, flatten, folded, load_engine, unflatten
+from interop.adapter import (
+    Engine,
+    Layout,
+    Structure,
+    flatten,
+    folded,
+    instances,
+    load_engine,
+    unflatten,
+)
 from interop_torch._internals import forget_pending_symbols
 from interop_torch._opaque import find, key_for
 
@@ -53,7 +62,7 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
             places.append(place)
             varying.append(leaf)
         static.append(None if isinstance(leaf, Tensor) else _specialized(leaf))
-    key = _register(primitive, structure, tuple(places), *static)
+    key = _register(id(primitive), structure, tuple(places), *static)
     outputs = _run(key, *varying)
     result_structure, result_leaves, result_places = getattr(_results, _publish_result(key))
     results = list(result_leaves)
@@ -72,9 +81,8 @@ def _specialized(value: Any) -> Any:
 
 
 @folded
-def _register(
-    primitive: Primitive[..., Any], structure: Structure, places: tuple[int, ...], *leaves: Any
-) -> str:
+def _register(identity: int, structure: Structure, places: tuple[int, ...], *leaves: Any) -> str:
+    primitive = instances[identity]  # Before 2.13, Dynamo can pass only constants to this.
     torch.compiler.allow_in_graph(_run)  # Not on import, which would load Dynamo for everyone.
     return key_for(_Site(primitive, Layout(structure, list(leaves), places)), primitive.__name__)
 

@@ -69,7 +69,7 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
 
 
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
-    ys = _call_for(key, xs).value(xs)
+    ys = _call_for(key, xs).value([x.detach() for x in xs])
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 

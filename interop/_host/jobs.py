@@ -52,6 +52,10 @@ class HostJob(ABC):
         job.depth += 1
         return job
 
+    def unmapped_results(self, mapped: Sequence[bool]) -> int:
+        """How many of the first results depend on none of the `mapped` arrays."""
+        return 0
+
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         """The results' shapes and dtypes, found without running host code."""
         depth = self.depth
@@ -312,6 +316,10 @@ class PushJob(HostJob):
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         ys = outputs.declared(self.call, self._operands(inputs))
         return ys + [spec for spec in ys if spec.dtype.kind in "fc"]
+
+    def unmapped_results(self, mapped: Sequence[bool]) -> int:
+        assert self.call.output is not None
+        return 0 if any(mapped[: len(self.given)]) else len(self.call.output.places)
 
     def _stacked(self, batch: Batch) -> list[bool]:
         stacked = stackable(self.call, len(self.given))

@@ -169,7 +169,9 @@ def test_numpy_in_the_body_of_array_code(engine, mode):
 def test_numpy_or_a_branch_in_a_compiled_array_rule(engine):
     for slope in (lambda x: np.cos(np.asarray(x)), lambda x: x if x[0] > 0 else -x):
         f = product()
-        f.rrule(lambda x, w, f=f, slope=slope: (f(x, w), lambda dy, s=slope(x): (dy * s, dy)))
+        f.rrule(
+            lambda x, w, f=f, slope=slope: (f(x, w), (lambda s: lambda dy: (dy * s, dy))(slope(x)))
+        )
         with pytest.raises(RuleError, match=r"mul handed NumPy.*'x'.*host=True"):
             engine.compiled_grad(lambda x, f=f: f(x, x))(engine.array(X))
 

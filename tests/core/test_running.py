@@ -82,7 +82,7 @@ def test_inside_a_rule_the_engine_is_known(engine):
     def _(x):
         def pullback(dy):
             seen.append((interop.engine_of().name, interop.namespace(X)))
-            y, pull = interop.rrule_via_ad(lambda a, b, n: (a * a, b * 0, n), X, X, np.arange(3))
+            _, pull = interop.rrule_via_ad(lambda a, b, n: (a * a, b * 0, n), X, X, np.arange(3))
             seen.append(pull((dy, ZeroTangent, None)))
             seen.append(interop.frule_via_ad((ZeroTangent,), lambda a: a * a, X)[1])
             return 2 * dy

@@ -1,0 +1,77 @@
+"""`interop.closure` makes arguments of the arrays that a function has captured."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import interop
+from engines import COMPILING, MODES, assert_close, each, grad
+
+X = np.array([0.3, 0.7, 1.1])
+
+
+@interop.primitive
+def call(fn, x):
+    return interop.stop_gradient(fn(x))
+
+
+@call.rrule
+def _(fn, x):
+    return interop.rrule_via_ad(lambda fn, x: fn(x), fn, x)
+
+
+class Layer:
+    def __init__(self, w):
+        self.params = {"w": [w]}
+        self.me = self
+
+    def __call__(self, x):
+        return x * self.params["w"][0] ** 2
+
+
+def _scale(x, *, w):
+    return x * w**2
+
+
+def _through_a_global(w):
+    scope = {"w": w}
+    exec("def square(): return w**2\ndef fn(x): return x * square()", scope)
+    return scope["fn"]
+
+
+CAPTURES = {
+    "cell": lambda w: lambda x: x * w**2,
+    "default": lambda w: lambda x, w=w: x * w**2,
+    "partial": lambda w: functools.partial(_scale, w=w),
+    "object": Layer,
+    "method": lambda w: Layer(w).__call__,
+    "global": _through_a_global,
+}
+
+
+@each()
+@pytest.mark.parametrize("capture", CAPTURES.values(), ids=CAPTURES)
+def test_captured_arrays_get_their_derivatives(engine, capture):
+    f, w = lambda w: call(interop.closure(capture(w)), w + 1), engine.array(X)
+    for inner in MODES.values():
+        assert_close(inner(engine, f)(w), 3 * X**2 + 2 * X)
+        assert_close(grad(engine, inner(engine, f))(w), 6 * X + 2)
+    if engine.name in COMPILING:
+        assert_close(engine.vmap(grad(engine, f))(w), 3 * X**2 + 2 * X)
+    if engine.name == "jax":
+        assert_close(grad(engine, engine.compile(f))(w), 3 * X**2 + 2 * X)
+
+
+@each([name for name in COMPILING if name == "torch"])
+def test_the_parameters_of_a_torch_module(engine):
+    torch = engine.torch
+    net, x = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Tanh()).double(), engine.array(X)
+    ys = call(interop.closure(net), x), net(x)
+    assert_close(*(torch.autograd.grad(y.sum(), list(net.parameters())) for y in ys))
+
+
+def test_a_function_that_captures_no_array_is_unchanged():
+    fn = lambda x: x * X  # noqa: E731
+    assert interop.closure(fn) is fn
+    assert interop.closure(np.sin) is np.sin
