@@ -1,0 +1,187 @@
+"""Logarithms of sums of exponentials, in which a term of -inf has no weight."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules.stable._arguments import Axes, Axis, axes_of, dropped, inexact, is_complex, quiet
+
+
+@interop.primitive
+@quiet
+def logsumexp(
+    a: Array, axis: Axis = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """log(sum(b * exp(a))) over `axis`, as `scipy.special.logsumexp`.
+
+    An entry of -inf has derivative 0, even where all are. Entries of +inf share the derivative.
+    """
+    xp = interop.namespace(a, b)
+    a, b = (*inexact(a), None) if b is None else xp.broadcast_arrays(*inexact(a, b))
+    if a.ndim == 0:
+        a, b = a[None], None if b is None else b[None]
+    axes = axes_of("logsumexp", a, axis)
+    y, sign = (dropped(part, axes, keepdims) for part in _log_sum(a, b, axes=axes))
+    if is_complex(a):
+        return (xp.real(y), sign * xp.exp(1j * xp.imag(y))) if return_sign else y
+    if return_sign:
+        return y, sign
+    return y if b is None else y * xp.where(sign < 0, xp.nan, xp.ones_like(sign))
+
+
+@logsumexp.examples
+def _(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(np.array([[-np.inf, 0.3, rng.normal()], [800.0, 801.0, 799.5]]), 1)
+    yield Example(rng.normal(size=(2, 3)), 0, np.array([[0.0], [-2.0]]), return_sign=True)
+    yield Example(rng.normal(size=3) + np.array([0.5j, 0, -1j])).named("complex")
+
+
+class _Sum(NamedTuple):
+    """Σ b exp(a) = exp(peak) * total, with the reduced axes kept."""
+
+    peak: Array
+    shifted: Array  # a - peak
+    terms: Array  # b exp(a - peak)
+    total: Array
+
+
+def _shifted_sum(a: Array, b: Array, axes: Axes) -> _Sum:
+    xp = interop.namespace(a, b)
+    height = interop.stop_gradient(xp.real(a))
+    counted = height if b is None else xp.where(b == 0, -xp.inf, height)
+    if math.prod(a.shape):
+        peak = xp.max(counted, axis=axes, keepdims=True)
+    else:
+        peak = xp.sum(counted, axis=axes, keepdims=True)
+    peak = xp.where(peak == -xp.inf, 0, peak)
+    shifted = xp.where(counted == xp.inf, 0, a - peak)
+    if b is None:
+        terms = xp.exp(shifted)
+    else:
+        overflows = ~(xp.real(shifted) < math.log(xp.finfo(height.dtype).max) - 1)
+        terms = b * xp.exp(xp.where((b == 0) & overflows, -xp.inf, shifted))
+    return _Sum(peak, shifted, terms, xp.sum(terms, axis=axes, keepdims=True))
+
+
+def _logarithm(parts: _Sum, axes: Axes) -> tuple[Array, Array]:
+    peak, shifted, terms, total = parts
+    xp = interop.namespace(terms)
+    if is_complex(terms):
+        return peak + xp.log(total), xp.sign(xp.abs(total))
+    # Beside a single large term, the others would be lost in rounding the total.
+    top = shifted == 0
+    largest = xp.sum(xp.where(top, terms, 0), axis=axes, keepdims=True)
+    excess = (largest - 1) + xp.sum(xp.where(top, 0, terms), axis=axes, keepdims=True)
+    logarithm = xp.where(xp.abs(excess) < 0.5, xp.log1p(excess), xp.log(xp.abs(total)))
+    return peak + logarithm, xp.sign(total)
+
+
+@interop.primitive
+@quiet
+def _log_sum(a: Array, b: Array, known: Any = None, *, axes: Axes) -> tuple[Array, Array]:
+    """The logarithm of the sum's size, and its sign. For complex input, the complex logarithm.
+
+    The rules have the result already, and pass it as `known` to save computing it again.
+    """
+    return known or _logarithm(_shifted_sum(a, b, axes), axes)
+
+
+@quiet
+def _value_and_gradients(a: Array, b: Array, axes: Axes) -> tuple[Any, Array, Any]:
+    xp, parts = interop.namespace(a, b), _shifted_sum(a, b, axes)
+    y = _log_sum(a, b, interop.stop_gradient(_logarithm(parts, axes)), axes=axes)
+    if b is None:
+        shares = parts.terms / xp.where(parts.total == 0, 1, parts.total)
+        return y, _softmax(a, interop.stop_gradient(shares), axes=axes), None
+    # With no term left the derivatives in a are 0; where terms cancel they are infinite.
+    empty = xp.all(parts.terms == 0, axis=axes, keepdims=True)
+    in_b = quiet(lambda: xp.exp(parts.shifted) / parts.total)
+    return y, parts.terms / xp.where(empty, 1, parts.total), Thunk(in_b)
+
+
+@_log_sum.frule(lazy=True)
+def _(tangents: Any, a: Array, b: Array, known: Any, *, axes: Axes) -> tuple[Any, Any]:
+    xp, (y, *gradients) = interop.namespace(a, b), _value_and_gradients(a, b, axes)
+    changes = [
+        xp.sum(interop.unthunk(gradient) * interop.unthunk(tangent), axis=axes, keepdims=True)
+        for gradient, tangent in zip(gradients, tangents)
+        if tangent is not ZeroTangent and tangent is not None
+    ]
+    return y, (sum(changes[1:], changes[0]), ZeroTangent)
+
+
+@_log_sum.rrule
+def _(a: Array, b: Array, known: Any, *, axes: Axes) -> tuple[Any, Any]:
+    xp, (y, in_a, in_b) = interop.namespace(a, b), _value_and_gradients(a, b, axes)
+
+    def pullback(cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
+        dy = cotangents[0]
+        db = Thunk(lambda: dy * xp.conj(interop.unthunk(in_b)))
+        return Thunk(lambda: dy * xp.conj(in_a)), db, ZeroTangent
+
+    return y, pullback
+
+
+@interop.primitive
+def _softmax(a: Array, shares: Array, *, axes: Axes) -> Array:
+    """exp(a) / Σ exp(a), which the caller has computed as `shares`."""
+    return shares
+
+
+def _softmax_change(shares: Array, change: Array, axes: Axes) -> Array:
+    """p (d - Σ p d). The Jacobian is symmetric, so this serves both modes.
+
+    Adding a constant to d changes nothing. Subtracting the d of a share near 1 keeps 1 - p from
+    being formed, and rounded to 0.
+    """
+    xp = interop.namespace(shares, change)
+    dominant = xp.where(xp.real(shares) > 0.75, change, 0)
+    change = change - xp.sum(dominant, axis=axes, keepdims=True)
+    return shares * (change - xp.sum(shares * change, axis=axes, keepdims=True))
+
+
+@_softmax.frule
+def _(tangents: Any, a: Array, shares: Array, *, axes: Axes) -> tuple[Array, Array]:
+    p = _softmax(a, shares, axes=axes)
+    return p, _softmax_change(p, tangents[0], axes)
+
+
+@_softmax.rrule
+def _(a: Array, shares: Array, *, axes: Axes) -> tuple[Array, Any]:
+    p = _softmax(a, shares, axes=axes)
+    return p, lambda dp: (_softmax_change(interop.namespace(p).conj(p), dp, axes), ZeroTangent)
+
+
+@interop.primitive(elementwise=True)
+def logaddexp(x1: Array, x2: Array) -> Array:
+    """log(exp(x1) + exp(x2)), as `numpy.logaddexp`. An argument of -inf has derivative 0."""
+    return interop.namespace(x1, x2).logaddexp(*inexact(x1, x2))
+
+
+@logaddexp.partials
+def _(y: Array, x1: Array, x2: Array) -> tuple[Any, Any]:
+    return Thunk(lambda: _share(*inexact(x1, x2))), Thunk(lambda: _share(*inexact(x2, x1)))
+
+
+@logaddexp.examples
+def _(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(np.array([rng.normal(), 0.5, -np.inf, 900.0]), np.array([0.2, 0.5, 1.0, 903.0]))
+
+
+@interop.primitive(elementwise=True)
+@quiet
+def _share(own: Array, other: Array) -> Array:
+    """exp(own) / (exp(own) + exp(other))."""
+    xp = interop.namespace(own, other)
+    gap = xp.where(own == other, 0, other - own)
+    return xp.where(own == -xp.inf, 0, 1 / (1 + xp.exp(gap)))
+
+
+@_share.partials
+def _(y: Array, own: Array, other: Array) -> tuple[Any, Any]:
+    slope = y * _share(other, own)  # not y (1 - y), which rounds to 0
+    return slope, Thunk(lambda: -slope)

@@ -1,0 +1,130 @@
+"""Vector and matrix norms, at zero and at scales whose squares overflow or underflow."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example
+from interop.rules.linalg import svd
+from interop.rules.stable._arguments import Axes, Axis, axes_of, dropped, inexact, quiet, restored
+from interop.rules.stable._powers import power
+
+Order = float | str | None
+
+
+@interop.primitive(static="ord")
+def norm(x: Array, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """A vector or matrix norm, as `numpy.linalg.norm`.
+
+    At a kink the gradient is the subgradient of least norm: 0 at 0, and shared between ties.
+    """
+    (x,) = inexact(x)
+    axes = axes_of("norm", x, axis)
+    if len(axes) not in (1, 2) and (axis is not None or ord is not None):
+        raise ValueError(f"norm with ord= or axis= reduces 1 or 2 axes, not {len(axes)}: set axis=")
+    if ord is None:
+        y = _p_norm(x, p=2, axes=axes)
+    else:
+        y = (_vector_norm if len(axes) == 1 else _matrix_norm)(x, ord, axes)
+    return dropped(y, axes, keepdims)
+
+
+@norm.examples
+def _(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(rng.normal(size=(2, 3)) * np.array([[1e-25], [1e25]]), axis=1)
+    yield Example(rng.normal(size=3) + 1j, 3).named("complex")
+    yield Example(np.zeros(3)).exact("x", np.zeros(3)).named("at 0")
+
+
+def _vector_norm(x: Array, ord: Any, axes: Axes) -> Array:
+    xp = interop.namespace(x)
+    if isinstance(ord, str):
+        raise ValueError(f"norm: ord={ord!r} is for matrices; for a vector, give a number")
+    if ord == 0:
+        sizes = xp.abs(x)
+        return xp.sum(xp.where(sizes == 0, 0 * xp.sign(sizes), 1), axis=axes, keepdims=True)
+    if ord == 1:
+        return xp.sum(xp.abs(x), axis=axes, keepdims=True)
+    if math.isinf(ord):
+        return _extreme(xp.abs(x), ord, axes)
+    return _p_norm(x, p=float(ord), axes=axes)
+
+
+def _matrix_norm(x: Array, ord: Any, axes: Axes) -> Array:
+    xp = interop.namespace(x)
+    if ord in ("fro", "f"):
+        return _p_norm(x, p=2, axes=axes)
+    if ord in ("nuc", 2, -2):
+        values = svd(xp.moveaxis(x, axes, (-2, -1)), compute_uv=False)
+        y = xp.sum(values, axis=-1) if ord == "nuc" else _extreme(values, ord, (-1,))
+        return restored(y, x, axes)
+    if ord in (1, -1, math.inf, -math.inf):
+        summed, compared = axes if abs(ord) == 1 else axes[::-1]
+        return _extreme(xp.sum(xp.abs(x), axis=summed, keepdims=True), ord, (compared,))
+    raise ValueError(f"norm: for a matrix, ord is 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}")
+
+
+def _extreme(sizes: Array, side: float, axes: Axes) -> Array:
+    """The largest of `sizes`, or if `side` is negative the smallest. The largest of none is 0."""
+    xp = interop.namespace(sizes)
+    if side > 0 and not math.prod(sizes.shape):
+        return xp.sum(sizes, axis=axes, keepdims=True)
+    return (xp.max if side > 0 else xp.min)(sizes, axis=axes, keepdims=True)
+
+
+def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
+    """A constant scale, and x in units of it. An infinite scale leaves the infinite entries."""
+    xp = interop.namespace(x)
+    sizes = xp.abs(interop.stop_gradient(x))
+    scale = _extreme(sizes, p, axes)
+    # Some engines divide by way of the reciprocal, so that must be a normal number too.
+    tiny = float(xp.finfo(sizes.dtype).smallest_normal)
+    scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
+    infinite = xp.isinf(sizes if p > 0 else scale)
+    return scale, xp.where(infinite, xp.sign(xp.real(x)), x / scale)
+
+
+def _unscaled_norm(x: Array, p: float, axes: Axes) -> Array:
+    xp = interop.namespace(x)
+    powers = xp.real(x * xp.conj(x)) if p == 2 else power(xp.abs(x), p)
+    total = xp.sum(powers, axis=axes, keepdims=True)
+    # The norm is 0 here, where the root has no derivative.
+    kink = total == (0 if p > 0 else xp.inf)
+    return xp.where(kink, 0, xp.where(kink, 1, total) ** (1 / p))
+
+
+@interop.primitive
+@quiet
+def _p_norm(x: Array, *, p: float, axes: Axes) -> Array:
+    """(Σ |x|^p)^(1/p), with the reduced axes kept."""
+    scale, x = _normalized(x, p, axes)
+    return scale * _unscaled_norm(x, p, axes)
+
+
+@quiet
+def _gradient(x: Array, p: float, axes: Axes) -> Array:
+    """sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
+    xp, (_, x) = interop.namespace(x), _normalized(x, p, axes)
+    size = _unscaled_norm(x, p, axes)
+    unit = x * xp.where(size == 0, 0, 1 / xp.where(size == 0, 1, size))
+    if p == 2:
+        return unit
+    if p > 1:
+        return xp.sign(unit) * power(xp.abs(unit), p - 1)
+    cusp = unit == 0
+    return xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
+
+
+@_p_norm.frule
+def _(tangents: Any, x: Array, *, p: float, axes: Axes) -> tuple[Array, Array]:
+    xp = interop.namespace(x)
+    changes = xp.real(xp.conj(_gradient(x, p, axes)) * tangents[0])
+    return _p_norm(x, p=p, axes=axes), xp.sum(changes, axis=axes, keepdims=True)
+
+
+@_p_norm.rrule
+def _(x: Array, *, p: float, axes: Axes) -> tuple[Array, Any]:
+    return _p_norm(x, p=p, axes=axes), lambda dy: dy * _gradient(x, p, axes)

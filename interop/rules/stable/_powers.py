@@ -1,0 +1,94 @@
+"""Powers and exponentials."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules.stable._arguments import inexact, is_complex, quiet
+
+
+@interop.primitive(elementwise=True)
+def expm1(x: Array) -> Array:
+    """exp(x) - 1, as `numpy.expm1`. Its derivative keeps its digits far to the left."""
+    return interop.namespace(x).expm1(x)
+
+
+@expm1.partials
+def _(y: Array, x: Array) -> Array:
+    return interop.namespace(x).exp(x)  # not y + 1, which is 0 below -37
+
+
+@expm1.examples
+def _(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(np.array([0.0, rng.normal(), 20.0]))
+    yield Example(np.array([0.3 - 2j])).named("complex")
+    yield Example(np.array(-45.0)).exact("x", np.exp(-45.0)).named("tail")
+
+
+@interop.primitive(elementwise=True)
+def power(x: Array, p: Array) -> Array:
+    """x to the power p, as `numpy.power`. At x = 0 its derivatives are their limits from above."""
+    return interop.namespace(x, p).pow(x, p)
+
+
+@power.partials
+def _(y: Array, x: Array, p: Array) -> tuple[Any, Any]:
+    if isinstance(p, int):
+        return (p * power(x, p - 1) if p else ZeroTangent), None
+    return _next_derivatives(*inexact(x, p), 0, 0)
+
+
+@power.examples
+def _(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(rng.uniform(0.3, 3.0, 3), np.array([[-1.5], [0.0], [1.0]]))
+    yield Example(np.array([-1.3, 0.0]), np.array([[0.0], [1.0], [2.0]])).fixed("p").named("at 0")
+    yield Example(np.array([-1 + 0.5j]), np.array([0.4 - 1j, 2])).named("complex")
+
+
+def _next_derivatives(x: Array, p: Array, in_x: int, in_p: int) -> tuple[Any, Any]:
+    return (
+        Thunk(lambda: _power_derivative(x, p, in_x=in_x + 1, in_p=in_p)),
+        Thunk(lambda: _power_derivative(x, p, in_x=in_x, in_p=in_p + 1)),
+    )
+
+
+@interop.primitive(elementwise=True)
+@quiet
+def _power_derivative(x: Array, p: Array, *, in_x: int, in_p: int) -> Array:
+    """x^(p - in_x) times a polynomial in ln x.
+
+    Written out whole, it has the right limit at 0 and at infinity: a power outweighs any
+    logarithm, and a coefficient that is exactly 0 outweighs both.
+    """
+    xp = interop.namespace(x, p)
+    # p (p - 1) ... (p - in_x + 1), and its derivatives in p.
+    falling: list[Any] = [1] + [0] * in_p
+    for i in range(in_x):
+        falling = [
+            f * (p - i) + j * falling[j - 1] if j else f * (p - i) for j, f in enumerate(falling)
+        ]
+    polynomial = falling[0]
+    if in_p:
+        logarithm = xp.log(x)
+        for j in range(1, in_p + 1):
+            raised = (
+                xp.where(polynomial == 0, 0, polynomial * logarithm)
+                if in_x
+                else polynomial * logarithm
+            )
+            polynomial = raised + math.comb(in_p, j) * falling[j]
+    rest = xp.pow(x, p - in_x)
+    if is_complex(x):  # The engines differ on the complex powers of 0.
+        rest = xp.where((x == 0) & (xp.real(p) >= in_x), xp.where(p == in_x, 1.0, 0.0), rest)
+    # 0^p jumps at p = 0. Its derivative in p there is the limit from above.
+    vanishes = polynomial == 0 if in_x else (x == 0) & (p == 0)
+    return xp.where(vanishes | (rest == 0), 0, polynomial * rest)
+
+
+@_power_derivative.partials
+def _(y: Array, x: Array, p: Array, *, in_x: int, in_p: int) -> tuple[Any, Any]:
+    return _next_derivatives(x, p, in_x, in_p)

@@ -1,0 +1,16 @@
+"""Every reported hard derivative is right to 1e-8, on every engine and compiled."""
+
+import hard_gradients
+import pytest
+
+
+@pytest.mark.parametrize(
+    "runner",
+    [
+        pytest.param(runner, marks=[pytest.mark.slow] if runner == "jax" else [])
+        for runner in hard_gradients.RUNNERS
+    ],
+)
+@pytest.mark.parametrize("case", hard_gradients.CASES, ids=lambda case: case["id"])
+def test_derivative(case, runner):
+    assert hard_gradients.error(case, runner) < 1e-8
