@@ -141,7 +141,8 @@ class Examination:
             raise Idle(
                 f"no rule of {self.subject.name} ran: its when= is false, or it is opted out"
             )
-        trial.notes.append("there is no rule, so the engine differentiated the function's code")
+        if not ran:
+            trial.notes.append("there is no rule, so the engine differentiated the function's code")
 
     def _location(self, ran: Sequence[Any], check: str) -> str:
         primitive = self.subject.primitive

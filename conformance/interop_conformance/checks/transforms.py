@@ -94,7 +94,10 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
         for column, flag in zip(zip(*rows), flags)
     ]
     nesting = driver.for_nesting("vmap", "vjp")
-    results = [driver.numpy(array) for array in nesting.vmap(program.on(nesting), flags)(batch)]
+    batched, primitive = nesting.vmap(program.on(nesting), flags), trial.problem.subject.primitive
+    if primitive and not primitive.host:
+        batched = driver.staged(batched)
+    results = [driver.numpy(array) for array in batched(batch)]
     names = ", ".join(trial.inputs.names[leaf] for leaf in mapped)
     for index, row in enumerate(rows):
         got = [driver.array(result[index]) for result in results]

@@ -67,12 +67,16 @@ class Driver(ABC):
         """`fn`, compiled if the engine compiles above its gradient."""
         raise UnsupportedError(f"{self.name} has no compiler")
 
+    def staged(self, fn: Flat) -> Flat:
+        """`fn`, which can be traced, in whichever form is quickest to run once or twice."""
+        return fn
+
     def session(self) -> AbstractContextManager[Any]:
         """Allow double precision and differentiation, and put global state back afterwards."""
         return nullcontext()
 
     def warm_up(self, checks: Sequence[str]) -> None:  # noqa: B027
-        """Import what these checks need, so that no rule is charged with the time."""
+        """Set up a process that only checks, and import what no rule should be timed for."""
 
     def owns(self, fn: Any) -> bool:
         """Whether `fn` is plainly this engine's glue."""

@@ -38,6 +38,9 @@ class AutogradDriver(Driver):
     def owns(self, fn: Any) -> bool:
         return getattr(fn, "_is_autograd_primitive", False) is True
 
+    def unwrap(self, fn: Any) -> tuple[Any, Any]:
+        return fn, fn.fun if self.owns(fn) else fn
+
 
 def _on_tuples(fn: Flat) -> Any:
     return lambda xs: autograd.builtins.tuple(fn(list(xs)))

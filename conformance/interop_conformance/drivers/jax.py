@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,11 +13,23 @@ import numpy as np
 from interop import Array
 from interop_conformance.drivers import Arrays, Driver, Flat
 
+# Eager mode compiles each operation on its own, which is most of what a check costs. These XLA
+# options halve that. Each is (quick, default), and the compile check runs with the defaults.
+_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": (False, True),
+    "xla_backend_optimization_level": (0, 3),
+    "xla_llvm_disable_expensive_passes": (True, False),
+}
+# XLA aborts on an option that it does not know, so they are for the release they were tried on.
+_OPTIONS_KNOWN = jax.__version__.startswith("0.10.")
+
 
 class JaxDriver(Driver):
     name = "jax"
+    _restored: dict[str, Any] | None = None
     refusals = (
         "forward-mode autodiff (jvp) to a custom_vjp",
+        "rule for 'custom_lin' not implemented",
         "Pure callbacks do not support",
         "vmap is only supported for the pure_callback",
         "conversion method __array__() was called on traced array",
@@ -44,7 +57,16 @@ class JaxDriver(Driver):
         return lambda xs: jax.vmap(lambda *xs: list(fn(xs)), in_axes=axes)(*xs)
 
     def jit(self, fn: Flat) -> Flat:
+        return jax.jit(lambda xs: list(fn(xs)), compiler_options=self._restored)
+
+    def staged(self, fn: Flat) -> Flat:
         return jax.jit(lambda xs: list(fn(xs)))
+
+    def warm_up(self, checks: Sequence[str]) -> None:
+        if _OPTIONS_KNOWN and "XLA_FLAGS" not in os.environ:
+            flags = (f"--{name}={str(quick).lower()}" for name, (quick, _) in _OPTIONS.items())
+            os.environ["XLA_FLAGS"] = " ".join(flags)
+            self._restored = {name: default for name, (_, default) in _OPTIONS.items()}
 
     def session(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = jax.enable_x64(True)
