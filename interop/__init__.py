@@ -3,6 +3,8 @@
 from interop._captured import closure
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._examples import Example
+from interop._explain import explain
+from interop._opt_out import opt_out
 from interop._primitive import Primitive, primitive
 from interop._record import record
 from interop._running import (
@@ -29,9 +31,11 @@ __all__ = [
     "accumulate",
     "closure",
     "engine_of",
+    "explain",
     "frule_via_ad",
     "namespace",
     "not_implemented",
+    "opt_out",
     "primitive",
     "record",
     "rrule_via_ad",

@@ -221,7 +221,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _parts(value: Any, strict: bool) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | None:
     """How to make a value like this one from its parts, and those parts; None if unknown."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is Thunk:
         if value.fn is None:
             return (lambda parts: Thunk(lambda: parts[0])), [value.value]

@@ -16,6 +16,7 @@ from interop._arrays import PROBE, Arrays, Like
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._host import jobs
 from interop._record import RuleRun, records
+from interop._rules import exclusion
 from interop._spec import Array
 
 if TYPE_CHECKING:
@@ -203,7 +204,9 @@ def _refuse_keywords(call: Call, tracked: Sequence[bool]) -> None:
 def _require_array_code(call: Call, mode: Mode) -> None:
     if call.primitive.host:
         kind = "rrule" if mode == "reverse" else "frule"
-        others = "no other rule of it applies" if call.primitive.rules else "it has no rule"
+        rules, engine = call.primitive.rules, call.engine.name
+        excluded = {why for rule in rules if (why := exclusion(call.primitive, rule, engine))}
+        others = "it has no rule" + "".join(f" (one is out: {why})" for why in sorted(excluded))
         raise UnsupportedError(
             f"{call.name} is host code, which {call.engine.name} cannot differentiate, and "
             f"{others} for {mode} mode. Write @{call.name}.{kind}, or an array rule (host=False), "

@@ -26,7 +26,7 @@ from interop._discovery import engine_names, loaded
 from interop._dispatch import find_engine
 from interop._errors import RuleError
 from interop._examples import Example
-from interop._rules import Choice, Kind, Rule, as_names, source_location, with_rule
+from interop._rules import Choice, Kind, Rule, as_names, exclusion, source_location, with_rule
 from interop._signature import Signature
 
 if TYPE_CHECKING:
@@ -110,6 +110,8 @@ class Primitive(Generic[P, R]):
         self.accuracy = accuracy
         self.differentiable = differentiable
         self.rules: tuple[Rule, ...] = ()
+        self.replaced: tuple[tuple[str, str], ...] = ()
+        """The latest replacements of one rule by another, in words."""
         self.compiled_by: set[str] = set()
         """The engines that may hold compiled code with today's rules in it."""
         self._choices: dict[str, Choice] = {}
@@ -193,7 +195,9 @@ class Primitive(Generic[P, R]):
             module=site.f_globals.get("__name__", "__main__"),
             location=source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}",
         )
-        self.rules = with_rule(self.rules, rule, replace, self.__name__)
+        before, self.rules = self.rules, with_rule(self.rules, rule, replace, self.__name__)
+        gone = [old for old in before if rule.supersedes(old) and old.location != rule.location]
+        self.replaced = (*self.replaced, *((repr(old), repr(rule)) for old in gone))[-4:]
         self.rules_changed()
         return fn
 
@@ -217,9 +221,10 @@ class Primitive(Generic[P, R]):
         engine = call.engine.name
         if (choice := self._choices.get(engine)) is not None:
             return choice
-        rules = [rule for rule in self.rules if rule.engines is None or engine in rule.engines]
+        choices = self._choices  # Should the rules change meanwhile, this is a discarded dict.
+        rules = [rule for rule in self.rules if not exclusion(self, rule, engine)]
         if all(rule.when is None for rule in rules):
-            choice = self._choices[engine] = Choice(rules)
+            choice = choices[engine] = Choice(rules)
             return choice
         args, kwargs = call.arguments([call.engine.spec(x) for x in xs])
         return Choice([rule for rule in rules if rule.when is None or rule.when(*args, **kwargs)])

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from interop._errors import RuleError
+
+if TYPE_CHECKING:
+    from interop._opt_out import OptOut
+    from interop._primitive import Primitive
 
 Mode: TypeAlias = Literal["reverse", "forward"]
 Kind: TypeAlias = Literal["rrule", "frule", "partials"]
@@ -56,6 +61,13 @@ class Rule(NamedTuple):
             and bool(self.modes & other.modes)
         )
 
+    def supersedes(self, old: Rule) -> bool:
+        """Whether `old` could never win again, as after a notebook cell is run a second time."""
+        if self.collides_with(old):
+            return old.modes <= self.modes
+        options = [(r.kind, r.host, r.engines, r.tags, r.module) for r in (self, old)]
+        return options[0] == options[1] and _same_predicate(self.when, old.when)
+
     def rank(self, mode: Mode) -> tuple[bool, ...]:
         """Greater wins. Between equals a host rule serves first order, which it is written for."""
         return self.engines is not None, self.when is not None, mode in self.modes, self.host
@@ -72,8 +84,30 @@ def with_rule(rules: Sequence[Rule], new: Rule, replace: bool, function: str) ->
                 f"{function} already has the {old!r}, from the module {old.module}. Pass "
                 "replace=True to replace it, or narrow the new rule with when= or engines=."
             )
-    kept = [old for old in rules if not (new.collides_with(old) and old.modes <= new.modes)]
-    return (*kept, new)
+    return (*(old for old in rules if not new.supersedes(old)), new)
+
+
+def _same_predicate(one: Any, other: Any) -> bool:
+    if not (isinstance(one, FunctionType) and isinstance(other, FunctionType)):
+        return False
+    if any(f.__closure__ or f.__defaults__ or f.__kwdefaults__ for f in (one, other)):
+        return one is other
+    a, b = one.__code__, other.__code__
+    same_code = (a.co_code, a.co_consts, a.co_names) == (b.co_code, b.co_consts, b.co_names)
+    return same_code and one.__globals__ is other.__globals__
+
+
+opt_outs: list[OptOut] = []
+
+
+def exclusion(primitive: Primitive[..., Any], rule: Rule, engine: str) -> str | None:
+    """Why `engine` cannot use a rule whatever the arguments, if it cannot."""
+    if rule.engines is not None and engine not in rule.engines:
+        return f"its engines= names only {', '.join(sorted(rule.engines))}"
+    for choice in opt_outs:
+        if choice.covers(primitive, rule, engine):
+            return f"ignored by {choice!r}"
+    return None
 
 
 def best(rules: Sequence[Rule], mode: Mode) -> Rule | None:

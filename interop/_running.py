@@ -45,9 +45,9 @@ def namespace(*arrays: Any) -> Any:
     engine = _engine_for("namespace", arrays)
     if engine is not None:
         return engine.xp
-    import array_api_compat.numpy
+    from interop import _numpy_namespace
 
-    return array_api_compat.numpy
+    return _numpy_namespace
 
 
 class EngineInfo(NamedTuple):

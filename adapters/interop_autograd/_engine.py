@@ -65,7 +65,7 @@ class AutogradEngine(Engine):
         arrays = [with_value(x, lambda v: NUMPY.asarray(v, beside)) for x in pick(xs, numbers)]
         return place(arrays, numbers, xs)
 
-    apply = staticmethod(_tracing.apply)  # type: ignore[assignment]
+    apply = staticmethod(_tracing.apply)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:

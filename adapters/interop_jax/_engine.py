@@ -76,7 +76,7 @@ class JaxEngine(Engine):
         strong = [x.dtype for x, w in zip(xs, weak) if not w and self.is_inexact(x)]
         if not (strong and any(weak)):
             return xs
-        precision = jnp.finfo(jnp.result_type(*strong)).dtype
+        precision = np.zeros((), jnp.result_type(*strong)).real.dtype
         return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:

@@ -63,7 +63,7 @@ def _item(tracer: Any, *index: Any) -> Any:
     return tracer.__getattr__("item")(*index)
 
 
-jax.core.Tracer.item = _item  # type: ignore[attr-defined]
+jax.core.Tracer.item = _item  # type: ignore[assignment, method-assign]
 
 
 class Traced:

@@ -73,7 +73,7 @@ class Op:
         return differentiate(lambda values: self.run(*values), xs, ts)
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
-        """The results for a batch, its axis first, and how many of the first ones lack that axis."""
+        """The results for a batch, with its axis first, and how many at the start lack it."""
         moved = [x if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
         return _Mapped(self, [None if dim is None else 0 for dim in dims])(*moved), 0
 

@@ -26,6 +26,6 @@ def over_shards(fn: Flat, xs: list[Array]) -> list[Array]:
         if axis is None:
             return fn(xs)
         spec, xs = jax.P(*[None] * axis, mesh.axis_names), [jnp.broadcast_to(x, shape) for x in xs]
-    return jax.shard_map(  # type: ignore[no-any-return]
+    return jax.shard_map(
         lambda *shards: fn(vary(shards, shards)), mesh=mesh, in_specs=spec, out_specs=spec
     )(*xs)

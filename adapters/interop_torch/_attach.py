@@ -77,7 +77,8 @@ class ByAutodiff(Derivative):
         return deferred(self.call, lambda v: self._push(v[:count], v[count:]), [*inputs, *ts])
 
     def _push(self, inputs: Tensors, ts: Tensors) -> Tensors:
-        given, live = present(ts), []
+        given = present(ts)
+        live: list[bool] = []
 
         def restricted(values: Tensors) -> Tensors:
             results = self.fn(place(values, given, inputs))

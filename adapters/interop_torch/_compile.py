@@ -111,7 +111,7 @@ def _publish_result(key: str) -> str:
     if isinstance(result, RuleError):
         # Dynamo buries any other exception in one of its own.
         kind = type(type(result).__name__, (type(result), AssertionError), {})
-        error = Exception.__new__(kind, *result.args)
+        error: Exception = Exception.__new__(kind, *result.args)
         error.__dict__.update(result.__dict__)
         raise error from result
     name = f"result_{len(vars(_results))}"

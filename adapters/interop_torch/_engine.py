@@ -39,8 +39,10 @@ class TorchEngine(Engine):
         return _namespace
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_dynamo_compiling():
-            return _compile.call(self, primitive, args, kwargs)
+        if torch.compiler.is_compiling():
+            if torch.compiler.is_dynamo_compiling():
+                return _compile.call(self, primitive, args, kwargs)
+            primitive.compiled_by.add(self.name)
         call = Call(primitive, self)
         return call.evaluate(call.bind(args, kwargs))
 
@@ -82,9 +84,9 @@ class TorchEngine(Engine):
             return _export.apply(call, xs)
         return _rules.apply(call, xs)
 
-    run_host = staticmethod(_host.run_host)  # type: ignore[assignment]
-    vjp = staticmethod(_autodiff.vjp)  # type: ignore[assignment]
-    jvp = staticmethod(_autodiff.jvp)  # type: ignore[assignment]
+    run_host = staticmethod(_host.run_host)
+    vjp = staticmethod(_autodiff.vjp)
+    jvp = staticmethod(_autodiff.jvp)
 
     def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         metas = [torch.empty(s.shape, dtype=TORCH_DTYPES[s.dtype], device="meta") for s in inputs]

@@ -14,7 +14,7 @@ from interop._arrays import NUMPY
 from interop._errors import RuleError, UnsupportedError
 from interop._host import outputs, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
-from interop._spec import Array, Spec
+from interop._spec import Array, Spec, broadcast_shape
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -59,7 +59,7 @@ class HostJob(ABC):
     def specs(self, inputs: Sequence[Spec]) -> list[Spec]:
         """The results' shapes and dtypes, found without running host code."""
         depth = self.depth
-        batch = outputs.broadcast_shape([spec.shape[:depth] for spec in inputs]) or ()
+        batch = broadcast_shape([spec.shape[:depth] for spec in inputs]) or ()
         results = self._results([Spec(spec.shape[depth:], spec.dtype) for spec in inputs])
         return [Spec(batch + spec.shape, spec.dtype) for spec in results]
 

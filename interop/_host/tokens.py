@@ -72,7 +72,8 @@ def weigh(token: Array) -> int:
     It counts the arrays and other objects that the pullback reaches, and for a compiled sparse
     object that hides its memory, such as SuperLU, its `nnz`.
     """
-    total, seen, pending = 0, set(), [kept.residual for kept in redeem(token).kept]
+    seen: set[int] = set()
+    total, pending = 0, [kept.residual for kept in redeem(token).kept]
     while pending and len(seen) < 1000:
         value = pending.pop()
         if id(value) in seen or isinstance(value, type | ModuleType):
