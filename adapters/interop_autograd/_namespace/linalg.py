@@ -8,6 +8,8 @@ from typing import Any
 import array_api_compat.numpy.linalg as _numpy
 import numpy as np
 
+from interop._numpy_namespace import _lapack
+
 from . import _define, _elementwise, _reductions
 from ._decompositions import (
     _adjoint,
@@ -24,13 +26,15 @@ from ._decompositions import (
 )
 from ._define import Array, Axes, Function, value_of
 from ._elementwise import where
-from ._lapack import lu_factor, lu_solve, solve_triangular
 from ._manipulation import _diagonal, expand_dims, matrix_transpose, moveaxis, roll
 from ._products import matmul, tensordot, vecdot
 
 LinAlgError = np.linalg.LinAlgError
 diagonal = _diagonal
 matrix_rank = _define.constant(_numpy.matrix_rank)
+lu_factor = _define.left_out(_lapack.lu_factor, "linalg.lu_factor")
+lu_solve = _define.left_out(_lapack.lu_solve, "linalg.lu_solve")
+solve_triangular = _define.left_out(_lapack.solve_triangular, "linalg.solve_triangular")
 
 # Expanding in minors takes n**4 numbers for each order of derivative.
 _LARGEST_EXPANSION = 12

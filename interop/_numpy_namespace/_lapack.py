@@ -1,14 +1,14 @@
-"""LU and triangular solves, for rules that reuse a factorization. They have no derivatives.
+"""LU and triangular solves, for rules that reuse a factorization.
 
-They call LAPACK directly, so that a singular matrix gives infinities as on the other engines.
+They call LAPACK directly, so that a singular matrix gives infinities as on torch and JAX.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import _define
-from ._define import Array, Function
+Array = Any
 
 
 def _routine(library: str, name: str, *arrays: Array) -> Any:
@@ -17,7 +17,7 @@ def _routine(library: str, name: str, *arrays: Array) -> Any:
     return getattr(scipy.linalg, f"get_{library}_funcs")(name, arrays)
 
 
-def _solve_each(solve: Function, a: Array, b: Array) -> Array:
+def _solve_each(solve: Callable[[Any], Array], a: Array, b: Array) -> Array:
     """Gather `solve(index)` over the batch."""
     x = np.empty(b.shape, np.result_type(a, b, 1.0))
     for index in np.ndindex(b.shape[:-2]) if b.size else ():
@@ -25,7 +25,7 @@ def _solve_each(solve: Function, a: Array, b: Array) -> Array:
     return x
 
 
-def _lu_factor(a: Array, /) -> tuple[Array, Array]:
+def lu_factor(a: Array, /) -> tuple[Array, Array]:
     getrf = _routine("lapack", "getrf", a)
     lu, pivots = np.empty(a.shape, getrf.dtype), np.empty(a.shape[:-1], np.int32)
     for index in np.ndindex(a.shape[:-2]) if a.size else ():
@@ -33,17 +33,12 @@ def _lu_factor(a: Array, /) -> tuple[Array, Array]:
     return lu, pivots
 
 
-def _lu_solve(lu: Array, pivots: Array, b: Array, /, *, adjoint: bool = False) -> Array:
+def lu_solve(lu: Array, pivots: Array, b: Array, /, *, adjoint: bool = False) -> Array:
     getrs = _routine("lapack", "getrs", lu, b)
     # SciPy shifts the pivots in place while it works, so threads must not share them.
     return _solve_each(lambda i: getrs(lu[i], pivots[i].copy(), b[i], trans=2 * adjoint)[0], lu, b)
 
 
-def _solve_triangular(a: Array, b: Array, /, *, upper: bool) -> Array:
+def solve_triangular(a: Array, b: Array, /, *, upper: bool) -> Array:
     trsm = _routine("blas", "trsm", a, b)
     return _solve_each(lambda i: trsm(1, a[i], b[i], lower=not upper), a, b)
-
-
-lu_factor = _define.left_out(_lu_factor, "linalg.lu_factor")
-lu_solve = _define.left_out(_lu_solve, "linalg.lu_solve")
-solve_triangular = _define.left_out(_solve_triangular, "linalg.solve_triangular")
