@@ -2,10 +2,9 @@
 
 Names, arguments and values follow NumPy and SciPy, and every function takes stacks of matrices.
 
-Most functions here have one shape. The public primitive checks its arguments and factorizes a
-constant copy of the matrix. It hands both the matrix and the factors to a private primitive, which
-computes from the factors and has its rules in the matrix. Those rules call such primitives in turn,
-so derivatives of every order are made from the one factorization.
+Most rules here have one shape. They factorize a constant copy of the matrix, and hand both the
+matrix and the factors to a private primitive, which computes from the factors and has its rules in
+the matrix. Those call such primitives in turn, so every order comes from the one factorization.
 """
 
 from ._cholesky import cholesky

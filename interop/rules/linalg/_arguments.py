@@ -4,6 +4,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_lazy_array
 
 import interop
 from interop import Array
@@ -82,11 +83,17 @@ def index_range(function: str, subset_by_index: Any, count: int) -> tuple[int, i
 def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
     """Raise if any matrix `failed`. Where values are unknown, as when compiled, make those NaN."""
     xp = interop.namespace(matrices)
-    anywhere = xp.any(failed)
-    try:
-        known_to_fail = bool(anywhere)
-    except (TypeError, RuntimeError):  # An array that is being traced or mapped has no truth value.
-        return xp.where(failed[..., None, None], xp.nan, matrices)
-    if known_to_fail:
+    known = _truth(xp.any(failed))
+    if known:
         raise LinAlgError(message)
-    return matrices
+    return xp.where(failed[..., None, None], xp.nan, matrices) if known is None else matrices
+
+
+def _truth(flag: Array) -> bool | None:
+    """None for an array that is being traced or mapped, and so has no value."""
+    if interop.engine_of(flag).fuses and not is_lazy_array(flag):
+        return None  # An eager engine is compiling, and even to ask would spoil its graph.
+    try:
+        return bool(flag)
+    except (TypeError, RuntimeError):
+        return None

@@ -10,7 +10,7 @@ from interop import Array, Example
 
 from . import _samples
 from ._arguments import LinAlgError, matrix, unless_failed
-from ._matrices import adjoint, diagonal, from_lower, identity
+from ._matrices import adjoint, diagonal, from_lower, lower_half, onto_lower
 from ._triangular import solve_triangular
 
 _INDEFINITE = (
@@ -26,31 +26,18 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     As in NumPy only that triangle of `a` is read, so the gradient in the other is zero. A matrix
     that is not positive definite is an error; compiled or mapped, its result is NaN.
     """
-    a = matrix("cholesky", "a", a, square=True)
-    if upper:
-        return _cholesky(from_lower(a.mT)).mT
-    return _cholesky(from_lower(a))
-
-
-@cholesky.examples
-def _examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.hermitian(rng, [1, 2, 3]))
-    yield Example(_samples.hermitian(rng, [1, 2, 3], complex), upper=True)
-
-
-@interop.primitive
-def _cholesky(a: Array) -> Array:
-    """`L^-1 dA L^-H = X + X^H` for the lower triangular `X = L^-1 dL`, whose diagonal is real."""
+    a = _oriented(matrix("cholesky", "a", a, square=True), upper)
     xp = interop.namespace(a)
     try:
         lower = xp.linalg.cholesky(a)
     except np.linalg.LinAlgError:
         raise LinAlgError(_INDEFINITE) from None
-    return unless_failed(lower, xp.any(xp.isnan(diagonal(lower)), axis=-1), _INDEFINITE)
+    failed = xp.any(xp.isnan(diagonal(lower)), axis=-1)
+    return _oriented(unless_failed(lower, failed, _INDEFINITE), upper)
 
 
-def _lower_half(x: Array) -> Array:
-    return interop.namespace(x).tril(x) * (1 - identity(x.shape[-1], x) / 2)
+def _oriented(x: Array, upper: bool) -> Array:
+    return x.mT if upper else x
 
 
 def _between_inverses(factor: Array, x: Array, *, upper: bool) -> Array:
@@ -59,19 +46,29 @@ def _between_inverses(factor: Array, x: Array, *, upper: bool) -> Array:
     return solve_triangular(factor, adjoint(half), upper=upper)
 
 
-@_cholesky.frule
-def _forward(tangents: tuple[Array], a: Array) -> Any:
-    lower = _cholesky(a)
-    return lower, lower @ _lower_half(_between_inverses(lower, tangents[0], upper=False))
+# L^-1 dA L^-H = X + X^H for the lower triangular X = L^-1 dL, whose diagonal is real.
+@cholesky.frule
+def _forward(tangents: tuple[Array], a: Array, *, upper: bool) -> Any:
+    factor = cholesky(a, upper=upper)
+    lower, da = _oriented(factor, upper), from_lower(_oriented(tangents[0], upper))
+    return factor, _oriented(lower @ lower_half(_between_inverses(lower, da, upper=False)), upper)
 
 
-@_cholesky.rrule
-def _reverse(a: Array) -> Any:
-    lower = _cholesky(a)
+@cholesky.rrule
+def _reverse(a: Array, *, upper: bool) -> Any:
+    factor = cholesky(a, upper=upper)
 
-    def pullback(dlower: Array) -> Array:
-        # The entries above the diagonal are constant, so even a NaN cotangent there is no matter.
-        inner = adjoint(lower) @ interop.namespace(a).tril(dlower)
-        return _between_inverses(adjoint(lower), _lower_half(inner), upper=True)
+    def pullback(dfactor: Array) -> Array:
+        transposed = adjoint(_oriented(factor, upper))
+        # The other triangle is constant, so even a NaN cotangent there is no matter.
+        inner = transposed @ interop.namespace(a).tril(_oriented(dfactor, upper))
+        da = _between_inverses(transposed, lower_half(inner), upper=True)
+        return _oriented(onto_lower(da), upper)
 
-    return lower, pullback
+    return factor, pullback
+
+
+@cholesky.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_samples.hermitian(rng, [1, 2, 3]))
+    yield Example(_samples.hermitian(rng, [1, 2, 3], complex), upper=True)

@@ -8,7 +8,7 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from . import _frechet, _samples
+from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._kernels import LU, lu_factor, lu_solve
 from ._matrices import (
@@ -17,6 +17,7 @@ from ._matrices import (
     dense,
     diagonal,
     identity,
+    imaginary,
     indices,
     is_complex,
     largest,
@@ -35,7 +36,7 @@ class SlogdetResult(NamedTuple):
 def det(a: Array) -> Array:
     """The determinant. Its first and second derivatives are right at singular matrices too."""
     a = matrix("det", "a", a, square=True)
-    return _det(a, lu_factor(interop.stop_gradient(a)))
+    return interop.namespace(a).linalg.det(a)
 
 
 @det.examples
@@ -51,7 +52,7 @@ def slogdet(a: Array) -> SlogdetResult:
     At a singular matrix they are 0 and -inf, and their derivatives are NaN.
     """
     a = matrix("slogdet", "a", a, square=True)
-    return SlogdetResult(*_slogdet(a, lu_factor(interop.stop_gradient(a))))
+    return SlogdetResult(*interop.namespace(a).linalg.slogdet(a))
 
 
 @slogdet.examples
@@ -74,16 +75,16 @@ def _trace_of_product(x: Array, y: Array) -> Array:
 
 
 @interop.primitive
-def _slogdet(a: Array, lu: LU) -> tuple[Array, Array]:
+def _slogdet(a: Array, lu: LU) -> SlogdetResult:
     """`d log det A = tr(A^-1 dA)`. The real part moves the magnitude, the rest turns the phase."""
-    return _sign_and_log(lu)
+    return SlogdetResult(*_sign_and_log(lu))
 
 
 @_slogdet.frule(lazy=True)
 def _slogdet_forward(tangents: Any, a: Array, lu: LU) -> Any:
     sign, log = _slogdet(a, lu)
     change = _trace_of_product(inverse_or_nan(a, lu), dense(tangents[0], a))
-    return (sign, log), (sign * (change - real(change)), real(change))
+    return SlogdetResult(sign, log), SlogdetResult(sign * imaginary(change), real(change))
 
 
 @_slogdet.rrule
@@ -93,10 +94,10 @@ def _slogdet_reverse(a: Array, lu: LU) -> Any:
     def pullback(cotangents: tuple[Array, Array]) -> Any:
         dsign, weight = cotangents
         if is_complex(a):
-            weight = weight + 1j * interop.namespace(a).imag(conj(sign) * dsign)
+            weight = weight + imaginary(conj(sign) * dsign)
         return weight[..., None, None] * adjoint(inverse_or_nan(a, lu)), ZeroTangent
 
-    return (sign, log), pullback
+    return SlogdetResult(sign, log), pullback
 
 
 @interop.primitive
@@ -114,6 +115,17 @@ def _det_forward(tangents: Any, a: Array, lu: LU) -> Any:
 @_det.rrule
 def _det_reverse(a: Array, lu: LU) -> Any:
     return _det(a, lu), lambda dy: (dy[..., None, None] * adjoint(_adjugate(a, lu)), ZeroTangent)
+
+
+def _factored(function: str, a: Array) -> tuple[Array, LU]:
+    a = matrix(function, "a", a, square=True)
+    return a, lu_factor(interop.stop_gradient(a))
+
+
+_delegate.to_factored(det, lambda a: _factored("det", a), _det_forward, _det_reverse)
+_delegate.to_factored(
+    slogdet, lambda a: _factored("slogdet", a), _slogdet_forward, _slogdet_reverse
+)
 
 
 @interop.primitive

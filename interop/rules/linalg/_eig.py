@@ -40,10 +40,13 @@ def eig(a: Array) -> EigResult:
     The largest entry of each vector is real. At a tie, derivatives through the vectors are NaN. At
     a defective eigenvalue, which moves like a root of the perturbation, all derivatives are.
     """
-    w, v = _eig(matrix("eig", "a", a, square=True))
-    xp, phase = interop.namespace(v), _ties.phase_correction(v)
+    a = matrix("eig", "a", a, square=True)
+    xp = interop.namespace(a)
+    w, v = xp.linalg.eig(a)
+    w, v = w + 0j, v + 0j
+    phase = _ties.phase_correction(v)
     # LAPACK has made that entry real already, and its choice of sign is kept.
-    return EigResult(w, v * xp.where(real(interop.stop_gradient(phase)) < -0.5, -phase, phase))
+    return EigResult(w, v * xp.where(real(phase) < -0.5, -phase, phase))
 
 
 @eig.examples
@@ -55,15 +58,6 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     rotation = np.array([[1.0, -2, 0], [1, 1, 0], [0, 0, 3]]) + 0.1 * _samples.normal(rng, 3, 3)
     yield Example(rotation).reduced(in_any_order).named("a conjugate pair")
     yield Example(_samples.with_eigenvalues(rng, [1j, -1, 2], complex)).reduced(in_any_order)
-
-
-@interop.primitive
-def _eig(a: Array) -> tuple[Array, Array]:
-    """With `C = V^-1 dA V`: `dw = diag(C)`, and `dV = V (C / gaps)`, less its part along V."""
-    xp = interop.namespace(a)
-    dtype = xp.result_type(a.dtype, xp.complex64)
-    w, v = xp.linalg.eig(a)
-    return xp.astype(w, dtype), xp.astype(v, dtype)
 
 
 class _Sensitivity(NamedTuple):
@@ -102,27 +96,29 @@ def _over_gaps(c: Array, w: Array, tied: Array) -> Array:
     return c / unit * xp.where(own, 0.0, xp.where(tied, xp.nan, reciprocals))
 
 
-@_eig.frule
+# With C = V^-1 dA V: dw = diag(C), and dV = V (C / gaps), less what changes a length or a phase.
+@eig.frule
 def _forward(tangents: tuple[Array], a: Array) -> Any:
-    w, v = _eig(a)
+    w, v = eig(a)
     left, averaging, tied = _sensitivity(a, w, v)
     c = interop.namespace(a).matmul(left, tangents[0]) @ v
     moved = v @ _over_gaps(c, w, tied)
-    return (w, v), (_ties.mixed(averaging, diagonal(c)), moved - v * column_dots(v, moved))
+    (dv,) = _ties.hold_phase((v,), (moved - v * column_dots(v, moved),))
+    return EigResult(w, v), EigResult(_ties.mixed(averaging, diagonal(c)), dv)
 
 
-@_eig.rrule(lazy=True)
+@eig.rrule(lazy=True)
 def _reverse(a: Array) -> Any:
-    w, v = _eig(a)
+    w, v = eig(a)
 
     def pullback(cotangents: Any) -> Array:
         left, averaging, tied = _sensitivity(a, w, v)
         shares = _ties.mixed(averaging, dense(cotangents[0], w))
         if not present(cotangents[1]):  # Unused vectors must bring in no NaN from a tie.
             return adjoint(left) @ (shares[..., :, None] * adjoint(v))
-        dv = dense(cotangents[1], v)
+        (dv,) = _ties.hold_phase_adjoint((v,), (dense(cotangents[1], v),))
         dc = _over_gaps(adjoint(v) @ (dv - v * column_dots(v, dv)), conj(w), tied)
         dc = dc + identity(w.shape[-1], w) * shares[..., None, :]
         return adjoint(left) @ dc @ adjoint(v)
 
-    return (w, v), pullback
+    return EigResult(w, v), pullback

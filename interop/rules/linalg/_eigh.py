@@ -10,7 +10,16 @@ from interop import Array, Example, ZeroTangent
 
 from . import _resolvent, _samples, _ties
 from ._arguments import matrix, require_choice
-from ._matrices import adjoint, dense, from_lower, is_complex, largest, on_diagonal, present
+from ._matrices import (
+    adjoint,
+    dense,
+    from_lower,
+    is_complex,
+    largest,
+    on_diagonal,
+    onto_lower,
+    present,
+)
 from ._resolvent import Blocks
 
 
@@ -32,9 +41,10 @@ def eigh(
     a: Array,
     UPLO: str = "L",
     *,
+    eigvals_only: bool = False,
     subset_by_index: tuple[int, int] | None = None,
     broadening: float | None = None,
-) -> EighResult:
+) -> Any:
     """Ascending eigenvalues and their eigenvectors, from the triangle `UPLO` of `a`.
 
     `subset_by_index=(first, last)` selects pairs, both ends included. If a selected eigenvalue is
@@ -42,13 +52,46 @@ def eigh(
     `broadening=width` replaces each `1 / gap` by `gap / (gap**2 + width**2)`, which is finite and
     is not the derivative. The largest entry of a complex eigenvector is real and positive.
     """
-    a = matrix("eigh", "a", a, square=True)
-    require_choice("eigh", "UPLO", UPLO, ("L", "U", "l", "u"))
+    spectrum = _decompose(_hermitian(a, UPLO), subset_by_index, broadening)
+    return _result(*map(spectrum.selection.of, spectrum[:2]), eigvals_only)
+
+
+def _oriented(x: Array, triangle: str) -> Array:
+    return x if triangle in "Ll" else adjoint(x)
+
+
+def _hermitian(a: Array, triangle: str) -> Array:
+    require_choice("eigh", "UPLO", triangle, ("L", "U", "l", "u"))
+    return from_lower(_oriented(matrix("eigh", "a", a, square=True), triangle))
+
+
+def _decompose(a: Array, subset_by_index: Any, broadening: float | None) -> _Spectrum:
     selection = _ties.select("eigh", a.shape[-1], subset_by_index, broadening)
-    a = from_lower(a if UPLO in "Ll" else adjoint(a))
-    constant = interop.stop_gradient(a)
-    w, v = _eigenpairs(a, _Spectrum(*interop.namespace(constant).linalg.eigh(constant), selection))
-    return EighResult(w, v * _ties.phase_correction(v) if is_complex(v) else v)
+    w, v = interop.namespace(a).linalg.eigh(a)
+    return _Spectrum(w, v * _ties.phase_correction(v) if is_complex(v) else v, selection)
+
+
+def _result(w: Array, v: Array, eigvals_only: bool) -> Any:
+    return w if eigvals_only else EighResult(w, v)
+
+
+@eigh.frule
+def _eigh_forward(tangents: Any, a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
+    a, da = _hermitian(a, UPLO), _hermitian(tangents[0], UPLO)
+    pairs, moves = _forward((da,), a, _decompose(interop.stop_gradient(a), **options))
+    return _result(pairs[0], pairs[1], eigvals_only), _result(moves[0], moves[1], eigvals_only)
+
+
+@eigh.rrule(lazy=True)
+def _eigh_reverse(a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
+    a = _hermitian(a, UPLO)
+    (w, v), of_pairs = _reverse(a, _decompose(interop.stop_gradient(a), **options))
+
+    def pullback(cotangents: Any) -> Any:
+        da, _ = of_pairs((cotangents, ZeroTangent) if eigvals_only else cotangents)
+        return _oriented(onto_lower(da), UPLO), None
+
+    return _result(w, v, eigvals_only), pullback
 
 
 @eigh.examples
@@ -57,13 +100,13 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     tied = _samples.hermitian(rng, [1, 1, 3])
     untied_vector = Example(tied, subset_by_index=(2, 2)).reduced(_samples.without_signs)
     yield untied_vector.named("a vector beside a tie")
-    tied_values = Example(tied).reduced(lambda pairs: _samples.sum_of_cubes(pairs[0]))
+    tied_values = Example(tied, eigvals_only=True).reduced(_samples.sum_of_cubes)
     yield tied_values.first_order().named("tied values")
 
 
 @interop.primitive
 def _eigenpairs(a: Array, spectrum: _Spectrum) -> tuple[Array, Array]:
-    """`dw = v^H dA v` and `dv = (w - A)^+ dA v`, which leaves the phase of v unturned."""
+    """`dw = v^H dA v` and `dv = (w - A)^+ dA v`, plus the turn that holds the phase of v."""
     return spectrum.selection.of(spectrum.values), spectrum.selection.of(spectrum.vectors)
 
 
@@ -77,7 +120,8 @@ def _forward(tangents: Any, a: Array, spectrum: _Spectrum) -> Any:
     (w, v), selection = _eigenpairs(a, spectrum), spectrum.selection
     basis = _ties.splice(v, spectrum.vectors, selection.start)
     moved = dense(tangents[0], a) @ basis
-    (dv,) = _solve(a, (w[..., None, :],), (v,), (selection.of(moved),), spectrum)
+    across = _solve(a, (w[..., None, :],), (v,), (selection.of(moved),), spectrum)
+    (dv,) = _ties.hold_phase((v,), across)
     return (w, v), (_ties.value_tangent(_averaging(a, spectrum).mT, basis, moved), dv)
 
 
@@ -89,7 +133,8 @@ def _reverse(a: Array, spectrum: _Spectrum) -> Any:
         dw, dv = cotangents
         x: Array = 0.0
         if present(dv):  # Unused vectors must bring in no NaN from a tie.
-            (x,) = _solve(a, (w[..., None, :],), (v,), (dense(dv, v),), spectrum)
+            across = _ties.hold_phase_adjoint((v,), (dense(dv, v),))
+            (x,) = _solve(a, (w[..., None, :],), (v,), across, spectrum)
             if not present(dw):
                 return x @ adjoint(v), ZeroTangent
         shares = _ties.mixed(_averaging(a, spectrum), dense(dw, w))

@@ -15,7 +15,7 @@ from array_api_compat import device
 import interop
 from interop import Array, Example
 
-from . import _frechet, _samples
+from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._matrices import diagonal, epsilon, identity, largest, real
 
@@ -38,8 +38,12 @@ class Intermediates(NamedTuple):
 @interop.primitive
 def expm(A: Array) -> Array:
     """The matrix exponential."""
-    a = matrix("expm", "A", A, square=True)
-    return exponential(a, expand(interop.stop_gradient(a)))
+    return exponential(*_expanded(A))
+
+
+def _expanded(a: Array) -> tuple[Array, Intermediates]:
+    a = matrix("expm", "A", a, square=True)
+    return a, expand(interop.stop_gradient(a))
 
 
 @expm.examples
@@ -162,4 +166,5 @@ def _second_derivative(a: Array, e: Array, d: Array, known: Intermediates) -> Ar
     return _frechet.second_by_blocks(derivative, a, e, d, unit=1.0)
 
 
-_frechet.define_rules(exponential, exponential_derivative, _second_derivative)
+_RULES = _frechet.define_rules(exponential, exponential_derivative, _second_derivative)
+_delegate.to_factored(expm, _expanded, *_RULES)

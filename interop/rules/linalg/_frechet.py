@@ -30,11 +30,12 @@ def define_rules(
     derivative: Any,
     second: Formula,
     in_parameter: tuple[Formula, Formula] | tuple[None, None] = (None, None),
-) -> None:
+) -> tuple[Formula, Formula]:
     """Give array rules to `function(a, *rest)` and to `derivative(a, e, *rest)`.
 
     Both are primitives. `second(a, e, d, *rest)` is the derivative of the latter along `d`. The
     `rest` is constant, unless it is one scalar and `in_parameter` gives both derivatives in it.
+    Returns the forward and reverse rules of `function`.
     """
 
     def add_parameter(dy: Array, which: int, tangents: Any, *args: Any) -> Array:
@@ -77,6 +78,8 @@ def define_rules(
             return da, de, *of_rest(dy, 1, rest, a, e)
 
         return derivative(a, e, *rest), pullback
+
+    return _forward, _reverse
 
 
 def second_by_blocks(

@@ -33,9 +33,7 @@ def _stacked(x: Array, batch: tuple[int, ...], axes: int = 2) -> Array:
 def _common_batch(a: Array, b: Array) -> tuple[int, ...]:
     if a.shape[:-2] == b.shape[:-2]:
         return tuple(a.shape[:-2])
-    return tuple(
-        interop.namespace(a, b).broadcast_arrays(a[..., :0, :0], b[..., :0, :0])[0].shape[:-2]
-    )
+    return tuple((a[..., :0, :0] + b[..., :0, :0]).shape[:-2])
 
 
 def lu_factor(a: Array) -> LU:

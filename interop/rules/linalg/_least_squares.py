@@ -8,7 +8,7 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
-from . import _samples, _singular
+from . import _delegate, _samples, _singular
 from ._arguments import LinAlgError, floating, matrix, require_matrix, require_operand
 from ._low_rank import truncate
 from ._matrices import (
@@ -52,6 +52,9 @@ def pinv(
     return adjoint(inverse) if tall else inverse
 
 
+_delegate.by_chain_rule(pinv)
+
+
 @pinv.examples
 def _pinv_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [2, 2], (3, 2), complex)).named("tied")
@@ -66,16 +69,56 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
     empty if `m <= n`, and otherwise there is one for each column, whatever the rank. `rcond` is as
     in `pinv`.
     """
+    factors = _decomposed(a, b)
+    return *_fit(a, b, factors, rcond), _values(a, factors)
+
+
+def _decomposed(a: Array, b: Array) -> Factors:
     a, b = floating(a, b)
     require_matrix("lstsq", "a", a.shape, square=False)
     require_operand("lstsq", "b", b.shape, a.shape[-2], a.shape[:-2])
-    columns, factors = b[:, None] if b.ndim == 1 else b, _singular.decompose(a)
+    return _singular.decompose(a)
+
+
+def _values(a: Array, factors: Factors) -> Array:
+    """Kept apart from the fit: if unused, they must bring no NaN from a tie to second order."""
+    return singular_values(floating(a, factors.u)[0], factors)
+
+
+def _fit(a: Array, b: Array, factors: Factors, rcond: float | None) -> tuple[Array, Array, Array]:
+    a, b = floating(a, b)
+    columns = b[:, None] if b.ndim == 1 else b
     scaled, unit, product, rank = _prepare(a, factors, rcond)
     x = _apply_pinv(scaled, columns, product) / unit
     residual = columns - a @ x
     sums = real(column_dots(residual, residual))[..., 0, :]
-    sums = sums if a.shape[-2] > a.shape[-1] else sums[..., :0]
-    return x[..., 0] if b.ndim == 1 else x, sums, rank, singular_values(a, factors)
+    return (
+        x[..., 0] if b.ndim == 1 else x,
+        sums if a.shape[-2] > a.shape[-1] else sums[..., :0],
+        rank,
+    )
+
+
+@lstsq.frule(lazy=True)
+def _lstsq_forward(tangents: Any, a: Array, b: Array, rcond: float | None) -> Any:
+    factors = _decomposed(a, b)
+    fit, dfit = interop.frule_via_ad(tangents[:2], lambda a, b: _fit(a, b, factors, rcond), a, b)
+    s, ds = interop.frule_via_ad(tangents[:1], lambda a: _values(a, factors), a)
+    return (*fit, s), (*dfit, ds)
+
+
+@lstsq.rrule(lazy=True)
+def _lstsq_reverse(a: Array, b: Array, rcond: float | None) -> Any:
+    factors = _decomposed(a, b)
+    fit, of_fit = interop.rrule_via_ad(lambda a, b: _fit(a, b, factors, rcond), a, b)
+
+    def pullback(cotangents: Any) -> Any:
+        da, db = of_fit(tuple(cotangents[:3]))
+        if present(cotangents[3]):
+            da = da + interop.rrule_via_ad(lambda a: _values(a, factors), a)[1](cotangents[3])[0]
+        return da, db, None
+
+    return (*fit, _values(a, factors)), pullback
 
 
 @lstsq.examples

@@ -8,7 +8,7 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from . import _resolvent, _samples, _singular
+from . import _delegate, _resolvent, _samples, _singular
 from ._arguments import LinAlgError, integer, matrix
 from ._matrices import adjoint, dense, identity, indices
 from ._resolvent import Blocks
@@ -23,7 +23,7 @@ class _Cut(NamedTuple):
     width: int
 
 
-@interop.primitive
+@interop.primitive(static="k")
 def low_rank(A: Array, k: int) -> Array:
     """The matrix of rank at most `k` that is nearest to `A`: the truncated SVD, multiplied out.
 
@@ -37,6 +37,9 @@ def low_rank(A: Array, k: int) -> Array:
         return a + 0
     factors = _singular.decompose(a)
     return truncate(a, factors, indices(factors.s.shape[-1], a) < k, k)
+
+
+_delegate.by_chain_rule(low_rank)
 
 
 @low_rank.examples

@@ -1,11 +1,14 @@
 """Small operations on stacks of matrices, which the formulas are written in."""
 
+from collections.abc import Callable
 from typing import Any
 
 from array_api_compat import device
 
 import interop
 from interop import Array, ZeroTangent
+
+from ._arguments import floating
 
 
 def is_complex(x: Array) -> bool:
@@ -22,6 +25,11 @@ def conj(x: Array) -> Array:
 
 def real(x: Array) -> Array:
     return interop.namespace(x).real(x) if is_complex(x) else x
+
+
+def imaginary(x: Array) -> Array:
+    """`i Im(x)`."""
+    return x - real(x)
 
 
 def adjoint(a: Array) -> Array:
@@ -61,6 +69,16 @@ def from_lower(a: Array) -> Array:
     return hermitian_part(mirrored) if is_complex(a) else mirrored
 
 
+def lower_half(x: Array) -> Array:
+    """The lower triangle, with half of the diagonal."""
+    return interop.namespace(x).tril(x) * (1 - identity(x.shape[-1], x) / 2)
+
+
+def onto_lower(x: Array) -> Array:
+    """The adjoint of `from_lower`."""
+    return lower_half(x + adjoint(x))
+
+
 def largest(x: Array, axis: int | tuple[int, ...] = -1) -> Array:
     """The largest magnitude along `axis`, which is kept. It is 0 where there are no entries."""
     xp = interop.namespace(x)
@@ -82,4 +100,11 @@ def present(tangent: Any) -> bool:
 def dense(tangent: Any, like: Array) -> Array:
     """The array for a tangent that a lazy rule received."""
     tangent = interop.unthunk(tangent)
-    return tangent if present(tangent) else interop.namespace(like).zeros_like(like)
+    if not present(tangent):
+        return interop.namespace(like).zeros_like(like)
+    return tangent if tangent.dtype == like.dtype else floating(tangent, like)[0]
+
+
+def lazily(linear: Callable[[Array], Array], tangent: Any) -> Any:
+    """`linear(tangent)`, except that a tangent known to be zero stays so."""
+    return linear(interop.unthunk(tangent)) if present(tangent) else ZeroTangent

@@ -8,7 +8,7 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
-from . import _samples, _singular, _ties
+from . import _delegate, _samples, _singular, _ties
 from ._arguments import matrix, require_choice
 from ._matrices import adjoint, dense, hermitian_part
 from ._qr import qr
@@ -26,6 +26,9 @@ def polar(A: Array, side: str = "right") -> tuple[Array, Array]:
     require_choice("polar", "side", side, ("right", "left"))
     u = _orthonormal_factor(a)
     return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))
+
+
+_delegate.by_chain_rule(polar)
 
 
 @polar.examples

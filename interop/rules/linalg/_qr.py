@@ -1,12 +1,13 @@
 """The QR factorization: tall, wide and complete."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import interop
-from interop import Array, Example
+from interop import Array, Example, ZeroTangent
 
 from . import _samples
 from ._arguments import matrix, require_choice
@@ -17,6 +18,7 @@ from ._matrices import (
     diagonal,
     epsilon,
     identity,
+    imaginary,
     indices,
     is_complex,
     largest,
@@ -26,6 +28,8 @@ from ._matrices import (
 )
 from ._solve import solve_factored
 from ._triangular import solve_triangular
+
+_MODES = "reduced", "complete", "r"
 
 
 class QRResult(NamedTuple):
@@ -40,35 +44,43 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     Derivatives are NaN where the leading `min(m, n)` columns are dependent, to rounding.
     """
     a = matrix("qr", "a", a)
-    require_choice("qr", "mode", mode, ("reduced", "complete", "r"))
-    q, r = _qr(a)
+    require_choice("qr", "mode", mode, _MODES)
+    q, r = interop.namespace(a).linalg.qr(a, mode="complete" if mode == "complete" else "reduced")
+    return r if mode == "r" else QRResult(q, r)
+
+
+def _in_mode(mode: str, q: Array, r: Array) -> Any:
+    """From the reduced factors to those that `mode` asks for."""
+    xp, (m, k) = interop.namespace(q, r), q.shape[-2:]
+    if mode == "complete" and m > k:
+        zeros = xp.zeros_like(q[..., k:, :])
+        return QRResult(xp.concat([q, complement(q)], axis=-1), xp.concat([r, zeros], axis=-2))
+    return r if mode == "r" else QRResult(q, r)
+
+
+@qr.frule
+def _qr_forward(tangents: Any, a: Array, mode: str) -> Any:
+    factors, moves = _forward(tangents[0], a, mode)
+    if mode == "complete":
+        return interop.frule_via_ad(moves, functools.partial(_in_mode, mode), *factors)
+    return _in_mode(mode, *factors), _in_mode(mode, *moves)
+
+
+@qr.rrule(lazy=True)
+def _qr_reverse(a: Array, mode: str) -> Any:
+    factors, pullback = _reverse(a, mode)
+    if mode == "complete":
+        y, of_completion = interop.rrule_via_ad(functools.partial(_in_mode, mode), *factors)
+        return y, lambda dy: (pullback(*of_completion(dy)), None)
     if mode == "r":
-        return r
-    if mode == "complete" and a.shape[-2] > a.shape[-1]:
-        xp, rest = interop.namespace(a), complement(q)
-        return QRResult(xp.concat([q, rest], axis=-1), xp.concat([r, _rows_of_zeros(a)], axis=-2))
-    return QRResult(q, r)
+        return factors[1], lambda dr: (pullback(ZeroTangent, dr), None)
+    return factors, lambda dy: (pullback(*dy), None)
 
 
 @qr.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [2, 1], (4, 2), complex), "complete")
     yield Example(np.eye(2, 3) * 4 + rng.uniform(0.5, 1, (2, 3))).named("wide")
-
-
-def _rows_of_zeros(a: Array) -> Array:
-    return interop.namespace(a).zeros_like(a[..., a.shape[-1] :, :])
-
-
-@interop.primitive
-def _qr(a: Array) -> tuple[Array, Array]:
-    """With `R1` and `A1` the leading square and columns, let `C = Q^H dA1 R1^-1`.
-
-    C is the skew-Hermitian `W = Q^H dQ` plus the upper triangular `dR1 R1^-1`, whose diagonal is
-    real. That splits C, and then `dQ = Q W + (I - Q Q^H) dA1 R1^-1` and `dR = Q^H dA - W R`.
-    """
-    q, r = interop.namespace(a).linalg.qr(a, mode="reduced")
-    return q, r
 
 
 def _leading_square(q: Array, r: Array) -> Array:
@@ -89,12 +101,21 @@ def _below_diagonal(c: Array) -> Array:
     xp = interop.namespace(c)
     if not is_complex(c):
         return xp.tril(c, k=-1)
-    return xp.where(on_diagonal(c.shape[-1], c), (c - real(c)) / 2, xp.tril(c))
+    return xp.where(on_diagonal(c.shape[-1], c), imaginary(c) / 2, xp.tril(c))
 
 
-@_qr.frule
-def _forward(tangents: tuple[Array], a: Array) -> Any:
-    (da,), (q, r) = tangents, _qr(a)
+def _reduced(a: Array, mode: str) -> Any:
+    require_choice("qr", "mode", mode, _MODES)
+    return qr(a)
+
+
+def _forward(da: Array, a: Array, mode: str) -> Any:
+    """With `R1` and `A1` the leading square and columns, let `C = Q^H dA1 R1^-1`.
+
+    C is the skew-Hermitian `W = Q^H dQ` plus the upper triangular `dR1 R1^-1`, whose diagonal is
+    real. That splits C, and then `dQ = Q W + (I - Q Q^H) dA1 R1^-1` and `dR = Q^H dA - W R`.
+    """
+    q, r = _reduced(a, mode)
     k, square = r.shape[-2], _leading_square(q, r)
     x = solve_triangular(square.mT, da[..., :k].mT, upper=False).mT
     c = adjoint(q) @ x
@@ -104,12 +125,11 @@ def _forward(tangents: tuple[Array], a: Array) -> Any:
     return (q, r), (dq, interop.namespace(a).triu(adjoint(q) @ da - turn @ r))
 
 
-@_qr.rrule(lazy=True)
-def _reverse(a: Array) -> Any:
-    xp, (q, r) = interop.namespace(a), _qr(a)
+def _reverse(a: Array, mode: str) -> Any:
+    xp, (q, r) = interop.namespace(a), _reduced(a, mode)
     k = r.shape[-2]
 
-    def pullback(cotangents: Any) -> Array:
+    def pullback(*cotangents: Any) -> Array:
         dq, dr = dense(cotangents[0], q), xp.triu(dense(cotangents[1], r))
         along = adjoint(q) @ dq if present(cotangents[0]) else xp.zeros_like(r[..., :k])
         dturn = along - dr @ adjoint(r)
@@ -120,7 +140,7 @@ def _reverse(a: Array) -> Any:
             leading = xp.concat([leading, xp.zeros_like(a[..., k:])], axis=-1)
         return q @ dr + leading
 
-    return (q, r), pullback
+    return QRResult(q, r), pullback
 
 
 def complement(q: Array) -> Array:

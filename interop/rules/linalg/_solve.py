@@ -1,6 +1,6 @@
 """Square linear systems, solved and differentiated with one LU factorization."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from interop import Array, Example, Thunk, ZeroTangent
 from . import _samples
 from ._arguments import floating, require_matrix, require_operand, unless_failed
 from ._kernels import LU, lu_factor, lu_solve
-from ._matrices import adjoint, dense, diagonal, epsilon, identity, indices, present
+from ._matrices import adjoint, dense, diagonal, epsilon, identity, indices, lazily, present
 
 
 @interop.primitive
@@ -20,15 +20,41 @@ def solve(a: Array, b: Array) -> Array:
 
     A matrix that is singular to rounding is an error; compiled or mapped, its result is NaN.
     """
+    return _like(b)(solve_factored(*_factored(a, b)))
+
+
+def _factored(a: Array, b: Array) -> tuple[Array, Array, LU]:
     a, b = floating(a, b)
     require_matrix("solve", "a", a.shape, square=True)
     require_operand("solve", "b", b.shape, a.shape[-1], a.shape[:-2])
     packed, pivots = lu_factor(interop.stop_gradient(a))
     message = "solve: argument 'a' is singular. For a least-squares solution, use lstsq."
-    lu = LU(unless_failed(packed, is_singular(packed), message), pivots)
-    if b.ndim == 1:
-        return solve_factored(a, b[:, None], lu)[..., 0]
-    return solve_factored(a, b, lu)
+    return a, _columns(b)(b), LU(unless_failed(packed, is_singular(packed), message), pivots)
+
+
+def _columns(b: Array) -> Callable[[Array], Array]:
+    return lambda x: x[..., None] if np.ndim(b) == 1 else x
+
+
+def _like(b: Array) -> Callable[[Array], Array]:
+    return lambda x: x[..., 0] if np.ndim(b) == 1 else x
+
+
+@solve.frule(lazy=True)
+def _forward(tangents: Any, a: Array, b: Array) -> Any:
+    x, dx = _factored_forward((tangents[0], lazily(_columns(b), tangents[1])), *_factored(a, b))
+    return _like(b)(x), _like(b)(dx)
+
+
+@solve.rrule
+def _reverse(a: Array, b: Array) -> Any:
+    x, of_columns = _factored_reverse(*_factored(a, b))
+
+    def pullback(dx: Array) -> Any:
+        da, db, _ = of_columns(_columns(b)(dx))
+        return da, _like(b)(db)
+
+    return _like(b)(x), pullback
 
 
 @solve.examples
@@ -71,7 +97,9 @@ def solve_factored(a: Array, b: Array, lu: LU, *, transposed: bool = False) -> A
 
 
 @solve_factored.frule(lazy=True)
-def _solve_forward(tangents: Any, a: Array, b: Array, lu: LU, *, transposed: bool = False) -> Any:
+def _factored_forward(
+    tangents: Any, a: Array, b: Array, lu: LU, *, transposed: bool = False
+) -> Any:
     x = solve_factored(a, b, lu, transposed=transposed)
     source = dense(tangents[1], b)
     if present(tangents[0]):
@@ -81,7 +109,7 @@ def _solve_forward(tangents: Any, a: Array, b: Array, lu: LU, *, transposed: boo
 
 
 @solve_factored.rrule
-def _solve_reverse(a: Array, b: Array, lu: LU, *, transposed: bool = False) -> Any:
+def _factored_reverse(a: Array, b: Array, lu: LU, *, transposed: bool = False) -> Any:
     x = solve_factored(a, b, lu, transposed=transposed)
 
     def pullback(dx: Array) -> Any:

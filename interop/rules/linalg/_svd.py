@@ -14,14 +14,15 @@ from ._matrices import (
     adjoint,
     column_dots,
     dense,
+    imaginary,
     is_complex,
     largest,
+    lazily,
     on_diagonal,
     present,
-    real,
     unit_of,
 )
-from ._qr import complement, qr
+from ._qr import qr
 from ._resolvent import Blocks
 from ._singular import Factors
 
@@ -53,17 +54,81 @@ def svd(
     untied ones, or use `polar` or `low_rank`. `broadening` is as in `eigh`.
     """
     a = matrix("svd", "a", a)
-    m, n = a.shape[-2:]
-    selection = _ties.select("svd", min(m, n), subset_by_index, broadening)
-    long, s, short = _tall_triples(a, _singular.decompose(a), selection)
     if not compute_uv:
-        return s
+        selection = _ties.select("svd", min(a.shape[-2:]), subset_by_index, broadening)
+        return selection.of(interop.namespace(a).linalg.svdvals(a))
+    spectrum = _decompose(a, subset_by_index, broadening)
+    long, s, short = map(spectrum.selection.of, spectrum.factors)
+    if _is_completed(a, full_matrices, subset_by_index):
+        long = _completed(long)
+    return _result(a, long, s, short)
+
+
+def _tall(x: Array, a: Array) -> Array:
+    """The rules are written for tall matrices, so a wide `a` has everything transposed."""
+    return adjoint(x) if a.shape[-2] < a.shape[-1] else x
+
+
+def _decompose(a: Array, subset_by_index: Any, broadening: float | None) -> _Spectrum:
+    selection = _ties.select("svd", min(a.shape[-2:]), subset_by_index, broadening)
+    u, s, vh = interop.namespace(a).linalg.svd(a, full_matrices=False)
+    long, s, short = _from_result(a, u, s, vh)
     if is_complex(a):
         phase = _ties.phase_correction(short)
         long, short = long * phase, short * phase
-    if full_matrices and m != n and subset_by_index is None:
-        long = interop.namespace(long).concat([long, complement(qr(long).Q)], axis=-1)
-    return SVDResult(short, s, adjoint(long)) if m < n else SVDResult(long, s, adjoint(short))
+    return _Spectrum(Factors(long, s, short), selection)
+
+
+def _result(a: Array, long: Array, s: Array, short: Array) -> SVDResult:
+    u, v = (short, long) if a.shape[-2] < a.shape[-1] else (long, short)
+    return SVDResult(u, s, adjoint(v))
+
+
+def _from_result(a: Array, u: Any, s: Any, vh: Any) -> tuple[Any, Any, Any]:
+    v = lazily(adjoint, vh)
+    return (v, s, u) if a.shape[-2] < a.shape[-1] else (u, s, v)
+
+
+def _is_completed(a: Array, full_matrices: bool, subset_by_index: Any) -> bool:
+    return bool(full_matrices and a.shape[-2] != a.shape[-1] and subset_by_index is None)
+
+
+def _completed(u: Array) -> Array:
+    """LAPACK's basis of the complement is arbitrary. This one is a smooth function of `u`."""
+    rest = qr(u, "complete").Q[..., u.shape[-1] :]
+    return interop.namespace(u).concat([u, rest], axis=-1)
+
+
+@svd.frule
+def _svd_forward(
+    tangents: Any, a: Array, full_matrices: bool, compute_uv: bool, **options: Any
+) -> Any:
+    spectrum = _decompose(interop.stop_gradient(matrix("svd", "a", a)), **options)
+    (long, s, short), (dlong, ds, dshort) = _forward(
+        (_tall(tangents[0], a),), _tall(a, a), spectrum
+    )
+    if not compute_uv:
+        return s, ds
+    if _is_completed(a, full_matrices, options["subset_by_index"]):
+        long, dlong = interop.frule_via_ad((dlong,), _completed, long)
+    return _result(a, long, s, short), _result(a, dlong, ds, dshort)
+
+
+@svd.rrule(lazy=True)
+def _svd_reverse(a: Array, full_matrices: bool, compute_uv: bool, **options: Any) -> Any:
+    spectrum = _decompose(interop.stop_gradient(matrix("svd", "a", a)), **options)
+    (long, s, short), of_triples = _reverse(_tall(a, a), spectrum)
+    of_completion = None
+    if compute_uv and _is_completed(a, full_matrices, options["subset_by_index"]):
+        long, of_completion = interop.rrule_via_ad(_completed, long)
+
+    def pullback(dy: Any) -> Any:
+        dlong, ds, dshort = _from_result(a, *dy) if compute_uv else (ZeroTangent, dy, ZeroTangent)
+        if of_completion is not None and present(dlong):
+            (dlong,) = of_completion(dlong)
+        return _tall(of_triples((dlong, ds, dshort))[0], a), None, None
+
+    return _result(a, long, s, short) if compute_uv else s, pullback
 
 
 @svd.examples
@@ -77,20 +142,15 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
 
 
 def singular_values(a: Array, factors: Factors) -> Array:
-    return _tall_triples(a, factors, _ties.Selection(0, factors.s.shape[-1], None))[1]
-
-
-def _tall_triples(a: Array, factors: Factors, selection: _ties.Selection) -> Blocks:
-    if a.shape[-2] < a.shape[-1]:
-        a, factors = adjoint(a), factors.of_adjoint()
-    return _triples(a, _Spectrum(factors, selection))
+    tall = Factors(*_from_result(a, factors.u, factors.s, adjoint(factors.v)))
+    return _triples(_tall(a, a), _Spectrum(tall, _ties.Selection(0, tall.s.shape[-1], None)))[1]
 
 
 @interop.primitive
 def _triples(a: Array, spectrum: _Spectrum) -> tuple[Array, Array, Array]:
     """`u^H dA v = ds + s u^H du` and `[du; dv] = (s - H)^+ [dA v; dA^H u]` in other directions.
 
-    The matrix is tall or square. The phase of v is left unturned, so u turns for both, and v stays
+    The matrix is tall or square. The phase of v is held, so u turns for both, and v stays
     differentiable at a simple zero singular value, as a null vector should.
     """
     u, s, v = map(spectrum.selection.of, spectrum.factors)
@@ -138,10 +198,10 @@ def _turn(u: Array, s: Array, x: Array, spectrum: _Spectrum) -> Array:
         return 0.0
     xp, along, s = interop.namespace(u, x), column_dots(u, x), s[..., None, :]
     if (width := spectrum.selection.broadening) is not None:
-        return u * (along - real(along)) * _ties.reciprocal(s, s, s < 0, width)
+        return u * imaginary(along) * _ties.reciprocal(s, s, s < 0, width)
     unit = unit_of(s)  # The derivative of a quotient squares the divisor.
     divisor = xp.where(_vanishing(spectrum)[..., None, :], 1.0, s / unit)
-    return u * ((along - real(along)) / unit / divisor)
+    return u * (imaginary(along) / unit / divisor)
 
 
 @_triples.frule(lazy=True)
@@ -152,7 +212,8 @@ def _forward(tangents: Any, a: Array, spectrum: _Spectrum) -> Any:
     ds = _ties.value_tangent(_averaging(a, s, spectrum).mT, left, moved)
     source = selection.of(moved), adjoint(da) @ u
     du, dv = _solve(a, (s[..., None, :],) * 2, (u, v), source, spectrum)
-    return (u, s, v), (_where_unique(du + _turn(u, s, source[0], spectrum), spectrum), ds, dv)
+    du, dv = _ties.hold_phase((u, v), (du + _turn(u, s, source[0], spectrum), dv))
+    return (u, s, v), (_where_unique(du, spectrum), ds, dv)
 
 
 @_triples.rrule(lazy=True)
@@ -169,7 +230,8 @@ def _reverse(a: Array, spectrum: _Spectrum) -> Any:
         if not (present(du) or present(dv)):  # Unused vectors must bring in no NaN from a tie.
             return with_values(ds, 0.0), ZeroTangent
         du = _where_unique(dense(du, u), spectrum) if present(du) else dense(du, u)
-        x, y = _solve(a, (s[..., None, :],) * 2, (u, v), (du, dense(dv, v)), spectrum)
+        across = _ties.hold_phase_adjoint((u, v), (du, dense(dv, v)))
+        x, y = _solve(a, (s[..., None, :],) * 2, (u, v), across, spectrum)
         x = x + _turn(u, s, du, spectrum)
         return (with_values(ds, x) if present(ds) else x @ adjoint(v)) + u @ adjoint(y), ZeroTangent
 

@@ -11,7 +11,19 @@ import interop
 from interop import Array
 
 from ._arguments import LinAlgError, index_range
-from ._matrices import adjoint, column_dots, conj, epsilon, indices, largest, on_diagonal, real
+from ._matrices import (
+    adjoint,
+    column_dots,
+    conj,
+    epsilon,
+    imaginary,
+    indices,
+    is_complex,
+    largest,
+    on_diagonal,
+    real,
+)
+from ._resolvent import Blocks
 
 
 class Selection(NamedTuple):
@@ -95,22 +107,45 @@ def splice(selected: Array, whole: Array, start: int) -> Array:
     return xp.concat([whole[..., :start], selected, whole[..., stop:]], axis=-1)
 
 
+def _largest_entries(vectors: Array) -> tuple[Array, Array]:
+    """A mask of the largest entry in each column, and a row of those entries."""
+    xp = interop.namespace(vectors)
+    sizes = xp.abs(interop.stop_gradient(vectors))
+    # Entries of equal size are common, and rounding must not choose between them.
+    earliness = sizes.shape[-2] - indices(sizes.shape[-2], sizes)[:, None]
+    candidates = xp.where(sizes >= 0.999 * largest(sizes, axis=-2), earliness, 0)
+    first = earliness == largest(candidates, axis=-2)
+    return first, xp.sum(xp.where(first, vectors, 0.0), axis=-2, keepdims=True)
+
+
 def phase_correction(vectors: Array) -> Array:
     """The unit factors that make the largest entry of each column real and positive.
 
     LAPACK's phases are arbitrary or depend on an entry that may vanish. With these the vectors are
     a smooth function of the matrix, and even a loss that sees the phase gets its true derivative.
     """
-    xp = interop.namespace(vectors)
-    if 0 in vectors.shape:
-        return xp.ones_like(vectors[..., :1, :])
-    sizes = xp.abs(interop.stop_gradient(vectors))
-    # Entries of equal size are common, and rounding must not choose between them.
-    index = indices(sizes.shape[-2], sizes)[:, None]
-    candidates = xp.where(sizes >= 0.999 * largest(sizes, axis=-2), index, sizes.shape[-2])
-    first = index == xp.min(candidates, axis=-2, keepdims=True)
-    entry = xp.sum(xp.where(first, vectors, 0.0), axis=-2, keepdims=True)
-    return conj(entry) / xp.sqrt(real(conj(entry) * entry))
+    entries = _largest_entries(vectors)[1]
+    return conj(entries) / interop.namespace(vectors).abs(entries)
+
+
+def _anchors(vectors: Array) -> Array:
+    first, entries = _largest_entries(vectors)
+    return interop.namespace(vectors).where(first, 1 / conj(entries), 0.0)
+
+
+def hold_phase(vectors: Blocks, tangents: Blocks) -> Blocks:
+    """Turn all the blocks together, so that the largest entries of the last keep their phase."""
+    if not is_complex(vectors[-1]):
+        return tangents
+    turn = imaginary(column_dots(_anchors(vectors[-1]), tangents[-1]))
+    return tuple(tangent - v * turn for v, tangent in zip(vectors, tangents))
+
+
+def hold_phase_adjoint(vectors: Blocks, cotangents: Blocks) -> Blocks:
+    if not is_complex(vectors[-1]):
+        return cotangents
+    turn = imaginary(sum(map(column_dots, vectors, cotangents)))
+    return *cotangents[:-1], cotangents[-1] - _anchors(vectors[-1]) * turn
 
 
 def value_tangent(weights: Array, left: Array, moved: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop import Array, Example, Spec
+from interop import Array, Example, Spec, ZeroTangent
 
 from ..linalg import _resolvent, _ties
 from ..linalg._arguments import LinAlgError, integer, require_choice
@@ -21,7 +21,21 @@ from ._matmul import data_tangent, matmul, sampled
 Solved = tuple[Array, Array, Callable[[Array], Array]]
 
 
-@interop.primitive
+def _pairs_spec(
+    A: CSR, k: int, *, which: str, ncv: Any, return_eigenvectors: bool, **_: Any
+) -> Any:
+    _csr.require_layout("eigsh", A, square=True)
+    require_choice("eigsh", "which", which, WHICH)
+    if not 0 < integer("eigsh", "k", k) <= A.shape[0]:
+        raise LinAlgError(f"eigsh: argument 'k' is {k}. Pass a number from 1 to {A.shape[0]}.")
+    if ncv is not None and not k + 1 < integer("eigsh", "ncv", ncv):
+        raise LinAlgError(f"eigsh: argument 'ncv' is {ncv}. Pass more than k + 1, or None.")
+    dtype = _csr.result_dtype(A.data)
+    pairs = Spec((k,), np.finfo(dtype).dtype), Spec((A.shape[0], k), dtype)
+    return pairs if return_eigenvectors else pairs[0]
+
+
+@interop.primitive(host=True, out=_pairs_spec, static="k")
 def eigsh(
     A: CSR,
     k: int = 6,
@@ -38,18 +52,8 @@ def eigsh(
     The largest entry of each vector is real and positive. If a returned eigenvalue is tied, even
     with one that is not returned, a derivative through the vectors is NaN.
     """
-    _csr.require_layout("eigsh", A, square=True)
-    require_choice("eigsh", "which", which, WHICH)
-    k = integer("eigsh", "k", k)
-    if not 0 < k <= A.shape[0]:
-        raise LinAlgError(f"eigsh: argument 'k' is {k}. Pass a number from 1 to {A.shape[0]}.")
-    if ncv is not None and not k + 1 < integer("eigsh", "ncv", ncv):
-        raise LinAlgError(f"eigsh: argument 'ncv' is {ncv}. Pass more than k + 1, or None.")
-    options = Options(None if sigma is None else float(sigma), which, ncv, maxiter, float(tol))
-    if not return_eigenvectors:
-        return _eigenpairs(A, k, options=options, vectors=False)[0]
-    w, v = _eigenpairs(A, k, options=options, vectors=True)
-    return w, v * _ties.phase_correction(v)
+    w, v, _ = _on_host(A, k, Options(sigma, which, ncv, maxiter, tol))
+    return (w, v) if return_eigenvectors else w
 
 
 @eigsh.examples
@@ -58,27 +62,16 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_csr.tridiagonal(rng, 4, complex), 1, sigma=1.0).named("shifted")
 
 
-def _pairs_spec(A: CSR, k: int, **options: Any) -> tuple[Spec, Spec]:
-    dtype = _csr.result_dtype(A.data)
-    return Spec((k,), np.finfo(dtype).dtype), Spec((A.shape[0], k), dtype)
-
-
-@interop.primitive(host=True, out=_pairs_spec)
-def _eigenpairs(A: CSR, k: int, *, options: Options, vectors: bool) -> tuple[Array, Array]:
-    """`dw = v^H dA v` and `dv = (w - A)^+ dA v`. Without `vectors`, the latter is not wanted."""
-    return _on_host(A, k, options)[:2]
-
-
 def _on_host(a: CSR, k: int, options: Options) -> Solved:
+    values, vectors = _pairs_spec(a, k, return_eigenvectors=True, **options._asdict())
     operator = Operator(a, options)
     w, v = operator.eigenpairs(k)
     v = v * _ties.phase_correction(v)
-    values, vectors = _pairs_spec(a, k)
     return np.asarray(w, values.dtype), np.asarray(v, vectors.dtype), Resolvent(operator, w, v)
 
 
 def _by_primitives(a: CSR, k: int, options: Options) -> Solved:
-    w, v = _eigenpairs(a, k, options=options, vectors=True)
+    w, v = eigsh(a, k, **options._asdict())
     constants = a.indices, a.indptr, a.shape, options.sigma
     return w, v, lambda r: _solve(a.data, (w[None, :],), (v,), (r,), constants)[0]
 
@@ -98,25 +91,29 @@ def _averaging(a: CSR, w: Array, v: Array) -> Array:
 
 
 def _define_rules(solved: Callable[[CSR, int, Options], Solved], *, host: bool) -> None:
-    @_eigenpairs.frule(host=host, lazy=True)
-    def _forward(tangents: Any, A: CSR, k: int, *, options: Options, vectors: bool) -> Any:
-        w, v, resolvent = solved(A, k, options)
+    """`dw = v^H dA v` and `dv = (w - A)^+ dA v`, plus the turn that holds the phase of v."""
+
+    @eigsh.frule(host=host, lazy=True)
+    def _forward(tangents: Any, A: CSR, k: int, *, return_eigenvectors: bool, **rest: Any) -> Any:
+        w, v, resolvent = solved(A, k, Options(**rest))
         moved = _times(A.with_data(dense(data_tangent(tangents[0]), A.data)), v)
         dw = _ties.value_tangent(_averaging(A, w, v), v, moved)
-        return (w, v), (dw, resolvent(moved) if vectors else interop.ZeroTangent)
+        if not return_eigenvectors:
+            return w, dw
+        return (w, v), (dw, *_ties.hold_phase((v,), (resolvent(moved),)))
 
-    @_eigenpairs.rrule(host=host, lazy=True)
-    def _reverse(A: CSR, k: int, *, options: Options, vectors: bool) -> Any:
-        w, v, resolvent = solved(A, k, options)
+    @eigsh.rrule(host=host, lazy=True)
+    def _reverse(A: CSR, k: int, *, return_eigenvectors: bool, **rest: Any) -> Any:
+        w, v, resolvent = solved(A, k, Options(**rest))
 
         def pullback(cotangents: Any) -> Any:
-            dw, dv = cotangents
+            dw, dv = cotangents if return_eigenvectors else (cotangents, ZeroTangent)
             left = v * _ties.mixed(_averaging(A, w, v), dense(dw, w))
             if present(dv):  # Unused vectors must cost no solve, and bring in no NaN from a tie.
-                left = left + resolvent(dense(dv, v))
+                left = left + resolvent(*_ties.hold_phase_adjoint((v,), (dense(dv, v),)))
             return {"data": _outer(A, left, v)}, None
 
-        return (w, v), pullback
+        return (w, v) if return_eigenvectors else w, pullback
 
 
 _define_rules(_on_host, host=True)
