@@ -1,0 +1,81 @@
+"""What the rules of functions that take functions have in common."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import interop
+from interop import Array, Thunk, ZeroTangent
+from interop.adapter import flatten, unflatten
+
+T = TypeVar("T")
+
+Places = tuple[int, ...]
+"""Some leaves of a tree, by their positions in `flatten`."""
+
+
+@interop.primitive
+def _converted(*trees: Any) -> Any:
+    return trees
+
+
+def with_captured(function: str, name: str, fn: Any, *trees: Any) -> Any:
+    """`fn` as a tree of the arrays that it has captured, then `trees`, all on one engine.
+
+    The engine may show only now: a tracked parameter may be all that is not NumPy.
+    """
+    if not callable(fn):
+        raise interop.RuleError(
+            f"{function}: argument '{name}' is a {type(fn).__name__}. Pass a function."
+        )
+    return _converted(interop.closure(fn), *trees)
+
+
+def is_inexact(leaf: Any) -> bool:
+    """Whether a leaf is an array of real or complex numbers."""
+    if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+        return False
+    try:
+        return bool(interop.namespace(leaf).isdtype(leaf.dtype, _INEXACT))
+    except TypeError:  # A random key has a dtype of no kind.
+        return False
+
+
+_INEXACT = ("real floating", "complex floating")
+
+
+def varying(tree: T, places: Places) -> tuple[list[Array], Callable[[Sequence[Array]], T]]:
+    """The arrays at `places`, and a function that gives the tree with others in their stead."""
+    leaves, structure = flatten(tree)
+
+    def rebuild(arrays: Sequence[Array]) -> T:
+        given = dict(zip(places, arrays))
+        return unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)])  # type: ignore[no-any-return]
+
+    return [leaves[place] for place in places], rebuild
+
+
+def lazy_cotangent(
+    tree: Any, pull: Callable[[Places], Sequence[Array]], *, separately: int = 1
+) -> Any:
+    """A cotangent of `tree`, in thunks. `pull(places)` computes those of some leaves.
+
+    A rule is not told which leaves are tracked, so one call of `pull` serves them all, unless there
+    are at most `separately`. If that fails on a leaf that has no derivative, perhaps a constant,
+    each leaf that is needed gets a call of its own.
+    """
+    leaves, structure = flatten(tree)
+    places = tuple(place for place, leaf in enumerate(leaves) if is_inexact(leaf))
+
+    @functools.cache
+    def together() -> dict[int, Array]:
+        try:
+            return dict(zip(places, pull(places))) if len(places) > separately else {}
+        except interop.NoDerivativeError:
+            return {}
+
+    def entry(place: int) -> Thunk:
+        return Thunk(lambda: together()[place] if together() else pull((place,))[0])
+
+    entries = [entry(place) if place in places else ZeroTangent for place in range(len(leaves))]
+    return unflatten(structure, entries)

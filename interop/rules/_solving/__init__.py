@@ -1,0 +1,19 @@
+"""What the iterative solvers share: states as real vectors, and failing loudly."""
+
+from .arrays import largest, norm, row, with_row
+from .failure import ConvergenceError, check_options, nan_unless_finite, require
+from .packing import Field, Packing, flat_problem
+
+__all__ = [
+    "ConvergenceError",
+    "Field",
+    "Packing",
+    "check_options",
+    "flat_problem",
+    "largest",
+    "nan_unless_finite",
+    "norm",
+    "require",
+    "row",
+    "with_row",
+]

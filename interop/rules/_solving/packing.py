@@ -1,0 +1,183 @@
+"""A tree of arrays as one real vector.
+
+A complex array becomes its two parts. Then a function need not be holomorphic, and the dot product
+of two vectors is `Re<a, b>`, the one in which a pullback is the adjoint.
+"""
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from array_api_compat import device
+
+import interop
+from interop import Array
+from interop.adapter import flatten, leaf_paths, unflatten
+
+from .._callbacks import is_inexact, with_captured
+
+
+def _is_number(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") or isinstance(leaf, numbers.Number)
+
+
+def _numbers(tree: Any) -> dict[str, Any]:
+    leaves, structure = flatten(tree)
+    return {path: v for path, v in zip(leaf_paths(structure), leaves) if _is_number(v)}
+
+
+def _shapes(tree: Any) -> dict[str, tuple[int, ...]]:
+    return {path: tuple(getattr(v, "shape", ())) for path, v in _numbers(tree).items()}
+
+
+def _real(xp: Any, dtype: Any) -> Any:
+    return xp.float32 if dtype == xp.complex64 else xp.float64 if dtype == xp.complex128 else dtype
+
+
+def _cast(xp: Any, x: Any, dtype: Any) -> Array:
+    return x if x.dtype == dtype else xp.astype(x, dtype)
+
+
+class Packing:
+    """The structure, shapes and dtypes of a tree of floating arrays, without the arrays.
+
+    `source` names, for messages, the function whose results are packed.
+    """
+
+    def __init__(self, tree: Any, source: str) -> None:
+        xp = interop.namespace(tree)
+        leaves, self.structure = flatten(tree)
+        self.source = source
+        self.places = [place for place, leaf in enumerate(leaves) if _is_number(leaf)]
+        self.static = [None if _is_number(leaf) else leaf for leaf in leaves]
+        self.shapes = {path: tuple(map(int, shape)) for path, shape in _shapes(tree).items()}
+        self.dtypes = [leaves[place].dtype for place in self.places]
+        reals = [_real(xp, dtype) for dtype in self.dtypes]
+        self.is_complex = [real != dtype for real, dtype in zip(reals, self.dtypes)]
+        self.dtype = xp.result_type(*reals)
+        self.eps = max(float(xp.finfo(real).eps) for real in reals)
+        sizes = map(math.prod, self.shapes.values())
+        self.size = sum(size * (1 + double) for size, double in zip(sizes, self.is_complex))
+
+    def arrays(self, tree: Any) -> list[Any]:
+        """The numbers in a tree like this one, whose dicts may be in another order."""
+        leaves, structure = flatten(tree)
+        if structure == self.structure:
+            found = [leaves[place] for place in self.places]
+            if [getattr(v, "shape", None) for v in found] == list(self.shapes.values()):
+                return found
+        if _shapes(tree) != self.shapes:
+            raise interop.RuleError(
+                f"{self.source} returned {_describe(_shapes(tree))}, but the state is "
+                f"{_describe(self.shapes)}. Give both the same tree and shapes."
+            )
+        by_path = _numbers(tree)
+        return [by_path[path] for path in self.shapes]
+
+    def pack(self, tree: Any, like: Array) -> Array:
+        """The vector for `tree`, on the device of `like`."""
+        xp, parts = interop.namespace(like), []
+        for leaf, is_complex, dtype in zip(self.arrays(tree), self.is_complex, self.dtypes):
+            if type(leaf) is not type(like) and isinstance(leaf, np.ndarray | numbers.Number):
+                leaf = xp.asarray(leaf, dtype=dtype, device=device(like))
+            flat = _cast(xp, leaf if leaf.ndim == 1 else xp.reshape(leaf, (-1,)), dtype)
+            parts += [xp.real(flat), xp.imag(flat)] if is_complex else [flat]
+        parts = [_cast(xp, part, self.dtype) for part in parts]
+        return parts[0] if len(parts) == 1 else xp.concat(parts)
+
+    def unpack(self, vector: Array) -> Any:
+        """The tree for `vector`, whose leading axes go to each leaf."""
+        xp, leaves, start = interop.namespace(vector), list(self.static), 0
+        entries = zip(self.places, self.shapes.values(), self.is_complex, self.dtypes)
+        for place, shape, is_complex, dtype in entries:
+            size = math.prod(shape)
+            part = vector if size == self.size else vector[..., start : start + size]
+            if is_complex:
+                part = part + 1j * vector[..., start + size : start + 2 * size]
+            if len(shape) != 1:
+                part = xp.reshape(part, (*vector.shape[:-1], *shape))
+            leaves[place] = _cast(xp, part, dtype)
+            start += size * (1 + is_complex)
+        return unflatten(self.structure, leaves)
+
+
+def _describe(shapes: dict[str, tuple[int, ...]]) -> str:
+    if list(shapes) == [""]:
+        return f"an array of shape {shapes['']}"
+    return "a tree with " + (
+        ", ".join(f"{p} of shape {s}" for p, s in shapes.items()) or "no array"
+    )
+
+
+@dataclass(frozen=True)
+class Field:
+    """A user's `fn(state, *between, params)` as a function of vectors, and as a tree whose leaves
+    are all the arrays that it depends on."""
+
+    fn: Callable[..., Any]
+    params: Any
+    domain: Packing
+    range: Packing
+
+    def __call__(self, x: Array, *between: Array) -> Array:
+        return self.range.pack(self.fn(self.domain.unpack(x), *between, self.params), x)
+
+
+def flat_problem(
+    function: str,
+    name: str,
+    fn: Callable[..., Any],
+    state: Any,
+    params: Any,
+    *between: Array,
+    any_range: bool = False,
+) -> tuple[Field, Array]:
+    """A field and its first state, for a `fn` that returns a tree like `state`.
+
+    The state takes the dtypes that `fn` leads it to, as it would in a plain loop. With `any_range`,
+    `fn` may return another tree, of as many numbers.
+    """
+    fn, state, params, between = with_captured(function, name, fn, state, params, between)
+    source = f"{function}: argument '{name}'"
+    if not _numbers(state):
+        raise interop.RuleError(f"{function}: the state is {state!r}. Pass arrays or numbers.")
+    state = _floating(state, (fn, params))
+    xp, constant = interop.namespace(state), interop.stop_gradient
+    while True:
+        domain = Packing(state, source)
+        times = [_cast(xp, constant(t), domain.dtype) for t in between]
+        image = constant(fn)(constant(state), *times, constant(params))
+        arrays = domain.arrays(state)
+        if any_range and _numbers(image) and _shapes(image) != domain.shapes:
+            other = Packing(_floating(image, state), source)
+            if (other.size, other.dtype) == (domain.size, domain.dtype):
+                return Field(fn, params, domain, other), domain.pack(state, arrays[0])
+        dtypes = [
+            xp.result_type(x, y) if is_inexact(y) else x.dtype
+            for x, y in zip(arrays, domain.arrays(image))
+        ]
+        if dtypes == domain.dtypes:
+            return Field(fn, params, domain, domain), domain.pack(state, arrays[0])
+        leaves = list(domain.static)
+        for place, x, dtype in zip(domain.places, arrays, dtypes):
+            leaves[place] = _cast(xp, x, dtype)
+        state = unflatten(domain.structure, leaves)
+
+
+def _floating(tree: Any, beside: Any) -> Any:
+    """`tree`, its integers and Python numbers made arrays in the precision of the other arrays."""
+    xp = interop.namespace(tree, beside)
+    others = [leaf for leaf in flatten((tree, beside))[0] if is_inexact(leaf)] or [xp.asarray(0.0)]
+    precision = _real(xp, xp.result_type(*others))
+
+    def convert(leaf: Any) -> Any:
+        if is_inexact(leaf) or not _is_number(leaf):
+            return leaf
+        dtype = xp.result_type(precision, xp.complex64) if isinstance(leaf, complex) else precision
+        return xp.asarray(leaf, dtype=dtype, device=device(others[0]))
+
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [convert(leaf) for leaf in leaves])

@@ -1,0 +1,176 @@
+"""Linear systems given by a function. Every implicit derivative is one of these."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example, ZeroTangent
+
+from .._callbacks import Places, lazy_cotangent, varying, with_captured
+from .._solving import check_options, flat_problem, nan_unless_finite, norm, require
+from ._iteration import iterate
+from ._krylov import Linear, minimal_residual
+from ._settings import Settings
+
+Solver = Callable[[Callable[[Any], Any], Any], Any] | None
+
+
+@interop.primitive
+def linear_solve(
+    matvec: Callable[[Any, Any], Any],
+    b: Any,
+    params: Any,
+    *,
+    solver: Solver = None,
+    rtol: float | None = None,
+    max_steps: int = 10_000,
+    history: int | None = None,
+) -> Any:
+    """The `x` for which `matvec(x, params) = b`, where `matvec` is linear in the tree `x`.
+
+    Args:
+        solver: `solver(operator, b)` returns the `x` with `operator(x) = b`. Derivatives call it
+            too, with the adjoint operator in reverse mode. Its answer is checked.
+        rtol: The residual to reach, relative to `b`. By default, as small as rounding allows.
+        max_steps: A limit on the products that the default solver takes in one solve.
+        history: How many directions it keeps, at two vectors each.
+    """
+    check_options("linear_solve", rtol=rtol, max_steps=max_steps, history=history)
+    field, vector = flat_problem("linear_solve", "matvec", matvec, b, params)
+    settings = Settings("linear_solve", field.domain, rtol, max_steps, history)
+    solver = supplied("linear_solve", "solver", solver)
+    return field.domain.unpack(solve(field, vector, solver, settings=settings))
+
+
+def _product(x: Array, a: Array) -> Array:
+    return interop.namespace(x, a).matmul(a, x)
+
+
+@linear_solve.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    a = np.array([[0, 2], [-1, 0]]) + 0.2 * (rng.normal(size=(2, 2)) + 1j * rng.normal(size=(2, 2)))
+    yield Example(_product, rng.normal(size=2), a).named("complex, far from Hermitian")
+
+
+def supplied(function: str, name: str, solver: Any) -> Any:
+    """A caller's solver, with what it has captured as constants: the solution ignores them."""
+    if solver is None:
+        return None
+    return interop.stop_gradient(with_captured(function, name, solver)[0])
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    """The derivative of `fn` at `point`, or its adjoint, as a function and as a tree."""
+
+    fn: Callable[[Array], Array]
+    point: Array
+    adjoint: bool = False
+
+    def __call__(self, v: Array) -> Array:
+        if self.adjoint:
+            return self.for_many_calls()(v)
+        return interop.frule_via_ad((v,), self.fn, self.point)[1]
+
+    def for_many_calls(self) -> Linear:
+        """The adjoint needs only one forward pass, however often it is applied."""
+        if not self.adjoint:
+            return self
+        _, pullback = interop.rrule_via_ad(self.fn, self.point)
+        return lambda v: pullback(v)[0]
+
+
+def _adjoint(operator: Linear, like: Array) -> Jacobian:
+    if isinstance(operator, Jacobian):
+        return replace(operator, adjoint=not operator.adjoint)
+    # A linear map is its own derivative, anywhere.
+    return Jacobian(operator, interop.namespace(like).ones_like(like), adjoint=True)
+
+
+def attempt(operator: Linear, b: Array, solver: Solver, settings: Settings) -> tuple[Array, Array]:
+    """An `x` for `operator(x) = b`, and whether it is good enough."""
+    is_derivative = isinstance(operator, Jacobian)
+    # A compiler hoists the forward pass by itself, and needs all of the loop's code in its body.
+    if isinstance(operator, Jacobian) and not interop.engine_of(b).fuses:
+        operator = operator.for_many_calls()
+    if solver is not None:
+        packing = settings.packing
+        tree = solver(lambda x: packing.unpack(operator(packing.pack(x, b))), packing.unpack(b))
+        x = packing.pack(tree, b)
+        return x, _satisfies(operator, x, b, settings)
+    guess = None
+    if settings.contracts and settings.packing.size > _FEW:
+        guess, _ = iterate(lambda x: b + (x - operator(x)), b, settings)
+    x, converged = minimal_residual(operator, b, settings, guess)
+    return x, converged if is_derivative else converged & _satisfies(operator, x, b, settings)
+
+
+_FEW = 64
+"""With up to this many unknowns, a Krylov solve ends in fewer steps than a contraction takes."""
+
+
+def _satisfies(operator: Linear, x: Array, b: Array, settings: Settings) -> Array:
+    """Scaling by -2 is exact. It exposes an operator that is not linear, for which the rules
+    would be wrong."""
+    return norm(b + operator(-2 * x) / 2) <= settings.acceptable * norm(b)
+
+
+@interop.primitive
+def solve(operator: Linear, b: Array, solver: Solver, *, settings: Settings) -> Array:
+    """`x = A^-1 b` for real vectors. Differentiating `A x = b` gives `A dx = db - dA x`."""
+    xp = interop.namespace(b)
+    with np.errstate(all="ignore"):
+        x, converged = attempt(operator, b, solver, settings)
+        # Infinity or NaN on the right passes through, as loss scaling expects of a gradient.
+        excused = ~xp.all(xp.isfinite(b))
+        return nan_unless_finite(b, require(converged | excused, x, _failure(operator, settings)))
+
+
+def _failure(operator: Linear, settings: Settings) -> str:
+    what, cause = "the solve", "'matvec' is linear and not singular"
+    if isinstance(operator, Jacobian):
+        what, cause = "the linear solve for the derivative", "the Jacobian is not singular there"
+    return (
+        f"{settings.function}: {what} did not converge. Check that {cause}. If it is only "
+        "ill-conditioned, raise max_steps, history or rtol, use float64, or supply a solver."
+    )
+
+
+@solve.frule(lazy=True)
+def _solve_forward(
+    tangents: Any, operator: Linear, b: Array, solver: Solver, *, settings: Settings
+) -> Any:
+    x = solve(operator, b, solver, settings=settings)
+    source = -push_parameters(operator, x, tangents[0])
+    return x, solve(operator, interop.accumulate(source, tangents[1]), solver, settings=settings)
+
+
+@solve.rrule
+def _solve_reverse(operator: Linear, b: Array, solver: Solver, *, settings: Settings) -> Any:
+    x = solve(operator, b, solver, settings=settings)
+
+    def pullback(dx: Array) -> Any:
+        db = solve(_adjoint(operator, x), nan_unless_finite(x, dx), solver, settings=settings)
+        return pull_parameters(operator, x, -db), db, ZeroTangent
+
+    return x, pullback
+
+
+def push_parameters(fn: Callable[[Array], Array], x: Array, tangent: Any) -> Array:
+    """The derivative of `fn(x)` as the arrays in the tree `fn` move. `x` is a solution."""
+    _, moved = interop.frule_via_ad((tangent,), lambda fn: fn(x), fn)
+    return nan_unless_finite(x, moved)
+
+
+def pull_parameters(fn: Callable[[Array], Array], x: Array, cotangent: Array) -> Any:
+    """The adjoint of `push_parameters`."""
+
+    def pull(places: Places) -> Any:
+        arrays, rebuild = varying(fn, places)
+        return interop.rrule_via_ad(lambda *arrays: rebuild(arrays)(x), *arrays)[1](cotangent)
+
+    # Beside a solve a few passes cost little, and the gradient of a constant matrix may cost much.
+    return lazy_cotangent(fn, pull, separately=4)

@@ -1,0 +1,168 @@
+"""Fixed points and roots.
+
+Both solve `F(x, params) = 0`. With `J` the Jacobian of `F` in `x` at the solution, differentiating
+that gives `J dx = -F_params dparams`. The solution does not depend on where the search began.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example, ZeroTangent
+
+from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, require
+from ._iteration import iterate
+from ._linear import Jacobian, Solver, pull_parameters, push_parameters, solve, supplied
+from ._newton import is_root, newton
+from ._settings import Settings
+
+
+@interop.primitive
+def fixed_point(
+    step: Callable[[Any, Any], Any],
+    x0: Any,
+    params: Any,
+    *,
+    solver: Solver = None,
+    linear_solver: Solver = None,
+    rtol: float | None = None,
+    max_steps: int = 10_000,
+    history: int | None = None,
+) -> Any:
+    """The tree `x` for which `x = step(x, params)`, found by iterating `step` from `x0`.
+
+    Args:
+        solver: `solver(fn, x0)` returns the `x` with `x = fn(x)`. Its answer is checked.
+        linear_solver: For the derivative, as `solver` is for `linear_solve`.
+        rtol: The relative move at which to stop. By default, as small as rounding allows.
+        max_steps: A limit on the iterations, and on the products in each linear solve.
+        history: As for `linear_solve`.
+    """
+    check_options("fixed_point", rtol=rtol, max_steps=max_steps, history=history)
+    field, start = flat_problem("fixed_point", "step", step, x0, params)
+    settings = Settings("fixed_point", field.domain, rtol, max_steps, history, solver is None)
+    return _solved(_Displacement(field), start, solver, linear_solver, settings)
+
+
+@interop.primitive
+def root(
+    residual: Callable[[Any, Any], Any],
+    x0: Any,
+    params: Any,
+    *,
+    solver: Solver = None,
+    linear_solver: Solver = None,
+    rtol: float | None = None,
+    max_steps: int = 10_000,
+    history: int | None = None,
+) -> Any:
+    """The tree `x` for which `residual(x, params) = 0`, found by Newton's method from `x0`.
+
+    The options are those of `fixed_point`, but `solver(fn, x0)` returns the `x` with `fn(x) = 0`,
+    and `rtol` is the size of Newton's last step, relative to `x`.
+    """
+    check_options("root", rtol=rtol, max_steps=max_steps, history=history)
+    field, start = flat_problem("root", "residual", residual, x0, params, any_range=True)
+    settings = Settings("root", field.domain, rtol, max_steps, history)
+    return _solved(field, start, solver, linear_solver, settings)
+
+
+def _cosine_step(x: Array, p: Array) -> Array:
+    xp = interop.namespace(x, p)
+    return p * xp.cos(xp.flip(x))
+
+
+def _cubic(x: Array, p: Array) -> Array:
+    return x**3 + 2 * x + interop.namespace(x, p).flip(x) - p
+
+
+@fixed_point.examples
+def _fixed_point_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_cosine_step, np.ones(2), rng.uniform(0.3, 0.7, size=2)).fixed("x0")
+
+
+@root.examples
+def _root_examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_cubic, np.ones(2), rng.uniform(3, 5, size=2)).fixed("x0")
+
+
+@dataclass(frozen=True)
+class _Displacement:
+    """The function whose roots are the fixed points of `step`."""
+
+    step: Field
+
+    def __call__(self, x: Array) -> Array:
+        return x - self.step(x)
+
+
+_Equation = Field | _Displacement
+
+
+def _solved(
+    equation: _Equation, x0: Array, solver: Solver, linear: Solver, settings: Settings
+) -> Any:
+    solver = supplied(settings.function, "solver", solver)
+    linear = supplied(settings.function, "linear_solver", linear)
+    return settings.packing.unpack(_solution(equation, x0, solver, linear, settings=settings))
+
+
+@interop.primitive
+def _solution(
+    equation: _Equation, x0: Array, solver: Solver, linear: Solver, *, settings: Settings
+) -> Array:
+    with np.errstate(all="ignore"):
+        if solver is not None:
+            x, converged = _by_solver(equation, x0, solver, linear, settings)
+            advice = "The solver's answer is not a solution: tighten its tolerance, or raise rtol."
+        elif isinstance(equation, _Displacement):
+            x, converged = iterate(equation.step, x0, settings)
+            advice = "If 'step' contracts slowly, raise max_steps or rtol. If not at all, use root."
+        else:
+            x, converged = newton(equation, x0, linear, settings)
+            advice = "Check that there is a root and start nearer to it, or supply a solver."
+    return require(converged, x, f"{settings.function} did not converge. {advice}")
+
+
+def _by_solver(
+    equation: _Equation, x0: Array, solver: Any, linear: Solver, settings: Settings
+) -> tuple[Array, Array]:
+    field = equation if isinstance(equation, Field) else equation.step
+    pack, unpack = field.domain.pack, field.domain.unpack
+    x = pack(solver(lambda tree: field.range.unpack(field(pack(tree, x0))), unpack(x0)), x0)
+    if field is equation:
+        return x, is_root(field, x, x0, linear, settings)
+    bound = settings.acceptable * (largest(x) + settings.eps**0.5 * largest(x0))
+    return x, (largest(equation(x)) <= bound) & interop.namespace(x).isfinite(bound)
+
+
+@_solution.frule(lazy=True)
+def _solution_forward(
+    tangents: Any,
+    equation: _Equation,
+    x0: Array,
+    solver: Solver,
+    linear: Solver,
+    *,
+    settings: Settings,
+) -> Any:
+    x = _solution(equation, x0, solver, linear, settings=settings)
+    source = -push_parameters(equation, x, tangents[0])
+    return x, solve(Jacobian(equation, x), source, linear, settings=settings)
+
+
+@_solution.rrule
+def _solution_reverse(
+    equation: _Equation, x0: Array, solver: Solver, linear: Solver, *, settings: Settings
+) -> Any:
+    x = _solution(equation, x0, solver, linear, settings=settings)
+
+    def pullback(dx: Array) -> Any:
+        adjoint = Jacobian(equation, x, adjoint=True)
+        multiplier = solve(adjoint, -nan_unless_finite(x, dx), linear, settings=settings)
+        return pull_parameters(equation, x, multiplier), ZeroTangent, ZeroTangent, ZeroTangent
+
+    return x, pullback

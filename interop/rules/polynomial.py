@@ -1,0 +1,151 @@
+"""Bases of orthogonal polynomials, with derivatives of every order in closed form.
+
+The m-th derivatives `Q[n]` of either family are multiples of Gegenbauer polynomials. So they obey
+a three-term recurrence of their own, `Q[n+1] = a x Q[n] - b Q[n-1]`, from a constant `Q[m]`.
+Nothing is divided by `1 - x^2`, so the end points are no special case.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Thunk, ZeroTangent
+
+from ._callbacks import is_inexact
+
+__all__ = ["chebvander", "legvander"]
+
+
+class _Family(NamedTuple):
+    first: Callable[[int], float]
+    """`Q[m]`, from m."""
+    coefficients: Callable[[int, int], tuple[float, float]]
+    """`(a, b)`, from n and m."""
+
+
+def _legendre(n: int, m: int) -> tuple[float, float]:
+    return (2 * n + 1) / (n + 1 - m), (n + m) / (n + 1 - m)
+
+
+def _chebyshev(n: int, m: int) -> tuple[float, float]:
+    ratio = (n + 1) / (n + 1 - m)
+    return (2 * ratio if n else 1), ratio * ((n + m - 1) / (n - 1) if n > 1 else 1)
+
+
+_LEGENDRE = _Family(lambda m: math.prod(range(1, 2 * m, 2)), _legendre)
+_CHEBYSHEV = _Family(lambda m: 2 ** max(m - 1, 0) * math.factorial(m), _chebyshev)
+
+
+@interop.primitive(static="deg")
+def legvander(x: Array, deg: int) -> Array:
+    """The Legendre polynomials `P[0](x)` to `P[deg](x)` along a new last axis, as in NumPy."""
+    return _vander("legvander", _LEGENDRE, x, deg)
+
+
+@interop.primitive(static="deg")
+def chebvander(x: Array, deg: int) -> Array:
+    """The Chebyshev polynomials `T[0](x)` to `T[deg](x)` along a new last axis, as in NumPy."""
+    return _vander("chebvander", _CHEBYSHEV, x, deg)
+
+
+@legvander.examples
+@chebvander.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(np.array([-1.0, 0.0, rng.uniform(-1, 1), 1.0]), 4).named("with the end points")
+    yield Example(rng.normal(size=2) + 1j * rng.normal(size=2), 3).named("complex")
+
+
+def _vander(function: str, family: _Family, x: Array, deg: int) -> Array:
+    if not hasattr(deg, "__index__") or deg < 0:
+        raise interop.RuleError(f"{function}: argument 'deg' is {deg!r}. Pass an integer from 0.")
+    xp = interop.namespace(x)
+    x = xp.asarray(x)
+    if not is_inexact(x):
+        x = xp.astype(x, xp.asarray(0.0).dtype)
+    return _basis(x if x.ndim else x[None], family=family, deg=operator.index(deg), order=0)
+
+
+def _rows(x: Array, family: _Family, deg: int, order: int) -> Iterator[Array]:
+    """`Q[order](x)` to `Q[deg](x)`. Those before are zero."""
+    if order > deg:
+        return
+    previous, current = None, interop.namespace(x).full_like(x, float(family.first(order)))
+    for n in range(order, deg):
+        yield current
+        a, b = family.coefficients(n, order)
+        following = x * current
+        following *= a
+        if previous is not None:
+            following -= previous if b == 1 else b * previous
+        previous, current = current, following
+    yield current
+
+
+@interop.primitive
+def _basis(x: Array, *, family: _Family, deg: int, order: int) -> Array:
+    """The derivatives of this order, along a new last axis. Each is contiguous in memory."""
+    xp, rows = interop.namespace(x), _rows(x, family, deg, order)
+    if interop.engine_of(x).fuses:
+        table = xp.stack([*[xp.zeros_like(x)] * min(order, deg + 1), *rows])
+    else:
+        # Made from x, so that under vmap it has the batch axes of x.
+        table = xp.empty_like(xp.broadcast_to(xp.sum(x[:0]), (deg + 1, *x.shape)))
+        table[:order] = 0
+        for n, values in enumerate(rows, order):
+            table[n] = values
+    return xp.moveaxis(table, 0, -1)
+
+
+@_basis.frule
+def _basis_forward(tangents: Any, x: Array, *, family: _Family, deg: int, order: int) -> Any:
+    y, slopes = (_basis(x, family=family, deg=deg, order=m) for m in (order, order + 1))
+    return y, slopes * tangents[0][..., None]
+
+
+@_basis.rrule
+def _basis_reverse(x: Array, *, family: _Family, deg: int, order: int) -> Any:
+    def pullback(dy: Array) -> Array:
+        return _series(_conj(x), dy, family=family, order=order + 1)
+
+    return _basis(x, family=family, deg=deg, order=order), pullback
+
+
+@interop.primitive
+def _series(x: Array, weights: Array, *, family: _Family, order: int) -> Array:
+    """`sum(weights * _basis(x), axis=-1)`, without forming the basis."""
+    total = interop.namespace(x).zeros_like(x)
+    for n, values in enumerate(_rows(x, family, weights.shape[-1] - 1, order), order):
+        total = total + weights[..., n] * values
+    return total
+
+
+@_series.frule(lazy=True)
+def _series_forward(tangents: Any, x: Array, weights: Array, *, family: _Family, order: int) -> Any:
+    dx, dy = tangents
+    if dy is not ZeroTangent:
+        dy = _series(x, dy, family=family, order=order)
+    if dx is not ZeroTangent:
+        dy = interop.accumulate(dy, dx * _series(x, weights, family=family, order=order + 1))
+    return _series(x, weights, family=family, order=order), dy
+
+
+@_series.rrule
+def _series_reverse(x: Array, weights: Array, *, family: _Family, order: int) -> Any:
+    deg = weights.shape[-1] - 1
+
+    def pullback(dy: Array) -> Any:
+        return (
+            Thunk(lambda: dy * _conj(_series(x, weights, family=family, order=order + 1))),
+            Thunk(lambda: dy[..., None] * _basis(_conj(x), family=family, deg=deg, order=order)),
+        )
+
+    return _series(x, weights, family=family, order=order), pullback
+
+
+def _conj(x: Array) -> Array:
+    """The coefficients are real, so `conj(Q(x))` is `Q(conj(x))`."""
+    return interop.namespace(x).conj(x)
