@@ -35,10 +35,8 @@ class Arrays:
     array_types: set[type] = {np.ndarray, np.float64, np.complex128}  # noqa: RUF012
     """Types known to be this library's arrays."""
 
-    @property
-    def xp(self) -> Any:
-        """The Array API namespace."""
-        return np
+    xp: Any = np
+    """The Array API namespace."""
 
     def like(self, x: Array) -> Like:
         return x.shape, x.dtype, None

@@ -64,27 +64,18 @@ class Call:
     among the keyword arguments, which have no derivative.
     """
 
-    __slots__ = (
-        "choice",
-        "count",
-        "engine",
-        "keywords",
-        "kwargs",
-        "layout",
-        "output",
-        "primitive",
-    )
-
     choice: Choice
     count: int
     """How many operands are positional."""
     kwargs: dict[str, Any]
+    layout: Layout | None = None
+    """Of the positional arguments; None if each is an array."""
+    keywords: Layout | None = None
+    output: Layout | None = None
+    """Set by whatever first computes or declares the output."""
 
     def __init__(self, primitive: Primitive[..., Any], engine: Engine) -> None:
         self.primitive, self.engine = primitive, engine
-        self.layout: Layout | None = None  # None: every argument is an array.
-        self.keywords: Layout | None = None
-        self.output: Layout | None = None  # Set by whatever first computes or declares the output.
 
     @property
     def name(self) -> str:
@@ -106,8 +97,8 @@ class Call:
         self.count, self.kwargs = len(xs), kwargs
         if kwargs:
             xs += self._take_keyword_arrays()
-        self.choice = primitive.choose(self, xs)
-        return engine.prepare(xs, primitive.host or self.choice.any_host)
+        self.choice = choice = primitive.choices.get(engine.name) or primitive.choose(self, xs)
+        return engine.prepare(xs, primitive.host or choice.any_host)
 
     def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
         static = self.primitive.static
@@ -151,12 +142,13 @@ class Call:
         """The differentiable result, as a tree."""
         engine, primitive = self.engine, self.primitive
         host = primitive.host or self.choice.any_host
-        if host and engine.widened and any(x.dtype in engine.widened for x in xs):
+        if host and not engine.widened.keys().isdisjoint([x.dtype for x in xs]):
             ys = self._apply_widened(xs)
+        elif self.choice.eligible:
+            ys = engine.apply(self, xs)
         else:
             ys = self._apply(xs)
-        assert self.output is not None
-        return self.output.build(ys)
+        return ys[0] if self.output is SINGLE else self.output.build(ys)  # type: ignore[union-attr]
 
     def _apply(self, xs: list[Array]) -> list[Array]:
         if not self.primitive.differentiable:
@@ -188,17 +180,19 @@ class Call:
         mark = running.set(None if on is NUMPY else self.engine)
         try:
             return function(*args)
-        except RuleError:
-            raise
         except Exception as error:
-            cause = self.engine.diagnose(error)
-            if cause == "captured" or (cause == "escaped" and on is NUMPY):
-                raise self.captured() from error
-            if cause == "escaped":
-                raise self.escaped() from error
+            self.restate(error, on)
             raise
         finally:
             running.reset(mark)
+
+    def restate(self, error: Exception, on: Arrays) -> None:
+        """Raise a `RuleError` in place of an engine's error that a misused rule has caused."""
+        cause = None if isinstance(error, RuleError) else self.engine.diagnose(error)
+        if cause is not None:
+            raise (
+                self.captured() if cause == "captured" or on is NUMPY else self.escaped()
+            ) from error
 
     def outputs(self, on: Arrays, y: Any, xs: Sequence[Array]) -> list[Array]:
         """The arrays of the result `y`, in the same order whichever code computed it."""

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dis
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from interop._closures import Lifted, lift_captured
+from interop._closures import Builder, Lifted, Walk
 from interop._discovery import owner_name
 from interop._spec import Array
 
@@ -28,9 +31,77 @@ def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
     Passed to a primitive, those arrays are then arguments like any other, and
     `rrule_via_ad(lambda fn, x: fn(x), fn, x)` gives the rule its entry for `fn`. They are found in
     closures, defaults, the globals of `fn`'s own module, partials and the attributes of ordinary
-    objects, a torch module's parameters among them. With none to be found, this is `fn` itself.
+    objects, a torch module's parameters among them. The variables that `fn` reads are fixed
+    at their present values, since a pullback may call it long after a loop has moved on.
     """
     if isinstance(fn, Closure):
         return fn
     code, captured = lift_captured(fn, lambda value: owner_name(type(value)) is not None)
-    return Closure(code, captured) if captured else fn
+    return Closure(code, captured) if captured else code.restore([])  # type: ignore[no-any-return]
+
+
+def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:
+    """Functions without the arrays that they have captured, and those arrays.
+
+    What cannot be opened is left as it is.
+    """
+    walk = _CapturedWalk(takes)
+    return Lifted(walk.visit(value, 0), value, walk.has_numbers), walk.arrays
+
+
+class _CapturedWalk(Walk):
+    """The walk through a user's function, which may lead anywhere in their program."""
+
+    __slots__ = ("barren", "home")
+
+    def __init__(self, takes: Callable[[Any], bool]) -> None:
+        super().__init__(None, takes, ())
+        self.barren: dict[int, Any] = {}
+        self.home: dict[str, Any] | None = None
+
+    def visit(self, value: Any, depth: int) -> Builder | None:
+        if id(value) in self.barren:
+            return None
+        if self.home is None and type(value) is FunctionType:
+            self.home = value.__globals__
+        found = len(self.arrays)
+        builder = super().visit(value, depth)
+        if len(self.arrays) == found and type(value) not in _FUNCTIONS:
+            builder = None  # An object keeps its identity, and so its state.
+        if builder is None and id(value) not in self.path:
+            self.barren[id(value)] = value  # Held, so that its id is not reused.
+        return builder
+
+    def _opaque(self) -> Builder | None:
+        return None
+
+    def _cell(self, fn: FunctionType, index: int, cell: CellType) -> CellType:
+        assigned = fn.__code__.co_freevars[index] in _names(fn.__code__, "STORE_DEREF")
+        return cell if assigned or fn.__globals__ is not self.home else CellType(cell.cell_contents)
+
+    def _scope(self, fn: FunctionType, depth: int) -> Builder | None:
+        """The globals that it reads, unless it is from another module than the first function."""
+        if fn.__globals__ is not self.home:
+            return None
+        scope, found = dict(fn.__globals__), len(self.arrays)
+        names = [name for name in _names(fn.__code__, "LOAD_GLOBAL") if name in scope]
+        builders = {name: b for name in names if (b := self.visit(scope[name], depth + 1))}
+        if len(self.arrays) == found and (not names or _names(fn.__code__, "STORE_GLOBAL")):
+            return None
+        return lambda arrays: scope | {name: build(arrays) for name, build in builders.items()}
+
+
+_FUNCTIONS = (FunctionType, MethodType, functools.partial)
+
+
+@functools.lru_cache(1024)
+def _names(code: CodeType, operation: str) -> tuple[str, ...]:
+    """The variables on which `code`, or a function defined in it, does this operation."""
+
+    def each(code: CodeType) -> Iterator[str]:
+        yield from (i.argval for i in dis.get_instructions(code) if i.opname == operation)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from each(constant)
+
+    return tuple(dict.fromkeys(each(code)))

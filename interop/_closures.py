@@ -10,7 +10,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from interop._trees import join, split
 if TYPE_CHECKING:
     from interop._modes import Pullback
 
-_Builder = Callable[[Iterator[Array]], Any]
+Builder = Callable[[Iterator[Array]], Any]
 
 _INERT = (
     *(type(None), bool, int, str, bytes, slice, range, type(...), enum.Enum, np.dtype),
@@ -46,7 +46,7 @@ class Lifted:
 
     __slots__ = ("_builder", "_value", "has_numbers")
 
-    def __init__(self, builder: _Builder | None, value: Any, has_numbers: bool) -> None:
+    def __init__(self, builder: Builder | None, value: Any, has_numbers: bool) -> None:
         self._builder, self._value = builder, None if builder else value
         self.has_numbers = has_numbers
         """Whether it also keeps floats or NumPy arrays, which may depend on the operands."""
@@ -63,27 +63,19 @@ def lift(
 
     `inert` lists the engine's types that hold no arrays, such as its dtypes.
     """
-    walk = _Walk(pullback, takes, inert)
+    walk = Walk(pullback, takes, inert)
     try:
-        builder = walk.visit(residual, 0)
+        is_function = type(residual) is FunctionType
+        builder = walk._function(residual, 0) if is_function else walk.visit(residual, 0)
     except _OpaqueError:
         return None
     return Lifted(builder, residual, walk.has_numbers), walk.arrays
 
 
-def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:
-    """Functions without the arrays that they have captured, and those arrays.
-
-    What cannot be opened is left as it is.
-    """
-    walk = _CapturedWalk(takes)
-    return Lifted(walk.visit(value, 0), value, walk.has_numbers), walk.arrays
-
-
-class _Walk:
+class Walk:
     """Builds functions that copy whatever holds a taken array. All else keeps its identity."""
 
-    __slots__ = ("arrays", "has_numbers", "inert", "path", "pullback", "takes")
+    __slots__ = ("arrays", "has_numbers", "inert", "outer", "path", "pullback", "takes")
 
     def __init__(
         self, pullback: Pullback | None, takes: Callable[[Any], bool], inert: tuple[type, ...]
@@ -92,17 +84,16 @@ class _Walk:
         self.arrays: list[Array] = []
         self.path: list[int] = []
         self.has_numbers = False
+        rule = pullback and pullback.rule
+        self.outer = rule.enclosing if rule else ()
 
-    def visit(self, value: Any, depth: int) -> _Builder | None:
+    def visit(self, value: Any, depth: int) -> Builder | None:
         kind = type(value)
         if kind in _INERT_TYPES:
             return None
         if self.takes(value):
             self.arrays.append(value)
             return next
-        if kind is FunctionType and not depth:
-            self.path.append(id(value))
-            return self._function(value, depth)
         if kind is Lifted:
             return None
         if isinstance(value, _INERT + self.inert) or owner_name(kind) or self._is_static(value):
@@ -124,10 +115,10 @@ class _Walk:
         self.path.pop()
         return builder
 
-    def _opaque(self) -> _Builder | None:
+    def _opaque(self) -> Builder | None:
         raise _OpaqueError
 
-    def _scope(self, fn: FunctionType, depth: int) -> _Builder | None:
+    def _scope(self, fn: FunctionType, depth: int) -> Builder | None:
         """A rule computes no globals."""
         return None
 
@@ -141,82 +132,49 @@ class _Walk:
 
     def _composite(
         self, make: Callable[[list[Any]], Any], children: Sequence[Any], depth: int
-    ) -> _Builder | None:
+    ) -> Builder | None:
         builders = [self.visit(child, depth + 1) for child in children]
         if not any(builders):
             return None
         parts = [(b, None if b else child) for b, child in zip(builders, children)]
         return lambda arrays: make([b(arrays) if b else child for b, child in parts])
 
-    def _function(self, fn: FunctionType, depth: int) -> _Builder | None:
-        rule = self.pullback and self.pullback.rule
-        outer = getattr(rule and rule.fn, "__closure__", None) or ()
-        parts: list[tuple[_Builder | None, CellType | None]] = []
-        holds = False
-        for cell in fn.__closure__ or ():
+    def _cell(self, fn: FunctionType, index: int, cell: CellType) -> CellType:
+        """The cell that a copy of `fn` gets for a variable that holds no array."""
+        return cell
+
+    def _function(self, fn: FunctionType, depth: int) -> Builder | None:
+        parts: list[tuple[Builder | None, CellType | None]] = []
+        changed = False
+        for index, cell in enumerate(fn.__closure__ or ()):
             builder = None
             # The variables of the rule's own enclosing scope were there before it ran.
-            if not outer or id(cell) not in map(id, outer):
+            if not self.outer or id(cell) not in map(id, self.outer):
                 try:
                     contents = cell.cell_contents
                 except ValueError:  # Not assigned on the path that the rule took.
-                    contents = None
+                    parts.append((None, cell))
+                    continue
                 builder = self.visit(contents, depth + 1)
-            holds = holds or builder is not None
-            parts.append((builder, None if builder else cell))
-        defaults = fn.__defaults__, fn.__kwdefaults__
-        build_defaults = self.visit(defaults, depth + 1) if any(defaults) else None
+            kept = None if builder else self._cell(fn, index, cell)
+            changed = changed or kept is not cell
+            parts.append((builder, kept))
+        defaults: Any = fn.__defaults__, fn.__kwdefaults__
+        build_defaults = self.visit(defaults, depth + 1) if defaults[0] or defaults[1] else None
         build_scope = self._scope(fn, depth)
-        if not (holds or build_defaults or build_scope):
+        if not (changed or build_defaults or build_scope):
             return None
-        code, scope, kept = fn.__code__, fn.__globals__, None if build_defaults else defaults
+        code, scope, defaults = fn.__code__, fn.__globals__, None if build_defaults else defaults
 
         def build(arrays: Iterator[Array]) -> FunctionType:
-            cells = tuple([CellType(b(arrays)) if b else cell for b, cell in parts])
-            positional, keyword = kept or build_defaults(arrays)  # type: ignore[misc]
-            names = {**scope, **build_scope(arrays)} if build_scope else scope
-            result = FunctionType(code, names, None, positional, cells)  # type: ignore[arg-type]
+            cells: Any = tuple([CellType(b(arrays)) if b else cell for b, cell in parts])
+            positional, keyword = build_defaults(arrays) if build_defaults else defaults
+            names = build_scope(arrays) if build_scope else scope
+            result = FunctionType(code, names, None, positional, cells)
             result.__kwdefaults__ = keyword
             return result
 
         return build
-
-
-class _CapturedWalk(_Walk):
-    """The walk through a user's function, which may lead anywhere in their program."""
-
-    __slots__ = ("barren", "home")
-
-    def __init__(self, takes: Callable[[Any], bool]) -> None:
-        super().__init__(None, takes, ())
-        self.barren: dict[int, Any] = {}
-        self.home: dict[str, Any] | None = None
-
-    def visit(self, value: Any, depth: int) -> _Builder | None:
-        if id(value) in self.barren:
-            return None
-        builder = super().visit(value, depth)
-        if builder is None and id(value) not in self.path:
-            self.barren[id(value)] = value  # Held, so that its id is not reused.
-        return builder
-
-    def _opaque(self) -> _Builder | None:
-        return None
-
-    def _scope(self, fn: FunctionType, depth: int) -> _Builder | None:
-        """The globals that it names, unless it is from another module than the first function."""
-        self.home = self.home or fn.__globals__
-        if fn.__globals__ is not self.home:
-            return None
-        used = {name: self.home[name] for name in _names(fn.__code__) if name in self.home}
-        return self.visit(used, depth + 1)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
 
 
 def _parts(value: Any, strict: bool) -> tuple[Callable[[list[Any]], Any], Sequence[Any]] | None:

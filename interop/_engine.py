@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from interop._arrays import Arrays
 from interop._call import Call
+from interop._discovery import running
 from interop._spec import Array, Spec
 from interop._trees import Node
 
@@ -41,8 +42,26 @@ class Engine(Arrays, ABC):
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
+        # The usual thing for a rule to do: compute its own value, with nothing to differentiate.
+        if (
+            running.get() is self
+            and not (kwargs or primitive.host or primitive.static)
+            and len(args) == primitive.signature.arity
+            and primitive.differentiable
+            and self.are_constants(args)
+        ):
+            y = primitive.fn(*args)
+            if type(y) in self.array_types:
+                return y
+            call = Call(primitive, self)
+            ys = call.outputs(self, y, call.bind(args, kwargs))
+            return call.output.build(ys)  # type: ignore[union-attr]
         call = Call(primitive, self)
         return call.evaluate(call.bind(args, kwargs))
+
+    def are_constants(self, args: Sequence[Any]) -> bool:
+        """True only if each is one of the engine's arrays, and no rule could ever apply to it."""
+        return False
 
     @abstractmethod
     def owns(self, kind: type) -> bool:

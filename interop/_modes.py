@@ -66,7 +66,7 @@ class Pullback:
             job = jobs.PullJob(call, rule, tuple(needs), tuple(present(cts)))
             return place(call.engine.run_host(job, [*xs, token, *pick(cts, job.given)]), needs)
         if rule.kind == "rrule":
-            return call.within(on, _written.pull, self, residual, cts, needs)
+            return _written.pull(self, residual, cts, needs)
         if rule.kind == "partials":
             return call.within(on, _partials.pull, self, residual, cts, needs)
         with transposing(call):
@@ -82,7 +82,8 @@ class Pullback:
 def linearize(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback]:
     """The forward half of reverse mode: the outputs, a residual, and the pullback that takes it."""
     rule, engine = call.choice.reverse, call.engine
-    note(call, rule, "reverse")
+    if records.get():
+        note(call, rule, "reverse")
     if rule is None or not rule.host:
         return linearize_on(call, rule, engine, xs)
     *ys, token = engine.run_host(jobs.LinearizeJob(call, rule), xs)
@@ -96,7 +97,7 @@ def linearize_on(
     if rule is None or rule.kind == "frule":
         ys, residual = call.engine.apply(call, xs), xs
     elif rule.kind == "rrule":
-        ys, residual = call.within(on, _written.run_rrule, call, rule, on, xs)
+        ys, residual = _written.run_rrule(call, rule, on, xs)
     else:
         ys = _value_on(call, on, xs)
         residual = xs, ys

@@ -22,7 +22,7 @@ from typing import (
 
 import numpy as np
 
-from interop._discovery import engine_names, loaded
+from interop._discovery import engine_names, loaded, owner_name
 from interop._dispatch import find_engine
 from interop._errors import RuleError
 from interop._examples import Example
@@ -114,14 +114,16 @@ class Primitive(Generic[P, R]):
         """The latest replacements of one rule by another, in words."""
         self.compiled_by: set[str] = set()
         """The engines that may hold compiled code with today's rules in it."""
-        self._choices: dict[str, Choice] = {}
+        self.choices: dict[str, Choice] = {}
+        """By engine, where the choice does not depend on the arguments."""
         self._examples: dict[str, Callable[[np.random.Generator], Iterable[Example]]] = {}
 
     def _positions(self, names: str | Iterable[str], option: str) -> frozenset[int]:
         return frozenset(self.signature.position(name, option) for name in as_names(names))
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        engine = find_engine(args, kwargs)
+        name = owner_name(type(args[0])) if args else None
+        engine = loaded[name] if name else find_engine(args, kwargs)
         if engine is not None:
             return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
         if kwargs and self.ufunc is not None:
@@ -212,16 +214,14 @@ class Primitive(Generic[P, R]):
 
     def rules_changed(self) -> None:
         """Forget every choice of rule made so far, in compiled code too."""
-        self._choices = {}
+        self.choices = {}
         while self.compiled_by:
             loaded[self.compiled_by.pop()].clear_caches()
 
     def choose(self, call: Call, xs: list[Array]) -> Choice:
         """The rules that serve this call."""
         engine = call.engine.name
-        if (choice := self._choices.get(engine)) is not None:
-            return choice
-        choices = self._choices  # Should the rules change meanwhile, this is a discarded dict.
+        choices = self.choices  # Should the rules change meanwhile, this is a discarded dict.
         rules = [rule for rule in self.rules if not exclusion(self, rule, engine)]
         if all(rule.when is None for rule in rules):
             choice = choices[engine] = Choice(rules)
@@ -254,7 +254,7 @@ class Primitive(Generic[P, R]):
         for name, value in getattr(sys.modules.get(self.__module__), "__dict__", {}).items():
             if value is self:
                 return _lookup, (self.__module__, name)
-        state = {**self.__dict__, "_choices": {}, "compiled_by": set()}
+        state = {**self.__dict__, "choices": {}, "compiled_by": set()}
         return Primitive.__new__, (type(self),), state
 
     def __deepcopy__(self, memo: object) -> Primitive[P, R]:

@@ -53,6 +53,11 @@ class Rule(NamedTuple):
         """The modes that are written out; an array rule also gives the other by transposition."""
         return _WRITTEN[self.kind]
 
+    @property
+    def enclosing(self) -> tuple[Any, ...]:
+        """The cells of the scope that the rule was defined in."""
+        return getattr(self.fn, "__closure__", None) or ()
+
     def collides_with(self, other: Rule) -> bool:
         return (
             self.when is None

@@ -42,6 +42,8 @@ def namespace(*arrays: Any) -> Any:
 
     Inside an array rule it is that of the engine running the rule, whatever the arrays' types.
     """
+    if (name := running_name()) is not None:
+        return loaded[name].xp
     engine = _engine_for("namespace", arrays)
     if engine is not None:
         return engine.xp

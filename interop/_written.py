@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from interop._arrays import Arrays, Like
+from interop._arrays import NUMPY, Arrays, Like
+from interop._discovery import running
 from interop._errors import NoDerivativeError, RuleError
 from interop._layout import SINGLE, TreeMismatchError
 from interop._spec import Array
@@ -18,8 +19,16 @@ if TYPE_CHECKING:
 
 
 def run_rrule(call: Call, rule: Rule, on: Arrays, xs: list[Array]) -> tuple[list[Array], Any]:
-    args, kwargs = call.arguments(xs)
-    result = rule.run(*args, **kwargs)
+    """This and `pull` run for every call, so each spells out `call.within`."""
+    mark = running.set(None if on is NUMPY else call.engine)
+    try:
+        args, kwargs = call.arguments(xs)
+        result = rule.run(*args, **kwargs)
+    except Exception as error:
+        call.restate(error, on)
+        raise
+    finally:
+        running.reset(mark)
     if type(result) is not tuple or len(result) != 2 or not callable(result[1]):
         raise RuleError(
             f"the {rule!r} of {call.name} returned {describe(result)}: "
@@ -31,18 +40,24 @@ def run_rrule(call: Call, rule: Rule, on: Arrays, xs: list[Array]) -> tuple[list
 def pull(
     pullback: Pullback, closure: Any, cts: Sequence[Array], needs: Sequence[bool]
 ) -> list[Array]:
-    call, rule, on = pullback.call, pullback.rule, pullback.on
-    assert rule is not None
-    assert call.output is not None
-    if call.output is SINGLE and cts[0] is not None:
-        dy = cts[0]
-    else:
+    call, on = pullback.call, pullback.on
+    rule: Rule = pullback.rule  # type: ignore[assignment]
+    dy = cts[0]
+    if call.output is not SINGLE or dy is None:
+        assert call.output is not None
         dy = call.output.build_tangent(_filled(on, cts, pullback.outputs, rule.lazy), rule.lazy)
-    entries = per_operand(call, rule, closure(dy), needs)
-    return [
-        cotangent(call, rule, on, index, entry, pullback.inputs[index]) if needs[index] else None
-        for index, entry in enumerate(entries)
-    ]
+    mark = running.set(None if on is NUMPY else call.engine)
+    try:
+        entries = per_operand(call, rule, closure(dy), needs)
+    except Exception as error:
+        call.restate(error, on)
+        raise
+    finally:
+        running.reset(mark)
+    for index, like in enumerate(pullback.inputs):
+        if needs[index]:
+            entries[index] = cotangent(call, rule, on, index, entries[index], like)
+    return entries
 
 
 def run_frule(
@@ -78,6 +93,8 @@ def _filled(on: Arrays, tangents: Sequence[Array], likes: list[Like], lazy: bool
 def per_operand(call: Call, rule: Rule, entries: Any, needs: Sequence[bool]) -> list[Any]:
     """What a rule's entries, one for each argument, hold for each operand that is needed."""
     layout = call.layout
+    if len(needs) == 1 and layout is None and type(entries) in call.engine.array_types:
+        return [entries if needs[0] else None]
     count = call.count if layout is None or layout.structure is None else len(layout.structure[1])
     if type(entries) is Thunk and count != 1:
         entries = unthunk(entries)

@@ -2,7 +2,8 @@
 
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
-from interop._closures import Lifted, lift, lift_captured
+from interop._captured import lift_captured
+from interop._closures import Lifted, lift
 from interop._discovery import (
     engine_names,
     folded,

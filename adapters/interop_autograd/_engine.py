@@ -17,12 +17,14 @@ from interop_autograd._internals import (
     DictBox,
     SequenceBox,
     getval,
+    is_boxed_number,
     make_jvp,
     make_vjp,
     top_trace,
     with_value,
 )
 
+_UNBOXED = frozenset({np.ndarray, np.float64, np.complex128, np.float32})
 _ESCAPED = re.compile(
     r"ArrayBox|not supported for the input types|object arrays are not supported|dtype\('O'\)"
     r"|setting an array element with a sequence"
@@ -33,15 +35,12 @@ _ESCAPED = re.compile(
 class AutogradEngine(Engine):
     name = "autograd"
     has_forward_mode = True
+    xp = _namespace
     fuses = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.array_types |= {ArrayBox, np.ndarray, np.float64, np.complex128, np.float32}
-
-    @property
-    def xp(self) -> Any:
-        return _namespace
+        self.array_types |= {ArrayBox, *_UNBOXED}
 
     def owns(self, kind: type) -> bool:
         return kind is ArrayBox
@@ -58,12 +57,18 @@ class AutogradEngine(Engine):
 
     def prepare(self, xs: list[Array], host: bool) -> list[Array]:
         """autograd tracks Python's floats as they are; a rule gets them as arrays."""
-        numbers = [type(x) is ArrayBox and type(getval(x)) in (float, complex) for x in xs]
-        if not any(numbers):
+        numbers = list(map(is_boxed_number, xs))
+        if True not in numbers:
             return xs
         beside = [self.like(x) for x, number in zip(xs, numbers) if not number]
         arrays = [with_value(x, lambda v: NUMPY.asarray(v, beside)) for x in pick(xs, numbers)]
         return place(arrays, numbers, xs)
+
+    def are_constants(self, args: Sequence[Any]) -> bool:
+        return _UNBOXED.issuperset(map(type, args))
+
+    def conj(self, x: Array) -> Array:
+        return _namespace.conj(x) if x.dtype.kind == "c" else x
 
     apply = staticmethod(_tracing.apply)
 

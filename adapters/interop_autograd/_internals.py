@@ -38,6 +38,13 @@ def unbox(xs: Sequence[Array], trace: int) -> tuple[list[Array], list[Any]]:
     return values, nodes
 
 
+def is_boxed_number(x: Array) -> bool:
+    """Whether `x` is a Python float or complex that autograd is tracking."""
+    while type(x) is ArrayBox:
+        x = x._value
+    return type(x) is float or type(x) is complex
+
+
 def with_value(x: Array, convert: Callable[[Any], Array]) -> Array:
     """`x`, tracked as before, with its innermost value converted."""
     if type(x) is not ArrayBox:

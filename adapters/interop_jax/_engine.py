@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop import Array, Primitive, Spec
-from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
+from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, flatten, pick, place
 from interop_jax import _host, _namespace, _rules
 from interop_jax._internals import ad, is_staged, is_tracer, vary
 from interop_jax._op import as_array, differentiate
@@ -25,12 +25,9 @@ _ESCAPED = (
 class JaxEngine(Engine):
     name = "jax"
     has_forward_mode = True
+    xp = _namespace
     fuses = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
-
-    @property
-    def xp(self) -> Any:
-        return _namespace
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, jax.Array | jax.core.Tracer)
@@ -80,11 +77,16 @@ class JaxEngine(Engine):
         return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        call = Call(primitive, self)
-        xs = call.bind(args, kwargs)
-        if any(map(is_staged, xs)):
+        if self.name not in primitive.compiled_by and any(
+            map(is_staged, flatten((args, kwargs))[0])
+        ):
             primitive.compiled_by.add(self.name)
-        return call.evaluate(xs)
+        return Engine.call(self, primitive, args, kwargs)
+
+    def are_constants(self, args: Sequence[Any]) -> bool:
+        return all(type(x) in self.array_types and not is_tracer(x) for x in args) and not (
+            jax.sharding.get_abstract_mesh().manual_axes
+        )
 
     def apply(self, call: Call, xs: list[Array]) -> list[Array]:
         return _rules.apply(call, xs)

@@ -7,13 +7,14 @@ A primitive with rules for each transform is the only way to have both modes at 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
 
 # A third of the cost of pure_callback, which can also hang on a single core.
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, unmapped_aval
+from jax.extend.core import Primitive, set_current_trace, unmapped_aval
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
@@ -30,8 +31,11 @@ __all__ = [
 ]
 
 
+_Tracer = jax.core.Tracer
+
+
 def is_tracer(x: Any) -> bool:
-    return isinstance(x, jax.core.Tracer)
+    return isinstance(x, _Tracer)
 
 
 def underlying(x: Array) -> Array:
@@ -54,6 +58,16 @@ def is_staged(x: Array) -> bool:
 def is_linearized(tangent: Array) -> bool:
     """Whether JAX is setting this tangent's operations aside, as it does to transpose them."""
     return isinstance(underlying(tangent), partial_eval.JaxprTracer)
+
+
+def primal_trace(xs: Sequence[Array], tangent: Array) -> AbstractContextManager[Any]:
+    """A context for work on primals alone, outside the linearization that `tangent` is in.
+
+    Within it, a jitted function misses its fast path on every call.
+    """
+    if isinstance(tangent, partial_eval.JaxprTracer) and not any(map(is_tracer, xs)):
+        return set_current_trace(tangent._trace.parent_trace)
+    return nullcontext()
 
 
 def _item(tracer: Any, *index: Any) -> Any:

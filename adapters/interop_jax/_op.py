@@ -35,7 +35,7 @@ def as_array(value: Any) -> Array:
 
 
 def is_inexact(x: Any) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
+    return getattr(x.dtype, "kind", "V") in "fc" or bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
 
 def differentiate(

@@ -20,7 +20,15 @@ from interop.adapter import (
     push,
     transposing,
 )
-from interop_jax._internals import Traced, is_linearized, is_staged, is_tracer, trace, underlying
+from interop_jax._internals import (
+    Traced,
+    is_linearized,
+    is_staged,
+    is_tracer,
+    primal_trace,
+    trace,
+    underlying,
+)
 from interop_jax._op import LinearOp, Op, is_inexact
 from interop_jax._sharding import over_shards
 
@@ -98,7 +106,8 @@ def _either_way(call: Call, xs: list[Array], ts: list[Array]) -> tuple[list[Arra
     """The outputs, and tangents that come from forward mode if JAX evaluates them, and from the
     pullback if it transposes them. Only then are the unused outputs known."""
     engine, needs = call.engine, present(ts)
-    ys, residual, pullback = linearize(call, xs)
+    with primal_trace(xs, pick(ts, needs)[0]):
+        ys, residual, pullback = linearize(call, xs)
     inexact = [is_inexact(y) for y in ys]
     kept, pull = _as_operands(call, xs, ys, residual, pullback)
     count = len(kept)

@@ -9,8 +9,7 @@ only entering another Function turns it back on for the outer ones.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -44,12 +43,23 @@ class Derivative:
             enabled = filter(torch.is_autocast_enabled, devices)
             self.autocast = [(device, torch.get_autocast_dtype(device)) for device in enabled]
 
-    def as_in_forward(self) -> AbstractContextManager[Any]:
-        """Autocast as it was, since a pullback mixes dtypes just as its function did."""
-        stack = contextlib.ExitStack()
-        for device, dtype in self.autocast or ():
-            stack.enter_context(torch.autocast(device, dtype))
-        return stack
+    def backward(self, inputs: Any, kept: Any, cts: Any, needs: Sequence[bool]) -> Tensors:
+        """`vjp`, as a Function's backward pass needs it."""
+        absent = True
+        for ct in cts:
+            if ct is not None:
+                if is_legacy_batched(ct):
+                    return through_legacy_vmap(lambda v: self.backward(inputs, kept, v, needs), cts)
+                absent = False
+        if absent or True not in needs:
+            return [None] * len(needs)
+        if not self.autocast:
+            return self.vjp(inputs, kept, cts, needs)
+        # Autocast as it was, since a pullback mixes dtypes just as its function did.
+        with contextlib.ExitStack() as stack:
+            for device, dtype in self.autocast:
+                stack.enter_context(torch.autocast(device, dtype))
+            return self.vjp(inputs, kept, cts, needs)
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         raise NotImplementedError
@@ -118,14 +128,9 @@ def attach(
     return list(_Attach.apply(joint, *inputs, *outputs, *kept))
 
 
-def used_inputs(ctx: Any) -> list[bool]:
-    """Which tensor arguments of a Function this backward pass wants a gradient for."""
-    return [will_be_used(node) for node, _ in ctx.next_functions]
-
-
-def with_exact_needs(ctx: Any, needs: Sequence[bool], pull: Callable[..., Tensors]) -> Tensors:
-    needs = [need and used for need, used in zip(needs, used_inputs(ctx))]
-    return pull(needs) if any(needs) else [None] * len(needs)
+def exact_needs(ctx: Any, needs: Sequence[bool]) -> list[bool]:
+    """Which of a Function's first tensor arguments this backward pass wants a gradient for."""
+    return [need and will_be_used(node) for need, (node, _) in zip(needs, ctx.next_functions)]
 
 
 class _Joint:
@@ -159,16 +164,8 @@ class _Attach(torch.autograd.Function):
         joint, saved = ctx.joint, list(map(unwrap_if_dead, ctx.saved_tensors))
         derivative, count = joint.derivative, joint.inputs
         rest = [None] * (len(saved) - count + joint.outputs)
-        if not any(present(cts)):
-            return None, *[None] * count, *rest
-
-        def pull(needs: Sequence[bool]) -> Tensors:
-            return with_plain_batches(
-                lambda given: derivative.vjp(saved[:count], saved[count:], given, needs), list(cts)
-            )
-
-        with derivative.as_in_forward():
-            return None, *with_exact_needs(ctx, ctx.needs_input_grad[1 : 1 + count], pull), *rest
+        needs = exact_needs(ctx, ctx.needs_input_grad[1 : 1 + count])
+        return None, *derivative.backward(saved[:count], saved[count:], cts, needs), *rest
 
     @staticmethod
     def jvp(ctx: Any, _: None, *ts: Any) -> tuple[Any, ...]:
@@ -182,10 +179,3 @@ class _Attach(torch.autograd.Function):
             engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
             for dy, like in zip(dys, ctx.outputs)
         )
-
-
-def with_plain_batches(fn: Flat, cts: Tensors) -> Tensors:
-    for ct in cts:
-        if ct is not None and is_legacy_batched(ct):
-            return through_legacy_vmap(fn, cts)
-    return fn(cts)

@@ -15,6 +15,7 @@ from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
+from interop_torch._internals import in_dual_level, in_functorch
 from interop_torch._tracking import EscapeError, is_tracked
 
 _ESCAPED = re.compile(
@@ -28,23 +29,25 @@ _CAPTURED = re.compile(r"convert all Tensors to FakeTensors")
 class TorchEngine(Engine):
     name = "torch"
     has_forward_mode = True
+    xp = _namespace
     widened = WIDENED
 
     @property
     def fuses(self) -> bool:  # type: ignore[override]
         return torch.compiler.is_compiling()
 
-    @property
-    def xp(self) -> Any:
-        return _namespace
-
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_compiling():
             if torch.compiler.is_dynamo_compiling():
                 return _compile.call(self, primitive, args, kwargs)
             primitive.compiled_by.add(self.name)
-        call = Call(primitive, self)
-        return call.evaluate(call.bind(args, kwargs))
+        return Engine.call(self, primitive, args, kwargs)
+
+    def are_constants(self, args: Sequence[Any]) -> bool:
+        for x in args:
+            if type(x) is not Tensor or x.requires_grad:
+                return False
+        return not (in_functorch() or in_dual_level() or torch.compiler.is_exporting())
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, Tensor)

@@ -10,15 +10,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from interop import NoDerivativeError
-from interop.adapter import Call, Lifted, Pullback, lift, linearize, present, push, tokens
+from interop.adapter import Call, Lifted, Pullback, lift, linearize, push, tokens
 from interop_torch._attach import (
     Derivative,
     Tensors,
     attach,
     attach_autodiff,
     deferred,
-    with_exact_needs,
-    with_plain_batches,
+    exact_needs,
 )
 from interop_torch._internals import (
     forward_is_innermost,
@@ -60,6 +59,10 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
+_TENSORS = Lifted(list, None, has_numbers=False)
+"""A residual that is a list of tensors."""
+
+
 class ByRule(Derivative):
     """The call's rules. What is kept for the backward pass is the tensors of the rule's residual,
     or a token that owns a residual which cannot be opened, or nothing."""
@@ -74,7 +77,7 @@ class ByRule(Derivative):
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         if not is_tracked([*inputs, *cts]):
-            return self._pull(constants(inputs), constants(kept), cts, needs)
+            return self._pull(inputs, constants(kept), cts, needs)
         count = len(inputs)
         return deferred(
             self.call,
@@ -89,7 +92,7 @@ class ByRule(Derivative):
                 return self.pullback(self.lifted.restore(kept), cts, needs)
             if (residual := tokens.redeem(kept[0].numpy(force=True))) is not None:
                 return self.pullback(residual, cts, needs)
-        return self._run_again(xs, cts, needs)
+        return self._run_again(constants(xs), cts, needs)
 
     def _run_again(self, xs: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         _, residual, pullback = linearize(self.call, xs)
@@ -108,10 +111,10 @@ class ByClosure(ByRule):
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         if not is_tracked([*kept, *cts]):
-            return self._pull(constants(inputs), constants(kept), cts, needs)
+            return self._pull(inputs, constants(kept), cts, needs)
         count = len(kept)
         return deferred(
-            self.call, lambda v: self._pull([], v[:count], v[count:], needs), kept + cts
+            self.call, lambda v: self._pull([], v[:count], v[count:], needs), [*kept, *cts]
         )
 
 
@@ -133,23 +136,43 @@ def _reverse(call: Call, xs: list[Tensor]) -> list[Tensor]:
     # Grad mode stays on, so that a tensor which the code captured shows in its results.
     plain = constants(xs)
     ys, residual, pullback = linearize(call, plain)
-    lifted, kept = lift(pullback, residual, _is_tensor, _INERT) or (None, [])
-    for tensor in (*ys, *kept):
-        if tensor.requires_grad and (lifted is not None or any(y.requires_grad for y in ys)):
+    outputs = []
+    for y in _apart(ys, plain):
+        if y.requires_grad:
             raise call.captured()
-    outputs = [y.detach() for y in _apart(ys, plain)]
-    if lifted is None:
-        if is_traced(xs):
-            return list(_Reverse.apply((ByRule(call, xs, None, None), outputs, xs, []), *xs))
-        kept = [torch.from_numpy(tokens.issue(residual)), *outputs]  # Saved to notice edits.
-    elif not lifted.has_numbers:
-        tracked = dict(zip(map(id, ys), outputs)) | dict(zip(map(id, plain), xs))
-        if all(id(tensor) in tracked for tensor in kept):
-            kept = [tracked[id(tensor)] for tensor in kept]
-            return list(
-                _Reverse.apply((ByClosure(call, xs, pullback, lifted), outputs, [], kept), *xs)
-            )
-    return list(_Reverse.apply((ByRule(call, xs, pullback, lifted), outputs, xs, kept), *xs))
+        outputs.append(y.detach())
+    if pullback.rule is not None and pullback.rule.host:
+        # Its residual is a token and the operands.
+        state = ByRule(call, xs, pullback, _TENSORS), outputs, len(xs), [*xs, *residual]
+    elif (opened := lift(pullback, residual, _is_tensor, _INERT)) is not None:
+        lifted, kept = opened
+        tracked = None if lifted.has_numbers else _as_tracked(kept, plain + ys, xs + outputs)
+        if tracked is not None:
+            state = ByClosure(call, xs, pullback, lifted), outputs, 0, tracked
+        elif in_reverse_mode(kept):
+            raise call.captured()
+        else:
+            state = ByRule(call, xs, pullback, lifted), outputs, len(xs), xs + kept
+    elif is_traced(xs):
+        state = ByRule(call, xs, None, None), outputs, len(xs), xs
+    else:
+        token = torch.from_numpy(tokens.issue(residual))
+        # The outputs are saved so that an edit of them is noticed.
+        state = ByRule(call, xs, pullback, None), outputs, len(xs), [*xs, token, *outputs]
+    return list(_Reverse.apply(state, *xs))
+
+
+def _as_tracked(kept: Tensors, plain: Tensors, tracked: Tensors) -> Tensors | None:
+    """The tracked twin of each of `kept`, if all are among `plain`."""
+    twins = []
+    for tensor in kept:
+        for candidate, twin in zip(plain, tracked):
+            if tensor is candidate:
+                twins.append(twin)
+                break
+        else:
+            return None
+    return twins
 
 
 class _Reverse(torch.autograd.Function):
@@ -157,33 +180,25 @@ class _Reverse(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, state: tuple[Any, ...], *xs: Tensor) -> tuple[Tensor, ...]:
-        ctx.derivative, outputs, inputs, kept = state
-        ctx.count = len(inputs)
-        ctx.save_for_backward(*inputs, *kept)
+        """Of the tensors to save, the first `count` are the operands."""
+        ctx.derivative, outputs, ctx.count, saved = state
+        ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
     def backward(ctx: Any, *cts: Any) -> tuple[Any, ...]:
         derivative, saved, needs = ctx.derivative, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        inputs, kept = list(saved[: ctx.count]), list(saved[ctx.count :])
-        if not any(present(cts)):
-            return (None,) * (1 + len(needs))
-
-        def pull(needs: Sequence[bool]) -> Tensors:
-            return with_plain_batches(lambda v: derivative.vjp(inputs, kept, v, needs), list(cts))
-
-        if derivative.autocast:
-            with derivative.as_in_forward():
-                return None, *with_exact_needs(ctx, needs, pull)
-        if needs.count(True) < 2:
-            return None, *pull(needs)
-        if not any(map(_is_large, saved)):
-            try:
-                return None, *pull(needs)
-            except NoDerivativeError:
-                pass  # It may be one that this backward pass does not want.
-        return None, *with_exact_needs(ctx, needs, pull)
+        inputs, kept = saved[: ctx.count], saved[ctx.count :]
+        several = needs.count(True) > 1
+        if several and any(map(_is_large, saved)):
+            return None, *derivative.backward(inputs, kept, cts, exact_needs(ctx, needs))
+        try:
+            return None, *derivative.backward(inputs, kept, cts, needs)
+        except NoDerivativeError:  # It may be one that this backward pass does not want.
+            if not several:
+                raise
+        return None, *derivative.backward(inputs, kept, cts, exact_needs(ctx, needs))
 
 
 def _is_large(x: Tensor) -> bool:

@@ -34,7 +34,10 @@ def in_reverse_mode(xs: Sequence[Tensor | None]) -> bool:
         return False
     if in_functorch():
         return any(layer.requires_grad for x in xs if x is not None for layer in layers(x))
-    return any(x is not None and x.requires_grad for x in xs)
+    for x in xs:  # noqa: SIM110 (twice as fast, and this is on every call's path)
+        if x is not None and x.requires_grad:
+            return True
+    return False
 
 
 def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:

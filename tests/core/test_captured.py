@@ -71,7 +71,21 @@ def test_the_parameters_of_a_torch_module(engine):
     assert_close(*(torch.autograd.grad(y.sum(), list(net.parameters())) for y in ys))
 
 
-def test_a_function_that_captures_no_array_is_unchanged():
-    fn = lambda x: x * X  # noqa: E731
-    assert interop.closure(fn) is fn
+def test_variables_are_fixed_and_state_is_shared():
+    calls, scope = 0, {}
+
+    def counting(x):
+        nonlocal calls
+        calls += 1
+        return x * k
+
+    exec("def power(x): return x**k\ndef fn(x): return power(x)", scope)
+    functions = []
+    for k in (2, 3):
+        scope["k"] = k
+        functions += [interop.closure(counting), interop.closure(scope["fn"])]
+    assert [fn(5) for fn in functions] == [10, 25, 15, 125]
+    assert calls == 2
+    layer = Layer(2.0)
+    assert interop.closure(layer) is layer
     assert interop.closure(np.sin) is np.sin

@@ -224,7 +224,7 @@ def test_arrays_inside_a_dict_beside_integers(engine, mode, host):
 
 
 @each()
-@pytest.mark.parametrize("size", [3, 3000])
+@pytest.mark.parametrize("size", [3, 3000, pytest.param(1_100_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["rrule", "frule", "partials", "host_only", "opaque"])
 @pytest.mark.parametrize("edited", ["constant", "input", "output"])
 def test_an_edit_after_the_forward_pass(engine, edited, kind, size):
@@ -257,7 +257,7 @@ def test_an_edit_after_the_forward_pass(engine, edited, kind, size):
     target *= 3
     try:
         gradient = pullback(engine.array(np.ones(size)))
-    except RuntimeError as error:
+    except (RuntimeError, RuleError) as error:
         assert "modified by an inplace operation" in str(error)  # noqa: PT017
     else:
         assert_close(gradient, expected)

@@ -1,0 +1,84 @@
+"""Keeping a pullback right when the caller edits an array before the backward pass.
+
+NumPy has no version counters, so the pullback gets its own copy of what the caller can reach. Of
+a very large array a checksum is taken instead, and an edit is an error, as it is in torch.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from interop import Array, RuleError
+from interop.adapter import Call, Pullback, lift, linearize
+from interop_autograd._internals import getval, with_value
+
+_SMALL = 4096
+"""Up to this many bytes, a copy is quicker than finding out whether a pullback keeps the array."""
+_LARGE = 8 * 2**20
+
+Watched = list[tuple[Array, bytes]]
+
+
+def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback, Watched]:
+    """`linearize`, with a residual that no edit reaches, but for the arrays that are watched."""
+    exposed: list[Array] = []
+    xs = _with_small_copied(xs, exposed)
+    from_caller = bool(exposed)
+    ys, residual, pullback = linearize(call, xs)
+    ys = _with_small_copied(ys, exposed)
+    if not exposed:
+        return ys, residual, pullback, []
+
+    def is_exposed(value: Any) -> bool:
+        value = getval(value)
+        return type(value) is np.ndarray and any(np.may_share_memory(value, e) for e in exposed)
+
+    opened = lift(pullback, residual, is_exposed)
+    if opened is None:
+        if from_caller:
+            ys, residual, pullback = linearize(call, list(map(_copy, xs)))
+        return list(map(_copy, ys)), residual, pullback, []
+    lifted, kept = opened
+    large = {id(v): v for v in map(getval, kept) if v.nbytes >= _LARGE and v.flags.forc}
+    residual = lifted.restore([x if id(getval(x)) in large else _copy(x) for x in kept])
+    return ys, residual, pullback, [(value, _checksum(value)) for value in large.values()]
+
+
+def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
+    """`xs` with the small arrays copied. The others that can be edited are added to `exposed`."""
+    results = []
+    for x in xs:
+        value = x if type(x) is np.ndarray else getval(x)
+        if type(value) is np.ndarray:
+            if value.nbytes <= _SMALL:
+                x = x.copy() if x is value else _copy(x)
+            elif value.flags.writeable or value.base is not None:
+                exposed.append(value)
+        results.append(x)
+    return results
+
+
+def _copy(x: Array) -> Array:
+    return with_value(x, np.copy)
+
+
+def _checksum(array: Array) -> bytes:
+    """The sums of its words by row and by column, so that moving values about changes it too.
+
+    A row has an odd length, since an even number of changes of sign would cancel.
+    """
+    raw, width = array.ravel("K").view(np.uint8), 1021
+    cut = len(raw) - len(raw) % (8 * width)
+    words = raw[:cut].view(np.uint64).reshape(-1, width)
+    return b"".join(part.tobytes() for part in (words.sum(0), words.sum(1), raw[cut:]))
+
+
+def refuse_edits(call: Call, watched: Watched) -> None:
+    for array, checksum in watched:
+        if _checksum(array) != checksum:
+            raise RuleError(
+                f"an array of shape {array.shape} that the pullback of {call.name} needs has been "
+                "modified by an inplace operation since the forward pass: edit a copy instead"
+            )
