@@ -241,9 +241,12 @@ class Case:
 CASES = [Case(source) for source in ANY_KIND + REAL_ONLY]
 CASES += [Case(source, is_complex=True) for source in ANY_KIND]
 
-# For the tests that compile each case, which are slow. These functions have a separate route for
-# real input. In the others it takes the same code as complex input, with less to go wrong.
+# Compiling is slow, so it is kept for the cases that call the namespace: on complex input, and on
+# real input too where that takes a separate route.
 REAL_ROUTE = re.compile(r"(abs|acosh|sign|det|eig\w*|svd\w*|pinv|_norm)\(")
 COMPILED = [
-    c for c in CASES if c.is_complex or c.source in REAL_ONLY or REAL_ROUTE.search(c.source)
+    case
+    for case in CASES
+    if "xp" in case.source
+    and (case.is_complex or case.source in REAL_ONLY or REAL_ROUTE.search(case.source))
 ]

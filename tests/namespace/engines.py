@@ -86,8 +86,11 @@ def assert_same(results, expected, tolerance=1e-12):
 
 
 def derivatives_at_zero(f, radius=4e-3):
-    """The first three derivatives of a function of one number, from a polynomial through it."""
-    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(f), 8, domain=(-radius, radius))
+    """The first three derivatives of a function of one number, from a polynomial fitted to it."""
+    # Many more points than the degree needs, so that their rounding errors average out.
+    points = radius * np.polynomial.chebyshev.chebpts1(49)
+    centre = f(0.0)
+    fit = np.polynomial.Chebyshev.fit(points, [f(s) - centre for s in points], 8)
     return [fit.deriv(order)(0.0) for order in (1, 2, 3)]
 
 
@@ -125,10 +128,14 @@ class Probe:
         line = [(array(x), array(t)) for x, t in zip(self.point, self.direction)]
         return lambda s: loss(*[x + s * t for x, t in line])
 
+    @functools.cached_property
+    def _expected(self):
+        f = self.along_line(reference)
+        return derivatives_at_zero(f), 1 + abs(f(0.0))
+
     def assert_derivatives(self, found):
         """`found` maps modes, such as "fr", to the derivative that they gave."""
-        expected = derivatives_at_zero(self.along_line(reference))
-        scale = 1 + abs(self.along_line(reference)(0.0))
+        expected, scale = self._expected
         for modes, value in found.items():
             tolerance = (1e-10, 1e-8, 1e-5)[len(modes) - 1]
             wanted = pytest.approx(expected[len(modes) - 1], rel=tolerance, abs=tolerance * scale)

@@ -42,6 +42,7 @@ def test_autograd_values_do_not_depend_on_tracking(case):
     make_vjp(check)(probe.point)
 
 
+@pytest.mark.slow
 @every_case
 def test_autograd_derivatives_to_third_order(case):
     engine, probe = load("autograd"), Probe(case)
