@@ -17,10 +17,10 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop import Example, UnsupportedError
+from interop import Example
 from interop.adapter import engine_names
 from interop_conformance.checks import BY_NAME
-from interop_conformance.checks.trial import Failed, Idle, Trial, cause_of
+from interop_conformance.checks.trial import Failed, Idle, Trial, reason_for
 from interop_conformance.drivers import load_driver
 from interop_conformance.oracle import Oracle
 from interop_conformance.problem import Problem, ShapeError, Wrt
@@ -116,8 +116,7 @@ class Examination:
                 outcome, extra["idle"] = result("unchecked", str(idle)), True
             except (Exception, SystemExit) as error:
                 if trial.is_refusal(error):
-                    reason = str(cause_of(error, UnsupportedError) or error).split("\n")[0]
-                    outcome = result("unsupported", reason)
+                    outcome = result("unsupported", reason_for(error))
                 else:
                     outcome = result("fail", describe_error(error))
         location = self._location(ran, check)

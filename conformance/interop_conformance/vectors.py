@@ -56,6 +56,11 @@ class Space:
     def mask(self, leaves: Iterable[int]) -> Array:
         return np.repeat(np.isin(self.leaves, list(leaves)), self.sizes)
 
+    def largest(self, vector: Array) -> Array:
+        """For each entry, the largest finite size within its array."""
+        sizes = np.nan_to_num(abs(vector), posinf=0)
+        return np.repeat([sizes[part].max(initial=0) for part in self.slices], self.sizes)
+
     def random(self, rng: np.random.Generator) -> Array:
         """Entries of either sign and of about unit size, so that none of them goes untested."""
         draws = rng.uniform(-1, 1, (2, self.size))

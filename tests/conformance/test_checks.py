@@ -161,7 +161,12 @@ def test_vmap_catches_host_code_that_mixes_the_batch(engine):
 def test_compile_catches_a_value_kept_from_the_first_call(engine):
     count = itertools.count(1)
     function = interop.primitive(lambda x: x * x)
-    function.rrule(lambda x: (x * x, lambda dy, n=next(count): n * dy * x))  # noqa: B008
+
+    @function.rrule
+    def _(x):
+        calls = next(count)
+        return x * x, lambda dy: calls * dy * x
+
     assert one(function, X, only="compile", engine=engine).status == "fail"
 
 
@@ -202,9 +207,9 @@ def impure(kind):
             return np.clip(dy * slope, -0.3, 0.3) if kind == "not linear" else dy * slope
 
         calls.append(None)
-        return np.sin(
-            x
-        ), pullback if kind != "another gradient" else lambda dy, n=len(calls): n * dy
+        if kind == "another gradient":
+            slope = slope * len(calls)
+        return np.sin(x), pullback
 
     return function
 
@@ -331,3 +336,24 @@ def test_global_state_is_left_as_it_was():
         before = state()
         assert_conforms(host(restless, np.cos), X)
         assert state() == before
+
+
+@every_engine
+@pytest.mark.parametrize(("factor", "status"), [(1, "pass"), (1.001, "fail")])
+def test_second_still_checks_that_argument_against_the_others(factor, status, engine):
+    slope = interop.primitive(lambda a, b: np.cos(a) * b, host=True, elementwise=True)
+    slope.partials(lambda y, a, b: (None, factor * y / b), host=False)
+    function = with_pullback(
+        lambda xp, a, b: xp.sin(a) * b, lambda xp, dy, a, b: (dy * slope(a, b), dy * xp.sin(a))
+    )
+    assert one(function, X, 2 * X, only="second", engine=engine).status == status
+
+
+@pytest.mark.parametrize("only", ["vjp", "second"])
+def test_an_output_that_is_only_the_solvers_error_needs_no_resolving(only):
+    def solved(xp, x):
+        return xp.concat([xp.sin(x), 1 + 1e-9 * xp.sin(1e3 * x), 1e-12 * xp.sin(1e15 * x)])
+
+    for factor, status in [(1, "pass"), (1.02, "fail")]:
+        pull = lambda xp, dy, x, *, factor=factor: factor * dy[:3] * xp.cos(x)  # noqa: E731
+        assert one(with_pullback(solved, pull, accuracy=1e-9), X, only=only).status == status

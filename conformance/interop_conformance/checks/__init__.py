@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from interop_conformance.checks.derivatives import check_jvp, check_second, check_vjp
+from interop_conformance.checks.first_order import check_jvp, check_vjp
 from interop_conformance.checks.purity import check_purity
+from interop_conformance.checks.second_order import check_second
 from interop_conformance.checks.transforms import check_compile, check_vmap
 from interop_conformance.checks.trial import Trial
 from interop_conformance.checks.value import check_dtype, check_value

@@ -47,15 +47,10 @@ def require_within(
     )
 
 
-def largest_by_leaf(space: Space, vector: Array) -> Array:
-    sizes = np.nan_to_num(abs(vector), posinf=0)
-    return np.repeat([sizes[part].max(initial=0) for part in space.slices], space.sizes)
-
-
 def plain_weights(trial: Trial, *purpose: object) -> Array:
     """A cotangent that makes each output about one in size."""
     outputs = trial.outputs
-    sizes = largest_by_leaf(outputs, trial.problem.y)
+    sizes = outputs.largest(trial.problem.y)
     sizes = np.maximum(sizes, 1e-6 * sizes.max(initial=0) or 1.0)
     weights = outputs.random(trial.oracle.rng("plain", *purpose))
     weights /= np.maximum(sizes, outputs.tiny**0.8)
@@ -70,12 +65,12 @@ def require_same(
     The noise that the oracle finds in the inputs `noisy` is allowed for, if it comes to that.
     """
     eps, oracle = trial.problem.eps, trial.oracle
-    size = largest_by_leaf(space, expected)
+    size = space.largest(expected)
     if space is trial.inputs:
-        steps = largest_by_leaf(space, oracle.sizes)
+        steps = space.largest(oracle.sizes)
         floor = np.nan_to_num(1 / steps, posinf=0)
     else:
-        floor = np.max(largest_by_leaf(space, trial.problem.y), initial=0)
+        floor = np.max(space.largest(trial.problem.y), initial=0)
     bound = (10 * eps**0.5 + 4 * oracle.allowance.accuracy) * size + 100 * eps * floor + space.tiny
     if noisy and worst_entry(got, expected, bound) is not None:
         probes = [p for p in oracle.all_probes(noisy) if isinstance(p, MeasuredProbe)]

@@ -12,6 +12,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from interop_conformance.checks.trial import Trial
 from interop_conformance.drivers import Arrays
 from interop_conformance.oracle import Leaves
 from interop_conformance.oracle.probes import Probe, Reading
-from interop_conformance.vectors import inner
+from interop_conformance.vectors import Space, inner
 
 MODE_NAMES = {"vjp": "reverse", "jvp": "forward"}
 
@@ -137,34 +138,73 @@ class Second(Form):
                 second = dataclasses.replace(second, **sums)
             yield second
 
+    @property
+    def across(self) -> Leaves:
+        """The inputs that the outer mode tracks."""
+        return self.tracked
+
     def contract(self, direction: Array, weights: Array) -> float:
-        trial, tracked, count = self.trial, self.tracked, len(self.tracked)
-        driver, function = trial.driver.for_nesting(self.outer, self.inner), trial.tracking(tracked)
+        trial, count = self.trial, len(self.across)
         v, w = direction * self.stretch, weights / self.stretch / self.stretch
         mixing = self.mixing * self.stretch
-
-        def derivative(both: Arrays) -> Arrays:
-            if self.inner == "vjp":
-                return driver.vjp(function, both[:count])[1](both[count:])
-            return driver.jvp(function, both[:count], both[count:])[1]
-
-        def along_inputs(arrays: Arrays) -> float:
-            return inner(v, trial.vector(trial.inputs, arrays, tracked))
-
-        def along_outputs(arrays: Arrays) -> float:
-            return inner(w, trial.vector(trial.outputs, arrays))
-
-        def tangents(scale: float) -> list[Array]:
-            return trial.primals(scale * v, tracked)
-
-        def cotangents(scale: float) -> list[Array]:
-            return trial.cotangents(scale * w)
-
-        sides = [(cotangents, along_outputs), (tangents, along_inputs)]
-        (seed, along_seed), (dual, along_result) = sides if self.inner == "vjp" else sides[::-1]
-        point = [*trial.primals(trial.problem.x, tracked), *seed(1)]
+        sides = [
+            _Side(w, trial.outputs, None, trial.cotangents),
+            _Side(v, trial.inputs, self.tracked, lambda t: trial.primals(t, self.tracked)),
+        ]
+        seed, result = sides if self.inner == "vjp" else sides[::-1]
+        point = [*trial.primals(trial.problem.x, self.across), *seed.arrays(seed.vector)]
+        driver = trial.driver.for_nesting(self.outer, self.inner)
         if self.outer == "jvp":
-            return along_result(driver.jvp(derivative, point, [*tangents(1), *seed(mixing)])[1])
-        gradients = driver.vjp(derivative, point)[1](dual(1))
-        through_seed = mixing * along_seed(gradients[count:]) if mixing else 0
-        return along_inputs(gradients[:count]) + through_seed
+            tangents = [*trial.primals(v, self.across), *seed.arrays(mixing * seed.vector)]
+            return result.contract(trial, driver.jvp(self._derivative, point, tangents)[1])
+        gradients = driver.vjp(self._derivative, point)[1](result.arrays(result.vector))
+        through_seed = mixing * seed.contract(trial, gradients[count:]) if mixing else 0
+        return inner(v, trial.vector(trial.inputs, gradients[:count], self.across)) + through_seed
+
+    def _derivative(self, arrays: Arrays) -> Arrays:
+        """The inner mode, as a function of the inputs `across` and then of its seed."""
+        trial, moving = self.trial, dict(zip(self.across, arrays))
+        xs = [moving.get(leaf, x) for leaf, x in enumerate(trial.primals(trial.problem.x))]
+        function, primals = trial.tracking(self.tracked, xs), [xs[leaf] for leaf in self.tracked]
+        driver, seed = trial.driver.for_nesting(self.outer, self.inner), arrays[len(moving) :]
+        if self.inner == "vjp":
+            return driver.vjp(function, primals)[1](seed)
+        return driver.jvp(function, primals, seed)[1]
+
+
+@dataclass
+class Mixed(Second):
+    """The inner mode in `tracked` and the outer in `others`: Re<w, H[u, v]>.
+
+    For an argument that has no second derivative of its own, but has one with the rest.
+    """
+
+    others: Leaves = ()
+
+    @property
+    def across(self) -> Leaves:
+        return self.others
+
+    def readings(self, probe: Probe) -> Iterator[Reading]:
+        """By polarization: 2 H[u, v] = H[u + v, u + v] - H[u, u] - H[v, v]."""
+        whole, within = probe.reading(2), self.trial.inputs.mask(self.others)
+        parts = [np.where(mask, probe.direction, 0) for mask in (within, ~within)]
+        alone = [self.trial.oracle.along(part).reading(2) for part in parts if part.any()]
+        yield Reading(
+            (whole.value - sum(part.value for part in alone)) / 2,
+            whole.bound + sum(part.bound for part in alone),
+            whole.scale + sum(part.scale for part in alone),
+            whole.blind,
+        )
+
+
+class _Side(NamedTuple):
+    """The direction or the cotangent, and how it becomes the engine's arrays."""
+
+    vector: Array
+    space: Space
+    leaves: Leaves | None
+    arrays: Callable[[Array], list[Array]]
+
+    def contract(self, trial: Trial, arrays: Arrays) -> float:
+        return inner(self.vector, trial.vector(self.space, arrays, self.leaves))

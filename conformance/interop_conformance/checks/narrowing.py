@@ -10,7 +10,7 @@ import numpy as np
 
 from interop import Array
 from interop_conformance.checks.comparing import Comparison, compare
-from interop_conformance.checks.forms import Second
+from interop_conformance.checks.forms import Mixed, Second
 from interop_conformance.oracle.directions import projected
 from interop_conformance.oracle.probes import MeasuredProbe
 from interop_conformance.results import Curve, Discrepancy
@@ -77,13 +77,15 @@ def describe(narrowed: Narrowed) -> tuple[str, Discrepancy]:
 
     power = "^2" * (form.order == 2)
     message = f"{form.title} is wrong in d{power}({output}) / d({entry}){power}"
-    if isinstance(form, Second) and form.mixing:
+    if isinstance(form, Mixed):
+        message = f"{form.title} is wrong in the mixed derivative of {output}, along {entry}"
+    elif isinstance(form, Second) and form.mixing:
         seed = "cotangent" if form.inner == "vjp" else "tangent"
         message = (
             f"{form.title} is wrong through the {seed} of the inner mode, at {output}, {entry}"
         )
     curve = None
-    if isinstance(last.probe, MeasuredProbe):
+    if isinstance(last.probe, MeasuredProbe) and not isinstance(form, Mixed):
         ladder = last.probe.ladder
         quotients = ladder.quotients(form.order, last.weights)
         if isinstance(form, Second) and form.mixing:

@@ -9,7 +9,6 @@ import numpy as np
 
 from interop import Array
 from interop_conformance.checks.agreement import (
-    largest_by_leaf,
     plain_weights,
     require_same,
     require_within,
@@ -79,7 +78,7 @@ def _plain_function(trial: Trial) -> None:
 
 def _require_repeat(trial: Trial, space: Space, got: Array, expected: Array, claim: str) -> None:
     relative = trial.oracle.allowance.relative(1)
-    bound = relative * largest_by_leaf(space, expected) + space.tiny
+    bound = relative * space.largest(expected) + space.tiny
     require_within(trial, space, got, expected, bound, claim)
 
 

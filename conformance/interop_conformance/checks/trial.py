@@ -197,3 +197,7 @@ def chain(error: BaseException) -> list[BaseException]:
 
 def cause_of(error: BaseException, kind: type[Exception]) -> Any:
     return next((e for e in chain(error) if isinstance(e, kind)), None)
+
+
+def reason_for(refusal: BaseException) -> str:
+    return str(cause_of(refusal, UnsupportedError) or refusal).split("\n")[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from interop import Array
-from interop_conformance.checks.agreement import largest_by_leaf, require_within, worst_entry
+from interop_conformance.checks.agreement import require_within, worst_entry
 from interop_conformance.checks.trial import Failed, Idle, Trial
 from interop_conformance.drivers import Arrays
 from interop_conformance.oracle.probes import MeasuredProbe
@@ -49,7 +49,7 @@ def require_plain_value(trial: Trial, got: Array, what: str) -> None:
     bound = oracle.allowance.relative(1) * size + outputs.tiny
     if worst_entry(got, expected, bound) is not None:
         # Another algorithm may round differently, by as much as this one is seen to.
-        largest = largest_by_leaf(outputs, expected)
+        largest = outputs.largest(expected)
         bound += 100 * eps * np.where((size == 0) | (eps > EPS), largest, 0)
         bound += 10 * np.nan_to_num(abs(expected - oracle.center), posinf=0)
         for probe in oracle.all_probes(trial.inputs.leaves):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from torch.autograd import forward_ad
 
 from interop import Array
 from interop_conformance.drivers import Arrays, Driver, Flat
+
+_inside_vjp = ContextVar("inside_vjp", default=False)
 
 
 class TorchDriver(Driver):
@@ -38,9 +41,13 @@ class TorchDriver(Driver):
         return isinstance(value, torch.Tensor)
 
     def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
-        nested = any(x.requires_grad for x in primals)
+        nested = _inside_vjp.get()
         xs = [x if x.requires_grad else x.detach().requires_grad_() for x in primals]
-        ys = fn(xs)
+        mark = _inside_vjp.set(True)
+        try:
+            ys = fn(xs)
+        finally:
+            _inside_vjp.reset(mark)
         live = [i for i, y in enumerate(ys) if y.requires_grad]
 
         def pullback(cotangents: Arrays) -> Arrays:

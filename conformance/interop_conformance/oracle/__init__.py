@@ -55,15 +55,16 @@ class Oracle:
         return True, problem.y, outputs.eps
 
     def _known_precision(self, eps: Array) -> Precision:
-        accuracy, outputs = self.allowance.accuracy, self.problem.outputs
-        primitive, size = self.problem.subject.primitive, np.nan_to_num(abs(self.center), posinf=0)
-        absolute = np.zeros(outputs.size)
-        if primitive and accuracy and not primitive.elementwise:
-            # A solver's error is relative to the whole of its output.
-            largest = [size[part].max(initial=0) for part in outputs.slices]
-            absolute = accuracy * np.repeat(largest, outputs.sizes)
+        accuracy, primitive = self.allowance.accuracy, self.problem.subject.primitive
+        # A solver's error is relative to the whole of its output.
+        normwise = 0.0 if primitive and primitive.elementwise else accuracy
         worst = max(accuracy, float(np.max(eps, initial=0)))
-        return Precision(eps + accuracy, absolute, float(np.clip(10 * worst**0.5, 1e-3, 0.3)))
+        return Precision(
+            relative=eps + accuracy,
+            absolute=normwise * self.problem.outputs.largest(self.center),
+            resolution=float(np.clip(10 * worst**0.5, 1e-3, 0.3)),
+            normwise=normwise,
+        )
 
     def evaluate(self, point: Array) -> Array:
         """The outputs at `point`, or NaN if that is outside the function's domain."""

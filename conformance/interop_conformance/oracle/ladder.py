@@ -30,6 +30,8 @@ FARTHEST = 1e22
 ROUGH = 0.02
 # Variation this far below the output's size is noise, even where tiny steps could resolve it.
 FAINT = 1e-6
+# An error this small beside the largest derivative needs no resolving, by order.
+NEGLIGIBLE = {1: 1e-9, 2: 1e-6}
 _BLOCK = 4096
 
 
@@ -41,6 +43,8 @@ class Precision:
     absolute: Array
     # The relative error of a derivative above which a comparison proves too little.
     resolution: float
+    # The declared relative error of the output as a whole, if it is not one entry at a time.
+    normwise: float
 
 
 @dataclass
@@ -91,7 +95,7 @@ class Ladder:
     ) -> None:
         self.along, self.center, self.precision, self.near = along, center, precision, near
         self.steps: list[float] = []
-        self._bottom = bottom
+        self._bottom, self._steepest = bottom, 0.0
         self._ahead: list[Array] = []
         self._behind: list[Array] = []
 
@@ -108,6 +112,8 @@ class Ladder:
     def climb(self) -> Estimate:
         """Add rungs for as long as they help, and estimate the first derivative."""
         self.extend(max(LOWEST_TOP, self._bottom * RATIO**6))
+        last = np.fmax(abs(self._ahead[-1]), abs(self._behind[-1])) / self.steps[-1]
+        self._steepest = float(np.max(last, where=np.isfinite(last), initial=0))
         estimate = self.read(1)
         while self.steps[-1] < min(self.near * FARTHEST, 1e306):
             columns = np.flatnonzero(self._wants_more(estimate))
@@ -135,10 +141,14 @@ class Ladder:
         names = [field.name for field in fields(Estimate)]
         return Estimate(*(np.concatenate([getattr(part, n) for part in parts]) for n in names))
 
-    def unresolved(self, estimate: Estimate) -> Array:
+    def unresolved(self, estimate: Estimate, order: int = 1) -> Array:
         """The entries whose error is too large for agreement to mean much."""
         size = np.maximum(abs(estimate.value), estimate.reach)
-        allowed = np.maximum(self.precision.resolution * size, 1e-9 * estimate.largest())
+        resolution = self.precision.resolution
+        # An entry that is only the noise of the others is judged on their scale.
+        share = resolution if self.precision.normwise else NEGLIGIBLE[order]
+        others = max(estimate.largest(), np.max(estimate.reach, initial=0) if order == 2 else 0)
+        allowed = np.maximum(resolution * size, share * others)
         still = estimate.flat & (estimate.reach == 0) if self.moved else estimate.error < np.inf
         return ~((estimate.error <= allowed) | still) & np.isfinite(self.center)
 
@@ -205,7 +215,8 @@ class Ladder:
             # x|x|, or in an output that is nothing but the rounding error of the others.
             rough = np.nan_to_num(error[:, lost], nan=np.inf, posinf=np.inf)
             rung[lost] = np.argmin(rough, axis=0)
-            minute = residual[rung[lost], lost] <= 1e-10 * np.max(reach)
+            share = max(1e-10, 10 * self.precision.normwise)
+            minute = residual[rung[lost], lost] <= share * self._steepest
             least[lost] = np.where(minute, 10 * rough.min(axis=0), np.inf)
 
         best = step[rung, 0]

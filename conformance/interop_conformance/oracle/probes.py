@@ -90,7 +90,8 @@ class MeasuredProbe(Probe):
     def worst_error(self) -> float:
         """The largest error of any entry, relative to what would matter in that entry."""
         estimate = self.estimate
-        size = np.maximum(np.maximum(abs(estimate.value), estimate.reach), estimate.largest() / 1e3)
+        least = estimate.largest() / (1 if self.ladder.precision.normwise else 1e3)
+        size = np.maximum(np.maximum(abs(estimate.value), estimate.reach), least)
         counted = np.isfinite(self.ladder.center) & ~estimate.flat | self.reading(1).blind
         return float(np.max(np.nan_to_num(estimate.error / size)[counted], initial=0))
 
@@ -129,7 +130,7 @@ class MeasuredProbe(Probe):
 
     def _bounded(self, estimate: Estimate, order: int) -> Reading:
         size, significant = abs(estimate.value), estimate.significant
-        blind = self.ladder.unresolved(estimate)
+        blind = self.ladder.unresolved(estimate, order)
         if order == 2:
             blind |= self.reading(1).blind
         # A rule may leave rounding error where the derivative is exactly zero.

@@ -1,4 +1,4 @@
-"""The checks `vjp`, `jvp` and `second`."""
+"""The checks `vjp` and `jvp`."""
 
 from __future__ import annotations
 
@@ -7,21 +7,19 @@ import itertools
 
 import numpy as np
 
-from interop import Array, NoDerivativeError, UnsupportedError
+from interop import Array
 from interop_conformance.checks.agreement import plain_weights, require_same, require_within
-from interop_conformance.checks.forms import Form, Forward, Reverse, Second
+from interop_conformance.checks.forms import Form, Forward, Reverse
 from interop_conformance.checks.judging import judge
-from interop_conformance.checks.trial import Failed, Idle, Trial, available, cause_of
-from interop_conformance.oracle import Leaves, pace
+from interop_conformance.checks.trial import Failed, Idle, Trial
+from interop_conformance.oracle import Leaves
 from interop_conformance.oracle.directions import draw, group_leaves, projected
-from interop_conformance.oracle.probes import MeasuredProbe, Probe
+from interop_conformance.oracle.probes import Probe
 from interop_conformance.vectors import Space, inner
-
-_EMPTY = "nothing was differentiated: the arguments or the output have no entries"
 
 
 def check_vjp(trial: Trial) -> None:
-    leaves = _first_order_leaves(trial, "vjp", "jvp")
+    leaves = first_order_leaves(trial, "vjp", "jvp")
     form = Reverse(trial, leaves)
     _judge_groups(form)
     gradient = form.linearized[1](plain_weights(trial))
@@ -29,9 +27,9 @@ def check_vjp(trial: Trial) -> None:
 
 
 def check_jvp(trial: Trial) -> None:
-    leaves = _first_order_leaves(trial, "jvp", "vjp")
+    leaves = first_order_leaves(trial, "jvp", "vjp")
     # An exact derivative may be infinite, which would spoil the others even with a zero tangent.
-    together = _measured(trial, leaves)
+    together = measured(trial, leaves)
     _judge_groups(Forward(trial, together), leaves)
     if together:
         direction = draw(trial.problem, trial.oracle.sizes, trial.oracle.rng("engines"))
@@ -39,11 +37,12 @@ def check_jvp(trial: Trial) -> None:
         _compare_engines(trial, "jvp", together, trial.outputs, tangent)
 
 
-def _measured(trial: Trial, leaves: Leaves) -> Leaves:
+def measured(trial: Trial, leaves: Leaves) -> Leaves:
+    """Those of `leaves` whose derivative the example leaves to finite differences."""
     return tuple(leaf for leaf in leaves if leaf not in trial.problem.derivatives)
 
 
-def _first_order_leaves(trial: Trial, mode: str, other_mode: str) -> Leaves:
+def first_order_leaves(trial: Trial, mode: str, other_mode: str) -> Leaves:
     try:
         leaves = trial.differentiable(mode)
     except Exception as error:
@@ -52,9 +51,13 @@ def _first_order_leaves(trial: Trial, mode: str, other_mode: str) -> Leaves:
         if trial.is_refusal(error) and not constant and not trial.supported(other_mode):
             raise Idle(f"nothing was differentiated, as neither mode is there: {error}") from error
         raise
-    if not trial.outputs.size or not trial.oracle.all_probes(leaves):
-        raise Idle(_EMPTY)
+    require_entries(trial, leaves)
     return leaves
+
+
+def require_entries(trial: Trial, leaves: Leaves) -> None:
+    if not trial.outputs.size or not trial.oracle.all_probes(leaves):
+        raise Idle("nothing was differentiated: the arguments or the output have no entries")
 
 
 def _judge_groups(together: Form, leaves: Leaves = ()) -> None:
@@ -102,58 +105,3 @@ def _compare_engines(trial: Trial, mode: str, leaves: Leaves, space: Space, got:
     except Failed as failure:
         failure.against = engine
         raise
-
-
-def check_second(trial: Trial) -> None:
-    """All four pairs of modes, against second differences of the plain function."""
-    if not trial.problem.example.has_second_order:
-        raise Idle("the example is marked first_order")
-    modes = {mode: _measured(trial, trial.supported(mode)) for mode in ("vjp", "jvp")}
-    if not any(modes.values()):
-        _first_order_leaves(trial, "vjp", "jvp")
-        raise Idle("the example gives its first derivatives, so differences cannot give more")
-    refusals, judged = {}, False
-    for outer, inner_mode in [("vjp", "vjp"), ("jvp", "vjp"), ("vjp", "jvp"), ("jvp", "jvp")]:
-        leaves = modes[inner_mode] or modes["vjp"] or modes["jvp"]
-        form = Second(trial, leaves, (1,), outer, inner_mode)
-        try:
-            judged |= _judge_pair(form)
-        except Exception as error:
-            if not trial.is_refusal(error) and not cause_of(error, NoDerivativeError):
-                raise
-            refusals[form.title] = str(cause_of(error, UnsupportedError) or error).split("\n")[0]
-    if not judged:
-        raise UnsupportedError(next(iter(refusals.values()), "no argument has a second derivative"))
-    trial.notes += [f"skipped {title}: {why}" for title, why in refusals.items()]
-
-
-def _judge_pair(form: Second) -> bool:
-    """Whether any argument has a second derivative in this pair of modes."""
-    trial, oracle = form.trial, form.trial.oracle
-
-    def judge_along(leaves: Leaves, probe: MeasuredProbe) -> None:
-        first, second = probe.reading(1), probe.reading(2)
-        ratios = second.bound / first.bound
-        usable = ratios[np.isfinite(ratios) & (ratios > 0)]
-        stretch = pace(probe)
-        mixing = min(float(np.median(usable)), 1 / stretch) if usable.size else 1 / stretch
-        judge(dataclasses.replace(form, tracked=leaves, mixing=mixing, stretch=stretch), probe)
-
-    def judge_together(leaves: Leaves) -> None:
-        probe = oracle.joint(leaves) if trial.outputs.size else None
-        if isinstance(probe, MeasuredProbe):
-            judge_along(leaves, probe)
-
-    if not trial.outputs.size or not oracle.all_probes(form.tracked):
-        raise Idle(_EMPTY)
-    leaves, notes = available(trial.inputs, form.tracked, judge_together, "second order: ")
-    trial.notes += notes
-    if notes and len(leaves) > 1:
-        judge_together(leaves)
-    probes = oracle.all_probes(leaves)
-    # The joint direction may drown out a weak argument. Two pairs between them use both rules.
-    if form.outer == form.inner and len(probes) > 1:
-        for probe in probes:
-            if isinstance(probe, MeasuredProbe):
-                judge_along(leaves, probe)
-    return bool(probes)
