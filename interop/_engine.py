@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -109,6 +110,10 @@ class Engine(Arrays, ABC):
         while cond(xs):
             xs = body(xs)
         return xs
+
+    def threads(self) -> int:
+        """The most threads that the user has allowed the engine."""
+        return sys.maxsize
 
     def opens(self, kind: type) -> bool:
         """Whether `kind` is a container of this engine, which `open` can take apart."""

@@ -113,6 +113,9 @@ class TorchEngine(Engine):
             return "escaped"
         return "captured" if _CAPTURED.search(str(error)) else None
 
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
     def clear_caches(self) -> None:
         torch.compiler.reset()
 

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from interop import _modes
-from interop._arrays import NUMPY
-from interop._errors import RuleError, UnsupportedError
-from interop._host import outputs, tokens
+from interop._arrays import NUMPY, Like
+from interop._errors import UnsupportedError
+from interop._host import outputs, threads, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
+from interop._host.copies import owned, private, refuse_overwrites
 from interop._spec import Array, Spec, broadcast_shape
 
 if TYPE_CHECKING:
@@ -30,10 +31,12 @@ class HostJob(ABC):
     length or 1, and every result has them in full. Results are new arrays that the engine may keep.
     """
 
+    depth = 0
+    _promised: tuple[Any, Specs] = None, None
+    """The shapes and dtypes that it last ran on, compiled, and what is declared for those."""
+
     def __init__(self, call: Call) -> None:
         self.call = call
-        self.depth = 0
-        self._promised: dict[tuple[Any, ...], list[Spec]] = {}
 
     @abstractmethod
     def reference(self, arrays: list[Array]) -> list[Array]:
@@ -81,13 +84,11 @@ class HostJob(ABC):
     def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         if not compiled:
             return outputs.expected(self.call, xs)
-        key = tuple([(x.shape, x.dtype) for x in xs])
-        if key not in self._promised:
-            if len(self._promised) >= 64:  # Dynamic shapes can bring new keys without end.
-                self._promised.clear()
-            self._promised[key] = specs = outputs.declared(self.call, [Spec(*k) for k in key])
-            return specs
-        return self._promised.get(key)
+        types, (known, specs) = [(x.shape, x.dtype) for x in xs], self._promised
+        if types != known:
+            specs = outputs.declared(self.call, [Spec(*each) for each in types])
+            self._promised = types, specs
+        return specs
 
     def _stacked(self, batch: Batch) -> list[bool]:
         """Which arrays get the batch axis when the batch is one call."""
@@ -129,7 +130,7 @@ class ValueJob(HostJob):
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
         call = self.call
         ys = outputs.conform(call, arrays, host_value(call, arrays), specs)
-        return ys if call.primitive.ufunc is not None else _owned(ys)
+        return ys if call.primitive.ufunc is not None else owned(ys)
 
 
 class _Kept(NamedTuple):
@@ -139,10 +140,11 @@ class _Kept(NamedTuple):
     residual: Any
 
     def pull(self, cts: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
-        given = [None if ct is None else _private(ct) for ct in cts]
-        results = self.pullback(self.residual, given, needs)
-        _refuse_overwrites(self.pullback.call, cts, given, "a cotangent")
-        return _dense(_modes.pick(results, needs), _modes.pick(self.pullback.inputs, needs))
+        pullback = self.pullback
+        given = [None if ct is None else private(ct) for ct in cts]
+        results = _modes.pick(pullback(self.residual, given, needs), needs)
+        refuse_overwrites(pullback.call, cts, given, "a cotangent")
+        return _dense(results, _modes.pick(pullback.inputs, needs))
 
 
 class _KeptBatch(NamedTuple):
@@ -177,11 +179,10 @@ class LinearizeJob(HostJob):
         return [*outputs.declared(self.call, inputs), tokens.TOKEN]
 
     def keep(self, xs: list[Array], specs: Specs) -> tuple[list[Array], _Kept]:
-        given = [_private(x) for x in xs]
+        given = [private(x) for x in xs]
         ys, residual, pullback = _modes.linearize_on(self.call, self.rule, NUMPY, given)
-        _refuse_overwrites(self.call, xs, given)
-        ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
-        return _owned(ys), _Kept(pullback, residual)
+        refuse_overwrites(self.call, xs, given)
+        return outputs.conform(self.call, xs, owned(ys), specs), _Kept(pullback, residual)
 
     def keep_batch(
         self, batch: Batch, specs: Specs, needs: Sequence[bool] = ()
@@ -326,60 +327,33 @@ class PushJob(HostJob):
         return stacked + _modes.pick(stacked, self.given)
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        given = [_private(array) for array in arrays]
+        given = [private(array) for array in arrays]
         xs = self._operands(given)
         ys, dys = _modes.push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
-        _refuse_overwrites(self.call, self._operands(arrays), xs)
+        refuse_overwrites(self.call, self._operands(arrays), xs)
         ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
-        inexact = [y.dtype.kind in "fc" for y in ys]
-        likes = [NUMPY.like(y) for y in _modes.pick(ys, inexact)]
-        return _owned(ys) + _dense(_modes.pick(dys, inexact), likes)
+        inexact = [NUMPY.is_inexact(y) for y in ys]
+        dys = _modes.pick(dys, inexact)
+        return owned(ys) + _dense(dys, list(map(NUMPY.like, _modes.pick(ys, inexact))))
 
 
 def host_value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code on NumPy arrays."""
-    # Code may write to its input even when that is read-only, as SciPy's overwrite_a does.
-    args, kwargs = call.arguments(xs if call.primitive.ufunc else [_private(x) for x in xs])
-    y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
+    ufunc = call.primitive.ufunc
+    args, kwargs = call.arguments(xs if ufunc else list(map(private, xs)))
+    if ufunc and not kwargs and max([x.size for x in xs], default=0) >= threads.MIN_SIZE:
+        y = threads.run_ufunc(ufunc, args, min(call.engine.threads(), threads.thread_limit()))
+    else:
+        y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
     return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]
 
 
-def _private(x: Array) -> Array:
-    """A read-only copy, which stays as it is when the engine reuses its own memory."""
-    x = np.array(x, order="C")
-    x.setflags(write=False)
-    return x
-
-
-def _owned(ys: Sequence[Array]) -> list[Array]:
-    """Copies, since the code may keep what it returns: in a closure, or as a work buffer."""
-    return [np.array(y, order="C") for y in ys]
-
-
-def _dense(tangents: Sequence[Array], likes: Sequence[Any]) -> list[Array]:
-    return [
-        NUMPY.full(like, 0) if t is None else np.array(t, like[1], order="C")
-        for t, like in zip(tangents, likes)
-    ]
+def _dense(tangents: list[Array], likes: Sequence[Like]) -> list[Array]:
+    for index, like in enumerate(likes):
+        if tangents[index] is None:
+            tangents[index] = NUMPY.full(like, 0)
+    return owned(tangents)
 
 
 def _with_batch_axis(specs: Specs, size: int) -> Specs:
     return specs and [Spec((size, *spec.shape), spec.dtype) for spec in specs]
-
-
-def _refuse_overwrites(
-    call: Call, originals: Sequence[Array], copies: Sequence[Array], what: str = ""
-) -> None:
-    """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
-    for index, (original, given) in enumerate(zip(originals, copies)):
-        if given is not None and not _same_bits(original, given):
-            raise RuleError(
-                f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
-                ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."
-            )
-
-
-def _same_bits(original: Array, given: Array) -> bool:
-    if given.size < 8192:
-        return bool(original.tobytes() == given.tobytes())
-    return np.array_equal(original, given) or original.tobytes() == given.tobytes()

@@ -87,6 +87,8 @@ def conform(
     primitive = call.primitive
     if primitive.elementwise and primitive.out is None:
         operands = xs[: call.count]
+        if specs is None and len({(a.shape, a.dtype) for a in (*operands, *ys)}) == 1:
+            return ys
         if any(x.dtype != y.dtype for x in operands for y in ys):
             ys = [y.astype(_in_precision_of(operands, y.dtype), copy=False) for y in ys]
         if specs is None and primitive.ufunc is None:

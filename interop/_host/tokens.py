@@ -7,6 +7,7 @@ or nothing, and on finding nothing the backward pass runs the rule again.
 
 from __future__ import annotations
 
+import functools
 import gc
 import itertools
 import os
@@ -22,7 +23,8 @@ from interop._spec import Array, Spec
 TOKEN = Spec((3,), np.int32)
 """Two words of name, since an engine may lack 64-bit integers, and the index within a batch."""
 
-_live: weakref.WeakValueDictionary[bytes, Token] = weakref.WeakValueDictionary()
+_live: dict[bytes, Any] = {}
+"""Weak references, each of which removes itself: this is a third of a WeakValueDictionary's cost."""
 
 
 def _restart_names() -> None:
@@ -46,23 +48,26 @@ class Token(np.ndarray[Any, Any]):
 def issue(held: Any, count: int | None = None) -> Array:
     """A token for `held`, or one for each of the `count` members of a batch."""
     name = next(_names).to_bytes(8)
-    token = Token((3,) if count is None else (count, 3), np.int32)
-    plain = token.view(np.ndarray)
-    plain[..., :2] = np.frombuffer(name, np.int32)
-    plain[..., 2] = 0 if count is None else np.arange(count)
+    row = bytearray(name + bytes(4))
+    if count is None:
+        token = Token((3,), np.int32, row)
+    else:
+        token = Token((count, 3), np.int32, row * count)
+        token[:, 2] = np.arange(count)
     token.held = held
-    _live[name] = token
+    _live[name] = weakref.ref(token, functools.partial(_live.pop, name))
     return token
 
 
 def name_of(token: Array) -> bytes:
     """The name in one token, or in the first of a batch."""
-    return token.reshape(-1)[:2].tobytes()  # type: ignore[no-any-return]
+    return token.tobytes()[:8]  # type: ignore[no-any-return]
 
 
 def redeem(token: Array) -> Any:
     """What a token with these values was issued for, if that is still alive."""
-    owner = _live.get(name_of(token))
+    reference = _live.get(name_of(token))
+    owner = None if reference is None else reference()
     return None if owner is None else owner.held
 
 

@@ -107,7 +107,7 @@ def test_first_order_runs_one_rule_once(engine, kind, mode):
     assert run.mode == ("reverse" if mode is grad else "forward")
     assert run.rule.host == (kind in ("host_both", "host_only"))
     assert f"{kind} on {engine.name}" in repr(run)
-    assert "kinds.py:" in repr(run)
+    assert "suite.py:" in repr(run)
 
 
 @each()

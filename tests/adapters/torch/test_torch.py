@@ -251,7 +251,7 @@ def test_an_exported_program_keeps_its_rules_in_another_process(tmp_path, strict
     code = """if True:
         import sys, torch, interop_torch, pytest
         model, x = torch.export.load(sys.argv[1]).module(), torch.zeros(1, requires_grad=True)
-        with pytest.raises(Exception, match="import kinds first"):
+        with pytest.raises(Exception, match="import interop_conformance.suite first"):
             model(x)
         import kinds
         print(torch.autograd.grad(model(x), x)[0].item())

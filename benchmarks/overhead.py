@@ -1,0 +1,193 @@
+"""What a rule costs beside hand-written glue, on 8 elements, for value and gradient."""
+
+import re
+import subprocess
+import sys
+
+import autograd
+import autograd.extend
+import autograd.numpy as anp
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from timing import duration, print_table, side_by_side
+
+import interop
+
+jax.config.update("jax_enable_x64", True)
+X = np.linspace(0.1, 1, 8)
+CALLS = 20
+"""Calls in a chain, so that the fixed cost of starting a backward pass does not hide theirs."""
+
+
+@interop.primitive
+def array_rule(x):
+    return interop.namespace(x).tanh(x)
+
+
+@array_rule.rrule
+def _(x):
+    y = array_rule(x)
+    return y, lambda dy: dy * (1 - y * y)
+
+
+@interop.primitive(host=True, elementwise=True)
+def host_rule(x):
+    return np.tanh(x)
+
+
+@host_rule.rrule
+def _(x):
+    y = np.tanh(x)
+    return y, lambda dy: dy * (1 - y * y)
+
+
+class TorchGlue(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return torch.tanh(x)
+
+    @staticmethod
+    def setup_context(ctx, inputs, y):
+        ctx.save_for_backward(y)
+
+    @staticmethod
+    def backward(ctx, dy):
+        (y,) = ctx.saved_tensors
+        return dy * (1 - y * y)
+
+
+class TorchHostGlue(TorchGlue):
+    @staticmethod
+    def forward(x):
+        return torch.from_numpy(np.tanh(x.detach().numpy()))
+
+    @staticmethod
+    def backward(ctx, dy):
+        y = ctx.saved_tensors[0].detach().numpy()
+        return torch.from_numpy(dy.numpy() * (1 - y * y))
+
+
+autograd_glue = autograd.extend.primitive(lambda x: np.tanh(x))
+autograd.extend.defvjp(autograd_glue, lambda y, x: lambda dy: dy * (1 - y * y))
+
+
+def jax_glue(value, pullback):
+    f = jax.custom_vjp(value)
+    f.defvjp(lambda x: (y := value(x), y), lambda y, dy: (pullback(y, dy),))
+    return f
+
+
+def slope(y, dy):
+    return dy * (1 - y * y)
+
+
+def by_callback(fn):
+    return lambda *xs: jax.pure_callback(fn, jax.ShapeDtypeStruct(xs[0].shape, xs[0].dtype), *xs)
+
+
+jax_array_glue = jax_glue(lambda x: jnp.tanh(x), slope)
+jax_host_glue = jax_glue(
+    by_callback(np.tanh), by_callback(lambda y, dy: slope(np.asarray(y), np.asarray(dy)))
+)
+
+
+def chain(f):
+    def loss(x):
+        for _ in range(CALLS):
+            x = f(x)
+        return x.sum()
+
+    return loss
+
+
+def on_torch(f, wrap=lambda loss: loss):
+    x, loss = torch.tensor(X, requires_grad=True), wrap(chain(f))
+    return lambda: (y := loss(x), torch.autograd.grad(y, x))
+
+
+def on_jax(f, wrap=lambda step: step):
+    x, step = jnp.asarray(X), wrap(jax.value_and_grad(chain(f)))
+    return lambda: jax.block_until_ready(step(x))
+
+
+def on_autograd(f):
+    step = autograd.value_and_grad(lambda x: anp.sum(chain(f)(x)))
+    return lambda: step(X)
+
+
+def xla_operations(f):
+    compiled = jax.jit(jax.value_and_grad(chain(f))).lower(X).compile()
+    return re.findall(r"= (\S+ [\w-]+)\(", compiled.as_text())
+
+
+def torch_operations(f):
+    """What reaches the compiler's back end, less the operations that move no data."""
+    from torch._dynamo.backends.common import aot_autograd
+
+    seen = []
+
+    def note(graph, inputs):
+        seen.extend(str(node.target) for node in graph.graph.nodes if node.op == "call_function")
+        return torch._functorch.aot_autograd.make_boxed_func(graph.forward)
+
+    torch.compiler.reset()
+    on_torch(f, lambda loss: torch.compile(loss, backend=aot_autograd(fw_compiler=note)))()
+    return [name for name in seen if not re.search("detach|alias", name)]
+
+
+def importing(module):
+    return lambda: subprocess.run([sys.executable, "-c", f"import {module}"], check=True)
+
+
+def rows():
+    for name, against, operations, glue in [
+        ("`jax.jit`", "`custom_vjp`", xla_operations, jax_array_glue),
+        ("`torch.compile`", "a `Function`", torch_operations, TorchGlue.apply),
+    ]:
+        same = "the same code" if operations(array_rule) == operations(glue) else "other code"
+        yield f"Array rule under {name}", against, "", "", same, "the same code"
+    for name, against, target, ours, theirs in [
+        (
+            "Array rule, torch",
+            "a `setup_context` Function",
+            1.1,
+            on_torch(array_rule),
+            on_torch(TorchGlue.apply),
+        ),
+        (
+            "Array rule, autograd",
+            "`defvjp`",
+            1,
+            on_autograd(array_rule),
+            on_autograd(autograd_glue),
+        ),
+        ("Array rule, JAX", "`custom_vjp`", 1, on_jax(array_rule), on_jax(jax_array_glue)),
+        (
+            "Host rule, torch",
+            "a Function that calls NumPy",
+            1,
+            on_torch(host_rule),
+            on_torch(TorchHostGlue.apply),
+        ),
+        (
+            "Host rule under `jax.jit`",
+            "`custom_vjp` with `pure_callback`",
+            3,
+            on_jax(host_rule, jax.jit),
+            on_jax(jax_host_glue, jax.jit),
+        ),
+    ]:
+        a, b = (seconds / CALLS for seconds in side_by_side(ours, theirs, seconds=3))
+        yield name, against, duration(a), duration(b), f"{b / a:.2f}x", f"{target}x"
+    a, b = side_by_side(importing("interop"), importing("numpy"), rtol=None, rounds=15)
+    yield "`import interop`", "`import numpy`", duration(a), duration(b), f"{b / a:.2f}x", "0.77x"
+
+
+def main():
+    print_table(("Case", "Against", "Ours", "Theirs", "Speed", "Target"), rows())
+
+
+if __name__ == "__main__":
+    main()

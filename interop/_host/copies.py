@@ -1,0 +1,67 @@
+"""Keeping host code's memory apart from the engine's, since either may reuse its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from interop._errors import RuleError
+from interop._spec import Array
+
+if TYPE_CHECKING:
+    from interop._call import Call
+
+_SMALL = 2**16
+"""Up to this many bytes, a copy is quicker than any cleverness."""
+
+
+def private(x: Array) -> Array:
+    """A read-only copy. Read-only alone is not enough: SciPy's overwrite_a ignores it."""
+    x = np.array(x, order="C")
+    x.setflags(write=False)
+    return x
+
+
+def owned(ys: list[Array]) -> list[Array]:
+    """Arrays that host code does not also keep, in a closure or as a work buffer.
+
+    The caller must hold them through `ys` alone, or they are copied when they need not be.
+    """
+    return [
+        ys[i] if ys[i].nbytes > _SMALL and _is_unshared(ys, i) else np.array(ys[i], order="C")
+        for i in range(len(ys))
+    ]
+
+
+def _references(ys: list[Array], index: int) -> tuple[int, int]:
+    return sys.getrefcount(ys[index]), sys.getrefcount(ys[index].base)
+
+
+_ALONE = _references([np.empty(1)[:]], 0)
+
+
+def _is_unshared(ys: list[Array], index: int) -> bool:
+    flags = ys[index].flags.c_contiguous, ys[index].flags.writeable, ys[index].flags.owndata
+    if type(ys[index]) is not np.ndarray or not (flags[0] and flags[1]):
+        return False
+    if flags[2]:
+        return _references(ys, index)[0] == _ALONE[0]
+    whole = type(ys[index].base) is np.ndarray and ys[index].base.flags.owndata
+    return whole and ys[index].base.nbytes == ys[index].nbytes and _references(ys, index) == _ALONE
+
+
+def refuse_overwrites(
+    call: Call, originals: Sequence[Array], copies: Sequence[Array], what: str = ""
+) -> None:
+    """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
+    for index, (original, given) in enumerate(zip(originals, copies)):
+        if given is None or (given.nbytes > _SMALL and np.array_equal(original, given)):
+            continue
+        if original.tobytes() != given.tobytes():  # Bits, so that NaN equals NaN.
+            raise RuleError(
+                f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
+                ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."
+            )
