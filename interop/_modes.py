@@ -211,5 +211,6 @@ def _require_array_code(call: Call, mode: Mode) -> None:
         raise UnsupportedError(
             f"{call.name} is host code, which {call.engine.name} cannot differentiate, and "
             f"{others} for {mode} mode. Write @{call.name}.{kind}, or an array rule (host=False), "
-            "which gives both modes; for a constant, pass differentiable=False."
+            "which gives both modes. Until then, another function's rule that calls it has no "
+            "second order."
         )

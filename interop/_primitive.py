@@ -137,7 +137,16 @@ class Primitive(Generic[P, R]):
     def rrule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
         """Attach a reverse rule: `(*args, **kw) -> (y, pullback)`.
 
-        `pullback(dy)` returns a tuple with an entry for each positional parameter.
+        `pullback(dy)` returns a tuple with an entry for each positional parameter. Every kind of
+        rule takes these options:
+
+        Args:
+            host: Whether the rule is host code. The default is the primitive's.
+            when: A predicate, called as the function is with a `Spec` for each array.
+            engines: The names of the only engines that may use the rule.
+            tags: Names by which `opt_out` can refer to the rule.
+            lazy: Pass absent tangents as `ZeroTangent`, not as zeros.
+            replace: Replace a rule that another module gave for the same mode.
         """
         return self._decorator("rrule", fn, options)
 

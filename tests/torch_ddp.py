@@ -1,4 +1,4 @@
-"""Two gloo processes on loopback train a model that uses array and host rules."""
+"""Two gloo processes on loopback train a model that uses every kind of rule."""
 
 import copy
 import os
@@ -10,14 +10,17 @@ import kinds
 
 
 class Model(torch.nn.Module):
-    def __init__(self, array, host):
+    def __init__(self, layers):
         super().__init__()
-        self.array, self.host = array, host
+        self.layers = layers
         self.linear = torch.nn.Linear(3, 3, dtype=torch.float64)
         self.w = torch.nn.Parameter(torch.tensor(0.5, dtype=torch.float64))
 
     def forward(self, x):
-        return self.host(self.array(self.linear(x), self.w), self.w).square().mean()
+        x = self.linear(x)
+        for layer in self.layers:
+            x = layer(x.cos(), self.w)
+        return x.square().mean()
 
 
 def native(x, w):
@@ -28,7 +31,7 @@ def train(rank, folder, model):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if os.uname().sysname == "Linux" else "lo0"
     dist.init_process_group("gloo", f"file://{folder}/rendezvous", rank=rank, world_size=2)
     ours, single = copy.deepcopy(model), copy.deepcopy(model)
-    single.array = single.host = native
+    single.layers = [native] * len(model.layers)
     parallel = torch.nn.parallel.DistributedDataParallel(ours)
     optimizers = [torch.optim.SGD(m.parameters(), 0.05) for m in (parallel, single)]
     torch.manual_seed(1)
@@ -46,4 +49,4 @@ def train(rank, folder, model):
 
 def main(folder):
     torch.manual_seed(0)
-    torch.multiprocessing.spawn(train, (folder, Model(kinds.rrule, kinds.host_only)), nprocs=2)
+    torch.multiprocessing.spawn(train, (folder, Model(list(kinds.KINDS.values()))), nprocs=2)

@@ -24,7 +24,7 @@ from interop_torch._internals import (
     unwrap_if_dead,
     will_be_used,
 )
-from interop_torch._tracking import constants, in_reverse_mode, is_tracked, untracked
+from interop_torch._tracking import constants, detached, in_reverse_mode, is_tracked, untracked
 
 Tensors = list[Any]
 """Tensors, with None for a zero tangent."""
@@ -98,22 +98,57 @@ class ByAutodiff(Derivative):
         return place(_autodiff.jvp(restricted, pick(inputs, given), pick(ts, given))[1], live)
 
 
-def deferred(call: Call, fn: Flat, inputs: Tensors, quick: Flat | None = None) -> Tensors:
-    """`fn(inputs)`, which runs again on tracked tensors only if its derivative is asked for.
+class _OfPullback(ByAutodiff):
+    """The derivative of a pullback, whose inputs are `count` operands and then the cotangents.
 
-    `quick` may stand in for `fn` in computing the value.
+    In the cotangents alone it needs only what the rule kept, and so not the rule again.
     """
+
+    __slots__ = ("count", "with_kept")
+
+    count: int
+    with_kept: Callable[[Tensors, Tensors], Tensors]
+
+    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        if any(needs[: self.count]) or is_tracked(inputs[: self.count]):
+            return super().vjp(inputs, kept, cts, needs)
+        inputs = inputs if is_tracked(inputs) else constants(inputs)
+        return pull_back(self.call.engine, lambda v: self.with_kept(v, kept), inputs, cts, needs)
+
+
+def deferred(call: Call, fn: Flat, inputs: Tensors) -> Tensors:
+    """`fn(inputs)`, which runs again on tracked tensors only if its derivative is asked for."""
     if any(x is not None and is_legacy_batched(x) for x in inputs):
-        return through_legacy_vmap(lambda rows: deferred(call, fn, rows, quick), inputs)
-    return attach_autodiff(call, fn, inputs, untracked(quick or fn, inputs))
+        return through_legacy_vmap(lambda rows: deferred(call, fn, rows), inputs)
+    return attach_autodiff(call, fn, inputs, untracked(fn, inputs))
 
 
 def attach_autodiff(call: Call, fn: Flat, inputs: Tensors, results: Tensors) -> Tensors:
     """`results`, which equal `fn(inputs)`, with that function's derivative."""
     given, live = present(inputs), present(results)
-    tensors = pick(inputs, given)
-    derivative = ByAutodiff(call, tensors, lambda values: pick(fn(place(values, given)), live))
-    return place(attach(derivative, tensors, pick(results, live)), live)
+    derivative = ByAutodiff(call, pick(inputs, given), _without_nones(fn, given, live))
+    return place(attach(derivative, pick(inputs, given), pick(results, live)), live)
+
+
+def deferred_pullback(
+    call: Call,
+    again: Flat,
+    with_kept: Callable[[Tensors, Tensors], Tensors],
+    xs: Tensors,
+    kept: Tensors,
+    cts: Tensors,
+) -> Tensors:
+    """`with_kept(xs + cts, kept)`, differentiated as `again(xs + cts)`, which reruns the rule."""
+    inputs = [*xs, *cts]
+    results = untracked(with_kept, inputs, kept)
+    given, live = present(inputs), present(results)
+    derivative = _OfPullback(call, pick(inputs, given), _without_nones(again, given, live))
+    derivative.count, derivative.with_kept = len(xs), _without_nones(with_kept, given, live)
+    return place(attach(derivative, pick(inputs, given), pick(results, live), detached(kept)), live)
+
+
+def _without_nones(fn: Callable[..., Tensors], given: list[bool], live: list[bool]) -> Any:
+    return lambda values, *rest: pick(fn(place(values, given), *rest), live)
 
 
 def attach(

@@ -17,6 +17,7 @@ from interop_torch._attach import (
     attach,
     attach_autodiff,
     deferred,
+    deferred_pullback,
     exact_needs,
 )
 from interop_torch._internals import (
@@ -79,11 +80,13 @@ class ByRule(Derivative):
         if not is_tracked([*inputs, *cts]):
             return self._pull(inputs, constants(kept), cts, needs)
         count = len(inputs)
-        return deferred(
+        return deferred_pullback(
             self.call,
             lambda v: self._run_again(v[:count], v[count:], needs),
-            [*inputs, *cts],
-            lambda v: self._pull(v[:count], kept, v[count:], needs),
+            lambda v, kept: self._pull(v[:count], kept, v[count:], needs),
+            inputs,
+            kept,
+            cts,
         )
 
     def _pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:

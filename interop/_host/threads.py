@@ -52,7 +52,7 @@ def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], threads: int) -> Any:
     if worthwhile:
         from concurrent.futures import ThreadPoolExecutor
 
-        # Several slices for each thread, since the cost of a special function varies with its input.
+        # Several slices a thread, since the cost of a special function varies with its input.
         edges = np.linspace(head, length, 4 * threads + 1).astype(int)
         with ThreadPoolExecutor(threads) as pool:
             # The context carries np.errstate.

@@ -24,7 +24,7 @@ TOKEN = Spec((3,), np.int32)
 """Two words of name, since an engine may lack 64-bit integers, and the index within a batch."""
 
 _live: dict[bytes, Any] = {}
-"""Weak references, each of which removes itself: this is a third of a WeakValueDictionary's cost."""
+"""Weak references, each of which removes itself, at less cost than a WeakValueDictionary."""
 
 
 def _restart_names() -> None:

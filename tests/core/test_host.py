@@ -225,6 +225,14 @@ def test_first_order_makes_one_call_of_a_fused_kernel(engine):
 
 
 @each()
+def test_training_on_a_gradient_needs_no_second_kernel_call(engine):
+    (sin, calls), x = fused_sine(), engine.array(B[0])
+    force = lambda w: grad(engine, lambda x: w * sin(x))(x) ** 2  # noqa: E731
+    assert_close(grad(engine, force)(engine.array(B[1])), 2 * B[1] * np.cos(B[0]) ** 2)
+    assert calls == [1]
+
+
+@each()
 @pytest.mark.parametrize("view", [lambda y: y, lambda y: y.reshape(2, -1)], ids=["whole", "view"])
 def test_a_large_output_is_copied_only_if_the_code_keeps_it(engine, view):
     addresses, kept, x = [], [], np.ones(20_000)

@@ -55,6 +55,19 @@ def test_autocast(dtype, way):
 
 
 @each_kind
+def test_each_kind_of_rule_after_an_autocast_product(kind):
+    def run(f):
+        x, w = matrices()
+        with torch.autocast("cpu", torch.bfloat16):
+            y = f(x @ w / 4, 0.5)
+        return y, torch.autograd.grad(y.sum(), (x, w))
+
+    native = run(lambda x, w: kinds.formula(torch, x, w))
+    eps = torch.finfo(torch.bfloat16).eps
+    torch.testing.assert_close(run(kinds.KINDS[kind]), native, rtol=4 * eps, atol=0)
+
+
+@each_kind
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision(kind, dtype):
     x, w = matrices(dtype)
