@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_positive,
         default=TIMEOUT,
         metavar="SECONDS",
-        help=f"the longest that one check of one example may take (default: {TIMEOUT:g})",
+        help=f"the longest that one call of a function or rule may take (default: {TIMEOUT:g})",
     )
     for name in _FORMATS:
         add(f"--{name}", type=Path, metavar="FILE", help="also write the report in this format")
@@ -139,7 +139,8 @@ def _check(options: argparse.Namespace) -> Report:
             report.interrupted = True
     rank = {function.name: index for index, function in enumerate(functions)}
     report.results = without_idle(report.results)
-    report.results.sort(key=lambda result: (rank[result.name], result.example or 0))
+    order = settings.steps.index
+    report.results.sort(key=lambda r: (rank[r.name], r.example or 0, order((r.engine, r.check))))
     return report
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -11,16 +12,13 @@ import numpy as np
 from interop import Array, Example
 from interop.adapter import Structure, flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Driver, load_driver
+from interop_conformance.errors import ShapeError
 from interop_conformance.results import UsageError
 from interop_conformance.subjects import Subject
 from interop_conformance.vectors import EPS, Space
 
 _T = TypeVar("_T")
 Wrt = Iterable[str | int] | str | int | None
-
-
-class ShapeError(Exception):
-    """An engine or a rule gave something of the wrong tree or shape."""
 
 
 def is_array(leaf: Any) -> bool:
@@ -34,8 +32,10 @@ def _is_inexact(leaf: Any) -> bool:
 class Problem:
     """The leaves that vary are `inputs`, at `x`. The float outputs are `outputs`, at `y`."""
 
-    def __init__(self, subject: Subject, example: Example, wrt: Wrt = None) -> None:
-        self.subject, self.example = subject, example
+    def __init__(
+        self, subject: Subject, example: Example, wrt: Wrt, heartbeat: Callable[[], object]
+    ) -> None:
+        self.subject, self.example, self._heartbeat = subject, example, heartbeat
         self.notes: list[str] = []
         self._flatten_arguments()
         self.varied = self._choose_varied(wrt)
@@ -44,7 +44,16 @@ class Problem:
         self.x = self.inputs.pack(arrays)
         self.constraints = self._by_input(example.constraints)
         self.derivatives = self._by_input(example.derivatives)
+        self._evaluate()
 
+    def at(self, point: Array) -> Problem:
+        """The same problem at other values of the inputs."""
+        moved = copy.copy(self)
+        moved.x = point
+        moved._evaluate()
+        return moved
+
+    def _evaluate(self) -> None:
         returned, self.structure = self.run(self.x, wide=False)
         self.numbers = [i for i, y in enumerate(returned) if _is_inexact(y) and not is_array(y)]
         self.plain = [np.array(y) if is_array(y) or _is_inexact(y) else y for y in returned]
@@ -170,6 +179,7 @@ class Problem:
         static: Mapping[str, Any] | None = None,
     ) -> Any:
         """The function's output, reduced as the example says."""
+        self._heartbeat()
         args, named = unflatten(self._arguments, leaves)
         output = (fn or self.subject.fn)(*args, **named, **(static or self._shared_static))
         return self.example.reduction(output) if self.example.reduction else output

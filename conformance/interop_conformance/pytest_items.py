@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from interop_conformance.api import make_settings
-from interop_conformance.isolation.pool import Hangs
+from interop_conformance.isolation.pool import Losses
 from interop_conformance.isolation.worker import TIMEOUT, Worker
 from interop_conformance.reports.wording import as_paragraph, printable
 from interop_conformance.results import Result, UsageError
@@ -24,7 +24,7 @@ class Check(pytest.Item):
         self,
         *,
         worker: Worker,
-        hangs: Hangs,
+        losses: Losses,
         entry: Entry,
         step: tuple[str, str],
         siblings: Sequence[Entry] = (),
@@ -34,7 +34,7 @@ class Check(pytest.Item):
         example = "" if entry.index is None else f"{entry.index}-"
         name = printable(f"{entry.name}[{example}{'-'.join(step)}]")
         super().__init__(**{**options, "name": name, "nodeid": f"interop::{name}"})
-        self.worker, self.hangs, self.entry, self.step = worker, hangs, entry, step
+        self.worker, self.losses, self.entry, self.step = worker, losses, entry, step
         self.siblings, self.result = siblings, result
         self.add_marker("interop")
 
@@ -47,7 +47,7 @@ class Check(pytest.Item):
             pytest.fail(f"{result.status}: {as_paragraph(result)}", pytrace=False)
 
     def _run(self, entry: Entry) -> Result:
-        return self.hangs.run(self.worker, entry, self.step)
+        return self.losses.run(self.worker, entry, self.step)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         file, _, line = self.entry.location.rpartition(":")
@@ -61,7 +61,7 @@ def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
         path = [str(config.invocation_params.dir), str(config.rootpath), *sys.path]
         worker = Worker(settings, config.option.interop_timeout or TIMEOUT, path)
         config.add_cleanup(worker.close)
-        shared = {"parent": session, "worker": worker, "hangs": Hangs()}
+        shared = {"parent": session, "worker": worker, "losses": Losses()}
         for function in worker.functions(targets):
             entries, results = worker.examples(function)
             cases = [{"entry": function, "step": (r.engine, r.check), "result": r} for r in results]

@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--interop-target", action="append", metavar="TARGET", help="check this; repeatable")
     add("--interop-engine", action="append", metavar="NAME", help="repeatable (default: all)")
     add("--interop-seed", type=int, default=0, metavar="N", help="(default: 0)")
-    add("--interop-timeout", type=float, metavar="SECONDS", help="for each test")
+    add("--interop-timeout", type=float, metavar="SECONDS", help="for each call of a rule")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -6,10 +6,8 @@ import dataclasses
 import functools
 import random
 import shlex
-import sysconfig
-import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,18 +16,17 @@ import numpy as np
 
 import interop
 from interop import Example
-from interop.adapter import engine_names
 from interop_conformance.checks import BY_NAME
 from interop_conformance.checks.trial import Failed, Idle, Trial, reason_for
 from interop_conformance.drivers import load_driver
+from interop_conformance.errors import describe_error
 from interop_conformance.oracle import Oracle
-from interop_conformance.problem import Problem, ShapeError, Wrt
+from interop_conformance.problem import Problem, Wrt
 from interop_conformance.results import Result, Settings, Status, UsageError
 from interop_conformance.subjects import Subject
 
 NO_EXAMPLES = "there are no examples: attach some with @f.examples, or give arguments"
 _DERIVATIVE_CHECKS = ("vjp", "jvp", "second")
-_NOT_THE_USERS = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
 
 
 @dataclass(frozen=True)
@@ -57,9 +54,16 @@ class Entry:
         against: str | None = None,
     ) -> Result:
         engines = [*filter(None, [against]), step[0]]
-        where = (self.index, self.label, self.location)
-        reproduce = self._reproduce(settings, engines, step[1])
-        return Result(self.name, *step, status, message, *where, reproduce=reproduce)
+        return Result(
+            self.name,
+            *step,
+            status,
+            message,
+            example=self.index,
+            label=self.label,
+            location=self.location,
+            reproduce=self._reproduce(settings, engines, step[1]),
+        )
 
     def _reproduce(self, settings: Settings, engines: list[str], check: str) -> str:
         if not self.target:
@@ -74,13 +78,22 @@ class Entry:
 
 
 class Examination:
-    """The checks on one example. The engines share its oracle."""
+    """The checks on one example. The engines share its oracle.
+
+    `heartbeat` is called whenever the function is, which tells a slow one from a hung one.
+    """
 
     def __init__(
-        self, subject: Subject, example: Example, entry: Entry, settings: Settings, wrt: Wrt = None
+        self,
+        subject: Subject,
+        example: Example,
+        entry: Entry,
+        settings: Settings,
+        wrt: Wrt = None,
+        heartbeat: Callable[[], object] = lambda: None,
     ) -> None:
         self.subject, self.example, self.entry = subject, example, entry
-        self.settings, self.wrt = settings, wrt
+        self.settings, self.wrt, self.heartbeat = settings, wrt, heartbeat
         self._trials: dict[str, Trial] = {}
 
     @functools.cached_property
@@ -88,7 +101,8 @@ class Examination:
         """The oracle, or why there can be none."""
         try:
             with _undisturbed([self.subject.engine] if self.subject.engine else []):
-                return Oracle(Problem(self.subject, self.example, self.wrt), self.settings.seed)
+                problem = Problem(self.subject, self.example, self.wrt, self.heartbeat)
+                return Oracle(problem, self.settings.seed)
         except (Exception, SystemExit) as error:
             return error
 
@@ -149,23 +163,6 @@ class Examination:
         mode = {"vjp": "reverse", "jvp": "forward"}.get(check)
         runs = [run for run in runs if run.mode == mode] or runs
         return ", ".join(dict.fromkeys(run.rule.location for run in runs)) or self.subject.location
-
-
-def describe_error(error: BaseException) -> str:
-    """The error, with the last line of the user's own code that it passed through."""
-    if isinstance(error, ShapeError):
-        return str(error)
-    ours = {"interop", "interop_conformance", *(f"interop_{name}" for name in engine_names())}
-    frames = [
-        f"\n  at {frame.f_code.co_filename}:{line}"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        for module in [frame.f_globals.get("__name__", "")]
-        if module.startswith("interop.rules.")
-        or not (module.split(".")[0] in ours or frame.f_code.co_filename.startswith(_NOT_THE_USERS))
-    ]
-    lines = str(error).strip().splitlines()
-    text = "\n".join(lines[:12] + ["..."] * (len(lines) > 12))
-    return f"{type(error).__name__}: {text[:2000]}{''.join(frames[-1:])}"
 
 
 @contextmanager

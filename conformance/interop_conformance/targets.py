@@ -18,8 +18,9 @@ import numpy as np
 
 from interop import Primitive
 from interop.adapter import primitives_in
+from interop_conformance.errors import describe_error
 from interop_conformance.results import UsageError
-from interop_conformance.running import Entry, describe_error
+from interop_conformance.running import Entry
 from interop_conformance.subjects import Subject, subject_of
 
 LIBRARY = "interop.rules"

@@ -77,6 +77,6 @@ class Space:
 
     def entries(self, selected: Array) -> str:
         """The entries where `selected` is not zero, in a few words."""
-        first, *others = np.flatnonzero(selected)
+        first, *others = np.flatnonzero(selected).tolist()
         more = f" and {len(others)} more" if len(others) > 1 else ""
         return " and ".join(map(self.entry, [first] if more else [first, *others])) + more

@@ -17,6 +17,11 @@ SLIPS = {
     "constant factor 0.5": (sine(lambda xp, dy, x: dy * xp.cos(x) / 2), X),
     "zero": (sine(lambda xp, dy, x: 0 * dy), X),
     "missing conjugate": (sine(lambda xp, dy, x: dy * xp.cos(x)), X + 0.5j),
+    "conjugate: the rule is right where": (
+        product(lambda xp, dy, a, b: (dy * xp.cos(a) * xp.conj(b), dy * xp.conj(xp.sin(a)))),
+        X + 0.5j,
+        X - 2j,
+    ),
     "transpose": (with_pullback(lambda xp, x: M @ x, lambda xp, dy, x: M @ dy), X),
     "or extra transpose": (with_pullback(lambda xp, x: x.T * M, lambda xp, dy, x: dy * M), M),
     "swapped arguments": (

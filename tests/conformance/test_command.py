@@ -132,7 +132,7 @@ crashes = make(lambda dy, x: os.kill(os.getpid(), signal.SIGSEGV))
 exits = make(lambda dy, x: os._exit(0))
 talks = make(lambda dy, x: (print("hello"), os.write(1, b"there"), dy * np.cos(x))[-1])
 """
-    status, _, document = run(source, "rules.py", *QUICK, "--timeout", "5", "--jobs", jobs)
+    status, _, document = run(source, "rules.py", *QUICK, "--timeout", "4", "--jobs", jobs)
     first = by_name({"results": document["results"][::-1]})
     assert status == 1
     assert [first[name]["status"] for name in ("right", "talks")] == ["pass", "pass"]
@@ -144,6 +144,17 @@ talks = make(lambda dy, x: (print("hello"), os.write(1, b"there"), dy * np.cos(x
     }.items():
         assert first[name]["status"] == "fail"
         assert words in first[name]["message"]
+        assert name == "exits" or "rules.py:" in first[name]["message"]
+
+
+@pytest.mark.slow
+def test_a_slow_function_is_not_taken_for_a_hung_one(run):
+    source = """
+slow = interop.primitive(lambda x: (time.sleep(0.06), np.sin(x))[1], host=True, elementwise=True)
+slow.partials(lambda y, x: np.cos(x))
+slow.examples(lambda rng: [interop.Example(0.5)])
+"""
+    assert run(source, "rules.py:slow", *QUICK, "--timeout", "2")[0] == 0
 
 
 @pytest.mark.slow

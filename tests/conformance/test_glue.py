@@ -89,6 +89,21 @@ def test_any_function_of_one_named_engine():
         check(torch.sin, torch.ones(2), engines=["torch"])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("factor", "ok"), [(1, True), (1.01, False)])
+def test_a_function_that_runs_only_in_float32(factor, ok):
+    torch = pytest.importorskip("torch")
+    weights = torch.tensor(np.outer(X, X - 1) + np.eye(3), dtype=torch.float32)
+
+    def layer(x):
+        y = torch.tanh(weights @ x)
+        return y + (factor - 1) * (y - y.detach())
+
+    checks = ["value", "vjp", "jvp", "second", "vmap", "dtype", "purity"]
+    report = check(layer, X.astype(np.float32), engines=["torch"], checks=checks)
+    assert report.ok == ok, report
+
+
 def test_glue_with_no_derivative_at_all_is_not_ok():
     import autograd.extend
 

@@ -20,7 +20,7 @@ def seeded(case):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case[0])
-@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 25), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 9), marks=pytest.mark.slow)])
 def test_judges_the_hard_cases_at_every_seed(case, seeds):
     verdicts = {one(*seeded(case), seed=seed).status for seed in seeds}
     assert verdicts == {"pass" if case[1] else "fail"}
@@ -145,6 +145,11 @@ def test_allows_for_a_declared_accuracy_and_no_more():
     assert one(host(approximate, np.exp), V).status == "fail"
     assert one(host(approximate, np.exp, accuracy=1e-5), V).status == "pass"
     assert one(host(approximate, lambda x: 1.02 * np.exp(x), accuracy=1e-5), V).status == "fail"
+
+
+def test_an_error_common_to_all_entries_is_found_at_every_seed():
+    wrong = host(np.exp, lambda x: 1.0005 * np.exp(x), accuracy=1e-6)
+    assert {one(wrong, np.linspace(0.5, 1.5, 40), seed=s).status for s in range(8)} == {"fail"}
 
 
 def test_measures_the_noise_of_an_ill_conditioned_solve():

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from interop import Array
-from interop_conformance.checks.comparing import Comparison, compare, tolerance
+from interop_conformance.checks.comparing import Comparison, compare, mismatch, tolerance
 from interop_conformance.checks.forms import Forward
+from interop_conformance.checks.trial import Trial
+from interop_conformance.oracle import Oracle
 from interop_conformance.oracle.directions import projected
 from interop_conformance.vectors import Space, inner
 
@@ -36,6 +39,8 @@ def likely_cause(found: Comparison, entry: Comparison) -> str | None:
         for cause, slip in _slips(found):
             if all(_fits(sample, slip) for sample in samples):
                 return cause
+        if _right_on_real_values(found):
+            return "missing conjugate: the rule is right where the imaginary parts are zero"
     if abs(entry.expected) > 100 * entry.bound and _close(entry.got, -entry.expected, entry.bound):
         return "wrong sign, in part of the derivative"
     if entry.gap < 1e-5 * abs(entry.expected):
@@ -45,6 +50,21 @@ def likely_cause(found: Comparison, entry: Comparison) -> str | None:
 
 def _close(a: float, b: float, bound: float) -> bool:
     return abs(a - b) <= bound + 1e-6 * abs(b)
+
+
+def _right_on_real_values(found: Comparison) -> bool:
+    trial, problem = found.form.trial, found.form.trial.problem
+    if not problem.x.imag.any() or problem.derivatives:
+        return False
+    try:
+        oracle = Oracle(problem.at(problem.x.real + 0j), trial.oracle.seed)
+        form = dataclasses.replace(found.form, trial=Trial(oracle, trial.driver, trial.inductor))
+        probe = oracle.along(found.probe.direction)
+        reading = probe.reading(1)
+        resolved = np.isfinite(reading.bound).all() and not reading.blind.any()
+        return bool(resolved) and mismatch(form, probe, reading) is None
+    except Exception:  # The real part of the example need not be in the domain.
+        return False
 
 
 def _nonlinearity(sample: Comparison) -> str | None:

@@ -34,7 +34,7 @@ class Comparison:
         return self.gap <= self.bound and self.gap < np.inf
 
 
-def tolerance(weights: Array, bounds: Array) -> float:
+def tolerance(weights: Array, bounds: Array, coherent: bool = False) -> float:
     """A bound on the weighted sum of errors.
 
     The weights have random signs, so by Hoeffding's inequality the sum is rarely beyond a few
@@ -42,8 +42,8 @@ def tolerance(weights: Array, bounds: Array) -> float:
     """
     terms = abs(weights[weights != 0]) * bounds[weights != 0]
     largest = terms.max(initial=0)
-    if not 0 < largest < np.inf:
-        return float(largest)
+    if coherent or not 0 < largest < np.inf:
+        return float(terms.sum())
     return float(min(terms.sum(), 4 * largest * np.linalg.norm(terms / largest)))
 
 
@@ -56,7 +56,7 @@ def compare(form: Form, probe: Probe, reading: Reading, weights: Array) -> Compa
         weights,
         got=form.contract(probe.direction, weights),
         expected=inner(weights, reading.value),
-        bound=tolerance(weights, reading.bound + underflow),
+        bound=tolerance(weights, reading.bound + underflow, form.coherent),
     )
 
 

@@ -6,6 +6,7 @@ down and diagnosing are written once for all modes.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -34,6 +35,8 @@ class Form(ABC):
     signs: tuple[int, ...] = (1, -1)
     order = 1
     seed_name = "cotangent"
+    # Whether errors may add up, as they cannot under a cotangent of random signs.
+    coherent = False
 
     @property
     @abstractmethod
@@ -66,6 +69,15 @@ class Reverse(Form):
     @functools.cached_property
     def linearized(self) -> tuple[Array, Callable[[Array], Array]]:
         return self.trial.vjp(self.tracked)
+
+    def trials(self, probe: Probe, reading: Reading) -> Iterator[tuple[Form, Array]]:
+        """Random signs find one wrong entry. The derivative's own find an error common to all."""
+        for form, weights in super().trials(probe, reading):
+            yield form, weights
+        if len(self.signs) > 1 and weights.size > 1:
+            aligned = copy.copy(self)
+            aligned.coherent = True
+            yield aligned, abs(weights) * np.sign(np.where(reading.value == 0, 1, reading.value))
 
     def contract(self, direction: Array, weights: Array) -> float:
         got = inner(direction, self.linearized[1](weights))

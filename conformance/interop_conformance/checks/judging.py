@@ -16,7 +16,7 @@ from interop_conformance.vectors import EPS
 
 # A relative error below this in every entry is let through, by order. A converged solver or a
 # special function can differ by that much from the function that its rule differentiates.
-NEGLIGIBLE = {1: 1e-7, 2: 2e-6}
+NEGLIGIBLE = {1: 1e-7, 2: 5e-7}
 # What rounding may cost a rule in single precision, once it has passed in double.
 NARROW_ROUNDING = 1e-2
 
@@ -53,8 +53,11 @@ def _is_rounding(form: Form, probe: Probe, reading: Reading) -> bool:
     oracle = form.trial.oracle
     if oracle.problem.eps <= EPS or not oracle.wide:
         return False
-    # Rounding in a sum or a factorization is relative to the largest entry.
-    spread = dataclasses.replace(reading, scale=reading.scale + 1e-3 * reading.scale.max())
+    # Rounding in a sum or a factorization is relative to the largest entry, and in a formula
+    # such as 1 - y**2 to the output.
+    output = np.nan_to_num(abs(oracle.center), posinf=0)
+    scale = reading.scale + 1e-3 * reading.scale.max() + 1e5 * oracle.problem.eps * output
+    spread = dataclasses.replace(reading, scale=scale)
     if mismatch(form, probe, spread.loosened(max(NARROW_ROUNDING, 100 * oracle.problem.eps))):
         return False
     try:
@@ -92,7 +95,7 @@ def _weigh(form: Form, probe: Probe, reading: Reading) -> None:
             trial.notes.append(f"the derivative in {moving} is known only to {coarseness:.0e}")
     elif form.order == 1:
         # Any derivative below the output's rounding matches, so only a zero is borne out.
-        zero = 100 * trial.problem.eps * np.minimum(abs(center), 1)
+        zero = 100 * trial.problem.eps * np.minimum(abs(center), 1) * probe.length
         strict = dataclasses.replace(reading, value=np.zeros_like(center), bound=zero)
         if mismatch(form, probe, strict):
             trial.doubts.append(

@@ -10,8 +10,8 @@ import numpy as np
 
 from interop import Array, NoDerivativeError, UnsupportedError
 from interop_conformance.drivers import Arrays, Driver, Flat
+from interop_conformance.errors import ShapeError
 from interop_conformance.oracle import Leaves, Oracle
-from interop_conformance.problem import ShapeError
 from interop_conformance.results import Discrepancy
 from interop_conformance.vectors import Space
 

@@ -8,9 +8,11 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from interop_conformance.isolation.worker import Hung, Worker
+from interop_conformance.isolation.worker import Lost, Worker
 from interop_conformance.results import Result
 from interop_conformance.running import Entry
+
+_MODES = ("vjp", "jvp")
 
 
 def default_workers(examples: int) -> int:
@@ -20,35 +22,37 @@ def default_workers(examples: int) -> int:
     return max(1, min(cores, examples // 4))
 
 
-class Hangs:
-    """Waits for each function to hang only once on each engine."""
+class Losses:
+    """Remembers what has cost a worker, so as not to wait for the same hang or crash again."""
 
     def __init__(self) -> None:
-        self._seen: dict[tuple[str, str], str] = {}
+        self._checks: dict[str, set[tuple[str, str]]] = {}
 
     def run(self, worker: Worker, entry: Entry, step: tuple[str, str]) -> Result:
-        engine, check = step
-        if earlier := self._seen.get((entry.name, engine)):
-            message = f"not run, since {entry.name} hung in {earlier}"
-            return entry.result(worker.settings, step, "unchecked", message)
+        (engine, check), lost = step, self._checks.setdefault(entry.name, set())
+        # Every other check runs the rules of these two again.
+        for culprit in [check] if check in _MODES else [check, *_MODES]:
+            if (engine, culprit) in lost:
+                message = f"not run, since {entry.name} hung or crashed in {culprit}"
+                return entry.result(worker.settings, step, "unchecked", message)
         try:
-            return worker.run(entry, step)
-        except Hung as error:
-            self._seen[entry.name, engine] = check
+            return worker.run(entry, step, patience=0.25 if lost else 1)
+        except Lost as error:
+            lost.add(step)
             return entry.result(worker.settings, step, "fail", str(error))
 
 
 def run_all(workers: Sequence[Worker], entries: Sequence[Entry]) -> Iterator[Result]:
     """Every result, as it comes."""
-    waiting, hangs = deque(entries), Hangs()
+    waiting, losses = deque(entries), Losses()
     results: queue.SimpleQueue[Result | BaseException] = queue.SimpleQueue()
 
     def work(worker: Worker) -> None:
         try:
             while True:
                 entry = waiting.popleft()
-                for step in entry.steps(worker.settings):
-                    results.put(hangs.run(worker, entry, step))
+                for step in sorted(entry.steps(worker.settings), key=lambda s: s[1] not in _MODES):
+                    results.put(losses.run(worker, entry, step))
         except IndexError:
             worker.close()
         except BaseException as error:

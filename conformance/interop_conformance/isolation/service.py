@@ -8,17 +8,39 @@ import functools
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import IO, Any
 
 from interop import Example
 from interop_conformance.drivers import load_driver
+from interop_conformance.errors import describe_error
 from interop_conformance.results import Result, Settings, UsageError
-from interop_conformance.running import Entry, Examination, describe_error
+from interop_conformance.running import Entry, Examination
 from interop_conformance.subjects import Subject
 from interop_conformance.targets import list_functions, load_subject, parse_argument
+
+
+class _Replies:
+    """The pipe to the parent."""
+
+    sink: IO[bytes]
+    _last = 0.0
+
+    def send(self, kind: str, content: object) -> None:
+        pickle.dump((kind, content), self.sink)
+        self.sink.flush()
+        self._last = time.monotonic()
+
+    def beat(self) -> None:
+        if time.monotonic() - self._last > 0.2:
+            self.send("alive", None)
+
+
+_REPLIES = _Replies()
 
 
 @functools.lru_cache(maxsize=1)
@@ -32,7 +54,7 @@ def _cases(function: Entry, settings: Settings) -> tuple[Subject, list[Example]]
 @functools.lru_cache(maxsize=1)
 def _examination(entry: Entry, settings: Settings) -> Examination:
     subject, examples = _cases(dataclasses.replace(entry, index=None, label=None), settings)
-    return Examination(subject, examples[entry.index or 0], entry, settings)
+    return Examination(subject, examples[entry.index or 0], entry, settings, None, _REPLIES.beat)
 
 
 def functions(*arguments: Any) -> list[Entry]:
@@ -72,10 +94,12 @@ def _listen(source: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
 
 def serve(path: Sequence[str]) -> None:
     # The pipes are moved out of the way of whatever a rule prints or reads.
-    source, sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    source, _REPLIES.sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable(all_threads=False)
+    if sys.platform != "win32":
+        faulthandler.register(signal.SIGUSR1)
     sys.path[:], sys.argv[1:] = path, []
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
@@ -87,8 +111,7 @@ def serve(path: Sequence[str]) -> None:
             answer = "usage", str(error)
         except BaseException as error:
             answer = "error", describe_error(error)
-        pickle.dump(answer, sink)
-        sink.flush()
+        _REPLIES.send(*answer)
 
 
 if __name__ == "__main__":

@@ -12,23 +12,25 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Sequence
 from typing import IO, Any
 
+from interop_conformance.errors import last_own_line
 from interop_conformance.results import Result, Settings, UsageError
 from interop_conformance.running import NO_EXAMPLES, Entry
 
-TIMEOUT = 120.0
+TIMEOUT = 60.0
 # Importing an engine or a target is no rule's fault, and can be slow on a cold disk.
 IMPORT_TIMEOUT = 300.0
 
 
-class Lost(Exception):
-    """A request raised, killed the worker, or took too long."""
+class Raised(Exception):
+    """A request has no answer."""
 
 
-class Hung(Lost):
-    """A request took too long."""
+class Lost(Raised):
+    """A request killed the worker, or hung it."""
 
 
 class _Process:
@@ -65,11 +67,20 @@ class _Process:
             self.popen.wait(5)
         code = self.popen.returncode or 0
         how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 20_000))
-        text = self.output.read().decode(errors="replace")
-        frames = re.findall(r'File "(.*)", line (\d+)', text.rpartition("Fatal Python error")[2])
-        where = "".join(f"\n  at {file}:{line}" for file, line in frames[:2])
-        return f"the interpreter died ({how}){where * ('Fatal Python error' in text)}"
+        return f"the interpreter died ({how}){self._whereabouts()}"
+
+    def diagnosis(self, timeout: float) -> str:
+        if sys.platform != "win32":
+            self.popen.send_signal(signal.SIGUSR1)
+            time.sleep(0.3)
+        hang = f"one call took over {timeout:g} s, so it seems to hang (see --timeout)"
+        return hang + self._whereabouts()
+
+    def _whereabouts(self) -> str:
+        """From the last stack that faulthandler wrote, which is the main thread's."""
+        self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 50_000))
+        _, found, stack = self.output.read().decode(errors="replace").rpartition("call first):")
+        return last_own_line(re.findall(r'File "(.*)", line (\d+)', stack)[::-1] if found else [])
 
     def stop(self) -> None:
         if self.popen.poll() is None:
@@ -81,7 +92,7 @@ class _Process:
 
 
 class Worker:
-    """Answers one request at a time, each within `timeout` seconds."""
+    """Answers one request at a time, with `timeout` seconds for each call of a function."""
 
     def __init__(self, settings: Settings, timeout: float, path: Sequence[str]) -> None:
         self.settings, self.timeout, self.path = settings, timeout, path
@@ -99,27 +110,28 @@ class Worker:
         if once in process.done:
             return None
         process.send((name, arguments))
+        kind, answer = "alive", None
         try:
-            kind, answer = process.answers.get(timeout=min(timeout, threading.TIMEOUT_MAX))
+            while kind == "alive":
+                kind, answer = process.answers.get(timeout=min(timeout, threading.TIMEOUT_MAX))
         except queue.Empty:
+            kind = "hung"
+        if kind in ("hung", "dead"):
+            explain = process.obituary if kind == "dead" else lambda: process.diagnosis(timeout)
+            message = "the run was stopped" if self._closed else explain()
             self._stop()
-            raise Hung(f"no answer in {timeout:g} s, so it seems to hang (see --timeout)") from None
-        if kind == "dead":
-            answer = "the run was stopped" if self._closed else process.obituary()
-            self._stop()
+            raise Lost(message)
         if kind != "answer":
-            raise UsageError(answer) if kind == "usage" else Lost(answer)
+            raise UsageError(answer) if kind == "usage" else Raised(answer)
         process.done |= {once} - {None}
         return answer
 
     def functions(self, targets: Sequence[str], *selection: Any) -> list[Entry]:
         try:
             timeout = max(self.timeout, IMPORT_TIMEOUT)
-            found: list[Entry]
-            found = self._ask(timeout, "functions", targets, self.settings.engines, *selection)
-        except Lost as error:
+            return list(self._ask(timeout, "functions", targets, self.settings.engines, *selection))
+        except Raised as error:
             raise UsageError(f"cannot import {', '.join(targets)}: {error}") from None
-        return found
 
     def examples(self, function: Entry) -> tuple[list[Entry], list[Result]]:
         """The function's examples, or else the results that say why it has none."""
@@ -128,24 +140,27 @@ class Worker:
             self.functions(function.target[:1])
             if found := self._ask(self.timeout, "examples", function, self.settings):
                 return found, []
-        except Lost as error:
+        except Raised as error:
             message = f"its examples cannot be made: {error}"
             return [], [function.result(self.settings, step, "fail", message) for step in steps]
         return [], [
             function.result(self.settings, step, "unchecked", NO_EXAMPLES) for step in steps
         ]
 
-    def run(self, entry: Entry, step: tuple[str, str]) -> Result:
-        """One check. Raises `Hung` if it took too long."""
+    def run(self, entry: Entry, step: tuple[str, str], patience: float = 1) -> Result:
+        """One check. Raises `Lost` if it costs the worker."""
         settings, engine = self.settings, step[0]
         try:
             timeout = max(self.timeout, IMPORT_TIMEOUT)
             self._ask(timeout, "load", entry, engine, settings, once=(entry.target, engine))
             self._prepare(entry)
-            result: Result = self._ask(self.timeout, "run", entry, step, settings)
-        except Hung:
+            # Compiling is one long call.
+            slowness = (5 if settings.inductor else 2) if step[1] == "compile" else 1
+            timeout = self.timeout * patience * slowness
+            result: Result = self._ask(timeout, "run", entry, step, settings)
+        except Lost:
             raise
-        except (Lost, UsageError) as error:
+        except (Raised, UsageError) as error:
             return entry.result(settings, step, "fail", str(error))
         return result
 
@@ -154,9 +169,9 @@ class Worker:
             try:
                 self._ask(self.timeout, "prepare", entry, self.settings, once=entry)
                 return
-            except Lost as error:
+            except Raised as error:
                 self._broken[entry] = f"the plain function cannot run at this example: {error}"
-        raise Lost(self._broken[entry])
+        raise Raised(self._broken[entry])
 
     def _stop(self) -> None:
         with self._lock:

@@ -227,7 +227,7 @@ class Ladder:
             error=least,
             step=best,
             noise=residual[rung, entry] + known[rung, entry],
-            reach=reach if order == 1 else reach / np.maximum(1, 100 * best),
+            reach=reach if order == 1 else reach / np.maximum(1, 10 * best),
             flat=(change[rung, entry] == 0) & (residual[rung, entry] == 0),
             plateau=np.max(residual[3:], axis=0, where=level, initial=0),
         )

@@ -87,6 +87,11 @@ class MeasuredProbe(Probe):
             self._noise = np.where(hidden, first.plateau, 0)
             self.estimate = first.merged(smoothed, hidden)
 
+    @property
+    def length(self) -> float:
+        """The direction's largest entry, within the range in which it adds to a rule's rounding."""
+        return float(np.clip(abs(self.direction).max(), 1, 1e3))
+
     def worst_error(self) -> float:
         """The largest error of any entry, relative to what would matter in that entry."""
         estimate = self.estimate
@@ -138,7 +143,9 @@ class MeasuredProbe(Probe):
             size = np.where(significant, size, np.maximum(size, size[significant].min()))
         # It may also work from the output, as 1 - y**2 does, and inherit the output's rounding.
         output = np.nan_to_num(abs(self.ladder.center), posinf=0)
-        inherited = np.minimum(estimate.reach, output) if self.ladder.moved else output
+        inherited = np.minimum(estimate.reach, output)
+        if not self.ladder.moved:
+            inherited = 10 * output * self.length**order
         bound = estimate.error + self.allowance.relative(order) * size
         bound += 16 * order**2 * self.allowance.eps * inherited
         return Reading(estimate.value, bound, np.maximum(size, inherited), blind)

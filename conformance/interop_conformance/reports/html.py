@@ -10,7 +10,7 @@ from interop_conformance.reports.plot import as_svg
 from interop_conformance.results import Report, Result
 
 _MARKS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "unchecked": "!", "unsupported": "·"}
-_CAPTION = "Central differences close in on their limit. Those of a right rule would meet it too."
+_CAPTION = "How far central differences are at each step. For a right rule the two lines coincide."
 
 
 def _escape(text: str) -> str:
