@@ -24,8 +24,8 @@ class Table(NamedTuple):
     errors: Array
 
 
-def _slope(f: Elementwise) -> Elementwise:
-    return lambda x: interop.frule_via_ad((interop.namespace(x).ones_like(x),), f, x)[1]
+def _slope(f: Elementwise, step: Array = 1.0) -> Elementwise:
+    return lambda x: interop.frule_via_ad((interop.namespace(x).ones_like(x) * step,), f, x)[1]
 
 
 def _midpoints(w: Array) -> Array:
@@ -67,16 +67,17 @@ def first(f: Elementwise, w: Array) -> Table:
     return Table(values, xp.where(by_mean, 64 * eps * xp.abs(mean), noise / xp.abs(gap)))
 
 
-def second(f: Elementwise, w: Array) -> Callable[[slice], Array]:
-    """A function that gives `f[w_i, w_k, w_j]`, on axes `(i, k, j)`, for a slice of the `k`.
+def second(f: Elementwise, w: Array, unit: Array) -> Callable[[slice], Array]:
+    """A function that gives `unit * f[w_i, w_k, w_j]`, on axes `(i, k, j)`, for a slice of `k`.
 
     The quadrature is on the midpoints of the triangle's sides. The quotient is summed over all
     three sides, which weights the longest most and needs no sorting.
     """
     xp, table = interop.namespace(w), first(f, w)
     with np.errstate(all="ignore"):
-        curvatures = _slope(_slope(f))(_midpoints(w)) / 2
-    gaps, size = xp.subtract(*_pairs(w)), largest(table.values, axis=(-2, -1))[..., None]
+        curvatures = _slope(_slope(f), unit)(_midpoints(w)) / 2
+    gaps = xp.subtract(*_pairs(w)) / unit
+    size = largest(table.values, axis=(-2, -1))[..., None]
 
     @np.errstate(all="ignore")
     def slab(k: slice) -> Array:

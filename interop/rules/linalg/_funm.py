@@ -12,7 +12,7 @@ from interop import Array, Example
 from . import _divided_differences, _frechet, _samples
 from ._arguments import LinAlgError, matrix
 from ._divided_differences import Elementwise
-from ._matrices import adjoint, hermitian_part
+from ._matrices import adjoint, hermitian_part, unit_of
 
 # Second divided differences are made about this many at a time, and not all n^3 at once.
 _SLAB = 2**22
@@ -75,14 +75,18 @@ def _derivative(a: Array, e: Array, spectrum: _Spectrum) -> Array:
 def _second_derivative(a: Array, e: Array, d: Array, spectrum: _Spectrum) -> Array:
     """`L2[i, j] = sum over k of f[w_i, w_k, w_j] (E[i, k] D[k, j] + D[i, k] E[k, j])`."""
     xp, (w, v, f) = interop.namespace(a, e, d), spectrum
-    slab, e, d = _divided_differences.second(f, w), _rotated(v, e), _rotated(v, d)
+    unit, size = (
+        unit_of(a),
+        unit_of(e),
+    )  # In these, every product is the size of a first derivative.
+    slab, e, d = _divided_differences.second(f, w, unit), _rotated(v, e / size), _rotated(v, d)
     total, step = xp.zeros_like(e), max(_SLAB // max(math.prod(a.shape), 1), 1)
     for start in range(0, a.shape[-1], step):
         k = slice(start, start + step)
         weights = _frechet.second_derivative(slab(k), a, of="funm_hermitian")
         for x, y in (e, d), (d, e):
             total = total + xp.sum(weights * x[..., :, k, None] * y[..., None, k, :], axis=-2)
-    return _rotated(adjoint(v), total)
+    return _rotated(adjoint(v), total) * (size / unit)
 
 
 _frechet.define_rules(_funm, _derivative, _second_derivative)

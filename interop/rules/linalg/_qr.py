@@ -169,7 +169,7 @@ def _skipped_reflections(top: Array) -> Array:
     xp, n = interop.namespace(top), top.shape[-1]
     pivots = xp.abs(diagonal(lu_factor(top - identity(n, top)).packed))
     start = xp.where(xp.any(pivots < epsilon(top) ** 0.25), 0, n)
-    signs = xp.ones_like(top[..., :1, :])
+    signs = xp.ones_like(diagonal(top))[..., None, :]
     return interop.while_loop(_columns_remain, _eliminate, (start, top, signs))[2]
 
 
