@@ -15,10 +15,16 @@ jv = interop.primitive(scipy.special.jv)
 yv = interop.primitive(scipy.special.yv)
 iv = interop.primitive(scipy.special.iv)
 kv = interop.primitive(scipy.special.kv)
-ive = interop.primitive(scipy.special.ive)
 kve = interop.primitive(scipy.special.kve)
 j0 = interop.primitive(scipy.special.j0)
 k0 = interop.primitive(scipy.special.k0)
+
+
+@interop.primitive(host=True, elementwise=True)
+def ive(v: Array, x: Array) -> Array:
+    """iv(v, x) exp(-|Re x|), as `scipy.special.ive`."""
+    return bessel.scaled_i(v, x)
+
 
 _ORDER = Limit("v", 1, "a Bessel function can be differentiated only once in its order")
 # Each derivative of a scaled function cancels a further two digits.

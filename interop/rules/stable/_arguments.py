@@ -11,38 +11,32 @@ from interop import Array
 Axis = int | tuple[int, ...] | None
 Axes = tuple[int, ...]
 
+_NUMBERS = (bool, int, float, complex)
+_INEXACT = ("real floating", "complex floating")
+
 # `where` computes both of its sides, and NumPy would warn about the one that is thrown away.
 quiet = np.errstate(divide="ignore", invalid="ignore", over="ignore", under="ignore")
 
 
+def as_array(value: Any) -> Array:
+    return value if hasattr(value, "dtype") else interop.namespace(value).asarray(value)
+
+
 def inexact(*values: Any) -> list[Array]:
-    """Numbers and arrays as arrays of one floating-point dtype."""
+    """Numbers and arrays as arrays of one floating-point dtype. Arrays set the precision."""
     xp = interop.namespace(*values)
-    numbers = (bool, int, float, complex)
-    values = tuple(
-        v if type(v) in numbers or hasattr(v, "dtype") else xp.asarray(v) for v in values
-    )
-    arrays = [v for v in values if type(v) not in numbers]
-    if not arrays:
-        return inexact(*(xp.asarray(v + 0.0) for v in values))
-    dtype = arrays[0].dtype
-    if not all(getattr(v, "dtype", None) == dtype for v in values) or not is_inexact(arrays[0]):
-        dtype = (
-            xp.result_type(*values, 1.0) if any(map(is_inexact, arrays)) else _default(xp, values)
-        )
-    return [v if getattr(v, "dtype", None) == dtype else _as(xp, v, dtype) for v in values]
-
-
-def _default(xp: Any, values: tuple[Any, ...]) -> Any:
-    return xp.asarray(1j if complex in map(type, values) else 1.0).dtype
-
-
-def _as(xp: Any, value: Any, dtype: Any) -> Array:
-    return xp.astype(value, dtype) if hasattr(value, "dtype") else xp.asarray(value, dtype=dtype)
-
-
-def is_inexact(x: Array) -> bool:
-    return bool(interop.namespace(x).isdtype(x.dtype, ("real floating", "complex floating")))
+    values = tuple(v if type(v) in _NUMBERS else as_array(v) for v in values)
+    arrays = [v for v in values if type(v) not in _NUMBERS]
+    if not any(xp.isdtype(v.dtype, _INEXACT) for v in arrays):
+        dtype = xp.asarray(1j if complex in map(type, values) else 1.0).dtype
+    elif len(arrays) == len(values) and all(v.dtype == arrays[0].dtype for v in arrays):
+        return arrays
+    else:
+        dtype = xp.result_type(*values)
+    return [
+        xp.asarray(v, dtype=dtype) if type(v) in _NUMBERS else xp.astype(v, dtype, copy=False)
+        for v in values
+    ]
 
 
 def is_complex(x: Array) -> bool:
@@ -51,7 +45,7 @@ def is_complex(x: Array) -> bool:
 
 def axes_of(function: str, x: Array, axis: Axis) -> Axes:
     """The axes that `axis` names, counted from the front."""
-    if axis is None:
+    if axis is None or (x.ndim == 0 and axis in (0, -1)):
         return tuple(range(x.ndim))
     return tuple(normalize_axis_tuple(axis, x.ndim, f"{function}: axis"))
 

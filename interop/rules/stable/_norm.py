@@ -9,7 +9,16 @@ import numpy as np
 import interop
 from interop import Array, Example
 from interop.rules.linalg import svd
-from interop.rules.stable._arguments import Axes, Axis, axes_of, dropped, inexact, quiet, restored
+from interop.rules.stable._arguments import (
+    Axes,
+    Axis,
+    axes_of,
+    dropped,
+    inexact,
+    is_complex,
+    quiet,
+    restored,
+)
 from interop.rules.stable._powers import power
 
 Order = float | str | None
@@ -84,7 +93,22 @@ def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
     tiny = float(xp.finfo(sizes.dtype).smallest_normal)
     scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
     infinite = xp.isinf(sizes if p > 0 else scale)
-    return scale, xp.where(infinite, xp.sign(xp.real(x)), x / scale)
+    return scale, xp.where(infinite, _direction(interop.stop_gradient(x)), x / scale)
+
+
+def _direction(x: Array) -> Array:
+    """The sign of an infinite number."""
+    xp = interop.namespace(x)
+    if not is_complex(x):
+        return xp.sign(x)
+    real, imag = (xp.where(xp.isinf(part), xp.sign(part), 0) for part in (xp.real(x), xp.imag(x)))
+    return xp.sign(real + 1j * imag)
+
+
+def _reciprocal(size: Array) -> Array:
+    """1 / size, and 0 for 0."""
+    xp = interop.namespace(size)
+    return xp.where(size == 0, 0, 1 / xp.where(size == 0, 1, size))
 
 
 def _unscaled_norm(x: Array, p: float, axes: Axes) -> Array:
@@ -109,7 +133,7 @@ def _gradient(x: Array, p: float, axes: Axes) -> Array:
     """sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
     xp, (_, x) = interop.namespace(x), _normalized(x, p, axes)
     size = _unscaled_norm(x, p, axes)
-    unit = x * xp.where(size == 0, 0, 1 / xp.where(size == 0, 1, size))
+    unit = (x if p > 0 else xp.where(size == 0, 0, x)) * _reciprocal(size)
     if p == 2:
         return unit
     if p > 1:

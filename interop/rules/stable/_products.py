@@ -8,14 +8,13 @@ import numpy as np
 
 import interop
 from interop import Array, Example
-from interop.rules.stable._arguments import Axes, Axis, axes_of, restored
+from interop.rules.stable._arguments import Axes, Axis, as_array, axes_of, restored
 
 
 @interop.primitive
 def prod(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The product over `axis`, as `numpy.prod`."""
-    xp = interop.namespace(a)
-    a = a if hasattr(a, "dtype") else xp.asarray(a)
+    xp, a = interop.namespace(a), as_array(a)
     return xp.prod(a, axis=axes_of("prod", a, axis), keepdims=keepdims)
 
 
@@ -58,8 +57,7 @@ def _product_of_others(a: Array, axes: Axes) -> Array:
 @interop.primitive
 def cumprod(a: Array, axis: int | None = None) -> Array:
     """The running product along `axis`, or of the flattened array, as `numpy.cumprod`."""
-    xp = interop.namespace(a)
-    a = a if hasattr(a, "dtype") else xp.asarray(a)
+    xp, a = interop.namespace(a), as_array(a)
     return _from_rows(xp.cumulative_prod(_rows(a, axis), axis=-1), axis)
 
 

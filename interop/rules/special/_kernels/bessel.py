@@ -1,7 +1,8 @@
 """Derivatives of the Bessel functions: any number in the argument, and one in the order."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -10,75 +11,143 @@ from scipy import special
 from interop.rules.special._kernels import bessel_order, debye, dual
 from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, undefined, zero
 
+# For each kind, (below, above) in 2 f'(v) = below f(v - 1) + above f(v + 1).
+_NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
+_IN_ORDER = {
+    "j": bessel_order.bessel_j,
+    "y": bessel_order.bessel_y,
+    "i": bessel_order.bessel_i,
+    "k": bessel_order.bessel_k,
+}
+
 
 @dataclass(frozen=True)
 class Bessel:
-    """The kernel of a function f with 2 f'(v) = below f(v - 1) + above f(v + 1) + 2 c f(v).
+    """The kernel of a Bessel function, or if `scaled` of exp(cz) times it."""
 
-    c is 0 but for the scaled functions, which are exp(cz) times the plain ones.
-    """
-
+    kind: Literal["j", "y", "i", "k"]
     function: Callable[[Vector, Vector], Vector]
-    in_order: Callable[[Vector, Vector, Vector], dual.Dual]
-    below: int
-    above: int
     scaled: bool = False
 
     def __call__(self, y: Vector, v: Vector, z: Vector, *, wrt: Wrt) -> Vector:
         cases = [
-            (self._cancels(v, z, wrt), lambda y, v, z: self._by_expansion(v, z, wrt)),
-            (wrt == (1,) and self._may_reuse(y, v, z), self._from_one_neighbour),
-            (True, lambda y, v, z: self._from_both_sides(y, v, z, wrt)),
+            (self._is_flat(v, z, wrt), lambda y, v, z: self._by_expansion(v, z, wrt)),
+            (self._is_near_even(v, z, wrt), lambda y, v, z: self._odd_in_order(y, v, z, wrt)),
+            (self._is_unreliable(v, z, wrt), lambda y, v, z: self._from_own_values(v, z, wrt)),
+            (True, lambda y, v, z: self._from_neighbours(y, v, z, wrt)),
         ]
         return piecewise(cases, y, v, z)
 
     def _rate(self, z: Vector) -> Vector:
         """c."""
-        if not self.scaled:
-            return np.zeros(z.shape)
-        return np.asarray(-np.sign(z.real) if self.below > 0 else np.ones(z.shape))
+        if self.scaled and self.kind == "i":
+            return np.asarray(-np.sign(z.real))
+        return np.full(z.shape, float(self.scaled))
 
-    def _may_reuse(self, y: Vector, v: Vector, z: Vector) -> Vector:
-        """Where y has all its digits, even if it was rounded to single precision."""
-        return np.asarray((abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-30))
+    def _from_neighbours(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
+        # y has all its digits in this range, even if it was rounded to single precision.
+        reusable = wrt in [(1,), (1, 1)] and (abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-30)
+        cases = [
+            (reusable, lambda y, v, z: self._from_one_side(y, v, z, wrt)),
+            (True, lambda y, v, z: self._from_both_sides(y, v, z, wrt)),
+        ]
+        return piecewise(cases, y, v, z)
 
-    def _from_one_neighbour(self, y: Vector, v: Vector, z: Vector) -> Vector:
-        """f' = above f(v + 1) + (v/z + c) f = below f(v - 1) + (c - v/z) f.
+    def _from_one_side(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
+        """f' = above f(v + 1) + (v/z) f = below f(v - 1) - (v/z) f, and f'' by Bessel's equation.
 
-        Take the neighbour that is smaller near z = 0, so that the two terms do not cancel there.
+        Take the neighbour that is smaller near z = 0, so that the terms do not cancel there.
         """
-        regular = self.function in (special.jv, special.iv, holomorphic_ive)
-        upward = (v >= 0) | (v % 1 != 0) if regular else v <= 0
-        step, sign = np.where(upward, 1, -1), np.where(upward, self.above, self.below)
-        return np.asarray(sign * self.function(v + step, z) + (step * v / z + self._rate(z)) * y)
+        below, above = _NEIGHBOURS[self.kind]
+        upward = (v >= 0) | (v % 1 != 0) if self.kind in "ji" else v <= 0
+        step = np.where(upward, 1, -1)
+        neighbour = np.where(upward, above, below) * self.function(v + step, z)
+        first, c = neighbour + step * v / z * y, self._rate(z)
+        if len(wrt) == 1:
+            return np.asarray(first + c * y)
+        second = (v * (v - step) / z / z + below * above) * y - neighbour / z
+        return np.asarray(second + c * (2 * first + c * y))
 
     def _from_both_sides(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
         """Apply the recurrence once for each derivative in z. This holds at z = 0 too."""
-        count = wrt.count(1)
+        count, (below, above) = wrt.count(1), _NEIGHBOURS[self.kind]
         term = self._order_derivative if 0 in wrt else self.function
         rate, total = self._rate(z), np.zeros_like(z)
         for c in np.unique(rate[~np.isnan(rate)]):
             chosen = rate == c
-            weights = polynomial.polypow([self.below / 2, c, self.above / 2], count)
+            weights = polynomial.polypow([below / 2, c, above / 2], count)
             for offset in np.flatnonzero(weights):
                 total[chosen] += weights[offset] * term(v[chosen] + (offset - count), z[chosen])
         if 0 not in wrt:
-            total = np.where((z == 0) & ~np.isfinite(total), self._pole(v, count), total)
-            total = np.where(np.isinf(z) & (y == 0), 0, total)
-        return np.where(np.isnan(rate) | (np.isnan(y) & ~np.isinf(z)), np.nan, total)
+            # Here a neighbour has overflowed, so the leading power of z gives the sign.
+            pole = (z == 0) | (np.isinf(y) & (z.imag == 0) & (z.real > 0) & (abs(z) < abs(v)))
+            total = np.where(pole & ~np.isfinite(total), self._pole(v, count), total)
+            total = np.where((z == np.inf) & (self.kind != "i" or self.scaled), 0, total)
+        return np.where(np.isnan(v + rate) | (np.isnan(y) & ~np.isinf(z)), np.nan, total)
 
     def _pole(self, v: Vector, count: int) -> Vector:
-        """The infinite limit at z = 0, whose sign is that of the leading power's derivative."""
-        if self.function in (special.kv, special.kve):
+        """The limit of a derivative at z = 0, where a neighbouring order is infinite."""
+        if self.kind == "k":
             return np.full(v.shape, (-1) ** count * np.inf)
-        if self.function is not special.yv:
+        if self.kind != "y":
             return np.asarray(special.gammasgn(v - count + 1) * np.inf)
         # Y(-v) = cos(πv) Y(v) + sin(πv) J(v)
         sine, cosine = dual.sin_cos_pi(np.maximum(-v, 0))
-        of_j = sine * special.gammasgn(-v - count + 1)
-        return np.asarray(np.where(cosine == 0, of_j, -cosine * (-1) ** count) * np.inf)
+        of_j = np.where(-v > count, 0, sine * special.gammasgn(-v - count + 1) * np.inf)
+        return np.where(cosine == 0, of_j, -cosine * (-1) ** count * np.inf)
 
-    def _cancels(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
+    def _order_derivative(self, v: Vector, z: Vector) -> Vector:
+        def at_zero(v: Vector, z: Vector) -> Vector:
+            if self.kind == "k":
+                return np.where(v == 0, 0, np.sign(v) * np.inf)
+            limits = (-np.inf, -np.pi / 2) if self.kind == "y" else (0, -np.inf)
+            return np.select([v > 0, v == 0], limits, np.nan)
+
+        # On the negative axis a real function exists only at integer orders.
+        real_cut = not np.iscomplexobj(z) and z < 0
+        cases = [
+            (~(abs(v) <= bessel_order.LARGEST_ORDER) | real_cut, undefined),
+            (z == 0, at_zero),
+            ((z == np.inf) & (self.kind != "i" or self.scaled), zero),
+            (np.isfinite(z), lambda v, z: self._as_dual_in_order(v, z).slope),
+        ]
+        return piecewise(cases, v, z)
+
+    def _as_dual_in_order(self, v: Vector, z: Vector) -> dual.Dual:
+        """For finite z other than 0."""
+        upper = z.real + 1j * abs(z.imag) if np.iscomplexobj(z) else z
+        f = _IN_ORDER[self.kind](v, upper, self._rate(z) * upper)
+        if not np.iscomplexobj(z):
+            return dual.Dual(f.value.real, f.slope.real)
+        return dual.Dual(*(np.where(z.imag < 0, part.conj(), part) for part in (f.value, f.slope)))
+
+    def _is_unreliable(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
+        """Where SciPy's I loses digits: its complex routine rounds πv at negative orders."""
+        if self.kind != "i" or 0 in wrt:
+            return False
+        complex_routine = np.iscomplexobj(z) or (self.scaled & (z > 0))
+        fractional = (v < 0) & (v % 1 != 0) & (v >= -bessel_order.LARGEST_ORDER)
+        return np.asarray(fractional & complex_routine & (z != 0) & np.isfinite(z))
+
+    def _from_own_values(self, v: Vector, z: Vector, wrt: Wrt) -> Vector:
+        own = replace(self, function=lambda v, z: self._as_dual_in_order(v, z).value)
+        return own._from_neighbours(own.function(v, z), v, z, wrt)
+
+    def _is_near_even(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
+        """Where K's derivative in v, which is 0 at v = 0, would be a sum of terms that are not."""
+        if self.kind != "k" or 0 not in wrt:
+            return False
+        return np.asarray((abs(v) < _small_order(z)) & ((z.real < 0) | (1 in wrt)))
+
+    def _odd_in_order(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
+        """Divided by v it is a smooth function of v², so take that from four larger orders."""
+        unit, nodes, total = _small_order(z), (1, 2, 3, 4), np.zeros_like(z)
+        for node in nodes:
+            weights = [((v / unit) ** 2 - k * k) / (node**2 - k * k) for k in nodes if k != node]
+            total += np.prod(weights, 0) / node * self._from_both_sides(y, node * unit, z, wrt)
+        return np.asarray(total * v / unit)
+
+    def _is_flat(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
         """Where a scaled function is so flat that the recurrence loses a factor |z| each time."""
         if not self.scaled or 1 not in wrt:
             return False
@@ -86,78 +155,70 @@ class Bessel:
         far = (size > 2 * abs(v)) & np.isfinite(z) & debye.holds(abs(v), z)
         # Away from the imaginary axis one exponential dominates, and its expansion is everything.
         dominant = abs(z.real) * (1 - (v / size) ** 2) > 25
-        if self.below < 0:
+        if self.kind == "k":
             dominant |= (z.real >= 0) | (abs(z.imag) > 2 * abs(v) + 40)
-        exists = np.iscomplexobj(z) or (z > 0) | ((v % 1 == 0) & (self.below > 0 and 0 not in wrt))
-        return np.asarray(far & dominant & exists)
+        mirrors = (v % 1 == 0) & (self.kind == "i" and 0 not in wrt)
+        return np.asarray(far & dominant & (np.iscomplexobj(z) or (z > 0) | mirrors))
 
     def _by_expansion(self, v: Vector, z: Vector, wrt: Wrt) -> Vector:
-        order, argument = dual.variables([v, z], wrt)
-        side = np.where(z.real < 0, -1, 1)
-        # K has the same expansion in the left half-plane as I has at -z, up to a constant.
-        sign, result = self.below, np.empty_like(z)
-        for reflected in False, True:
-            kind = -sign if reflected and sign < 0 else sign
-            if not (chosen := (side < 0) == reflected).any():
-                continue
-            mantissa, exponent = debye.expansion(kind, order * np.sign(v), argument * side)
-            if reflected:
+        def expanded(v: Vector, z: Vector, side: int) -> Any:
+            order, argument = dual.variables([v, z], wrt)
+            # In the left half-plane, both functions are multiples of I(-z).
+            sign = -1 if self.kind == "k" and side > 0 else 1
+            mantissa, exponent = debye.expansion(sign, order * np.sign(v), argument * side)
+            if side < 0:
                 above = np.where(z.imag < 0, -1, 1)
                 sine, cosine = dual.sin_cos_pi(order * above)
                 turn = cosine + 1j * sine if np.iscomplexobj(z) else cosine
-                mantissa = mantissa * (turn if sign > 0 else -1j * np.pi * above)
-            result[chosen] = (dual.derivative(mantissa, wrt) * np.exp(exponent))[chosen]
-        return result
+                mantissa = mantissa * (turn if self.kind == "i" else -1j * np.pi * above)
+            return dual.derivative(mantissa, wrt) * np.exp(exponent)
 
-    def _order_derivative(self, v: Vector, z: Vector) -> Vector:
-        def inside(v: Vector, z: Vector) -> Vector:
-            mirrored = z.imag < 0
-            if np.iscomplexobj(z):
-                z = z.real + 1j * abs(z.imag)
-            slope = self.in_order(v, z, self._rate(z) * z).slope
-            return np.where(mirrored, slope.conj(), slope) if np.iscomplexobj(z) else slope.real
-
-        def at_zero(v: Vector, z: Vector) -> Vector:
-            if self.function in (special.kv, special.kve):
-                return np.where(v == 0, 0, np.sign(v) * np.inf)
-            if self.function is special.yv:
-                return np.select([v > 0, v == 0], [-np.inf, -np.pi / 2], np.nan)
-            return np.select([v > 0, v == 0], [0, -np.inf], np.nan)
-
-        # On the negative axis a real function exists only at integer orders.
-        real_cut = not np.iscomplexobj(z) and z < 0
         cases = [
-            (~(abs(v) <= bessel_order.LARGEST_ORDER) | real_cut, undefined),
-            (z == 0, at_zero),
-            ((z == np.inf) & (self.function is not special.iv), zero),
-            (np.isfinite(z), inside),
+            (z.real < 0, lambda v, z: expanded(v, z, -1)),
+            (True, lambda v, z: expanded(v, z, 1)),
         ]
         return piecewise(cases, v, z)
 
 
+def _small_order(z: Vector) -> Vector:
+    """A small fraction of the change in order over which K changes."""
+    return np.asarray(0.02 / np.maximum(1, -np.log(abs(z))))
+
+
+def scaled_i(v: Any, z: Any) -> Any:
+    """SciPy's ive, mended where that has the wrong phase: at negative orders with Re z < 0."""
+    value = special.ive(v, z)
+    if not np.iscomplexobj(value):
+        return value
+    v, z = np.asarray(v, float), np.asarray(z, complex)
+    wrong = (v < 0) & (z.real < 0)
+    if not wrong.any():
+        return value
+    sine, cosine = dual.sin_cos_pi(np.where(z.imag < 0, -v, v))
+    return np.where(wrong, (cosine + 1j * sine) * special.ive(v, -z), value).astype(value.dtype)[()]
+
+
 def holomorphic_ive(v: Vector, z: Vector) -> Vector:
     """I exp(∓z), with the sign of Re z. SciPy's ive has the factor exp(-|Re z|)."""
-    value: Vector = special.ive(v, z)
+    value: Vector = scaled_i(v, z)
     return value * np.exp(-1j * np.sign(z.real) * z.imag) if np.iscomplexobj(z) else value
 
 
-jv = Bessel(special.jv, bessel_order.bessel_j, 1, -1)
-yv = Bessel(special.yv, bessel_order.bessel_y, 1, -1)
-iv = Bessel(special.iv, bessel_order.bessel_i, 1, 1)
-kv = Bessel(special.kv, bessel_order.bessel_k, -1, -1)
-ive = Bessel(holomorphic_ive, bessel_order.bessel_i, 1, 1, scaled=True)
-kve = Bessel(special.kve, bessel_order.bessel_k, -1, -1, scaled=True)
+jv = Bessel("j", special.jv)
+yv = Bessel("y", special.yv)
+iv = Bessel("i", special.iv)
+kv = Bessel("k", special.kv)
+ive = Bessel("i", holomorphic_ive, scaled=True)
+kve = Bessel("k", special.kve, scaled=True)
 
 
 def j0(y: Vector, x: Vector, *, wrt: Wrt) -> Vector:
-    if len(wrt) == 1:
-        # SciPy's j1 is quick, but rounds its phase x - 3π/4.
-        return piecewise([(abs(x) < 1e3, lambda x: -special.j1(x)), (True, _j0_slope)], x)
-    return jv(y, np.zeros_like(x), x, wrt=(1,) * len(wrt))
+    def as_jv(x: Vector) -> Vector:
+        return jv(special.jv(0, x), np.zeros_like(x), x, wrt=(1,) * len(wrt))
 
-
-def _j0_slope(x: Vector) -> Vector:
-    return np.where(np.isinf(x), 0, -special.jv(1, x))
+    # SciPy's j0 and j1 are quick, but they round their phase, which is near x.
+    quick = len(wrt) == 1 and abs(x) < 1e3
+    return piecewise([(quick, lambda x: -special.j1(x)), (np.isinf(x), zero), (True, as_jv)], x)
 
 
 def k0(y: Vector, x: Vector, *, wrt: Wrt) -> Vector:

@@ -13,6 +13,7 @@ from interop.rules.special._kernels.distribution import (
     Distribution,
     Edge,
     cdf_derivative,
+    off_zero,
     quantile_derivative,
 )
 from interop.rules.special._kernels.log_gamma import (
@@ -168,7 +169,9 @@ def _derivative(
 
 
 def betainc(value: Vector, a: Vector, b: Vector, x: Vector, *, wrt: Wrt) -> Vector:
-    return _derivative(Beta(a, b, x, 1 - x), wrt, cdf_derivative, Edge.cdf_derivative)
+    (a, of_a), (b, of_b) = off_zero(a, 0, wrt), off_zero(b, 1, wrt)
+    result = _derivative(Beta(a, b, x, 1 - x), wrt, cdf_derivative, Edge.cdf_derivative)
+    return np.where(np.isnan(value), np.nan, result * of_a * of_b)
 
 
 def betaincinv(x: Vector, a: Vector, b: Vector, p: Vector, *, wrt: Wrt) -> Vector:

@@ -58,13 +58,16 @@ def expansion(sign: int, v: Number, z: Number) -> Scaled:
 
 
 def _radius(v: Number, z: Number) -> Number:
-    if np.iscomplexobj(dual.primal(z)):
-        # As a product it keeps its digits near the turning points. The imaginary axis is a branch
-        # cut beyond them, so z is moved to its right side.
-        z = z + 1e-100 * abs(dual.primal(z))
-        return dual.sqrt(v + 1j * z) * dual.sqrt(v - 1j * z)
-    scale = np.maximum(dual.primal(v), dual.primal(z))
-    return scale * dual.sqrt((v / scale) * (v / scale) + (z / scale) * (z / scale))
+    if isinstance(v, Dual) or isinstance(z, Dual):
+        (v, dv), (z, dz) = _parts(v), _parts(z)
+        radius = _radius(v, z)
+        return Dual(radius, (v * dv + z * dz) / radius)
+    if not np.iscomplexobj(z):
+        return np.hypot(v, z)
+    # As a product it keeps its digits near the turning points. The imaginary axis is a branch cut
+    # beyond them, so z is moved to its right side.
+    z = z + 1e-100 * abs(z)
+    return np.sqrt(v + 1j * z) * np.sqrt(v - 1j * z)
 
 
 def _exponent(v: Number, z: Number) -> Number:
@@ -80,7 +83,10 @@ def angle(v: Number, z: Number) -> Number:
     if isinstance(v, Dual) or isinstance(z, Dual):
         (v, dv), (z, dz) = _parts(v), _parts(z)
         return Dual(angle(v, z), (dv - dz * v / z) / _radius(v, z))
-    return np.where(v < abs(z), np.arcsinh(v / z), np.log(v + _radius(v, z)) - np.log(z))
+    # The quotient is more accurate than a difference of logarithms, but a tiny z overflows it.
+    lift = np.where(abs(z) < 1e-200, 1e100, 1.0)
+    logarithm = np.log((v + _radius(v, z)) / (z * lift)) + np.log(lift)
+    return np.where(2 * v < abs(z), np.arcsinh(v / z), logarithm)
 
 
 def _parts(number: Number) -> tuple[Number, Number]:

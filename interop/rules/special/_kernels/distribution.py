@@ -88,6 +88,14 @@ def quantile_derivative(at: Distribution, wrt: Wrt) -> Vector:
     return _scale(-total, exponent)
 
 
+def off_zero(shape: Vector, position: int, wrt: Wrt) -> tuple[Vector, Vector]:
+    """A shape parameter with 0 moved just inside the domain, and a factor for the derivative.
+
+    At 0 the distribution function is constant, so only derivatives in this shape are left.
+    """
+    return np.where(shape == 0, 1e-100, shape), (shape != 0) | (position in wrt)
+
+
 def _scale(factor: Any, exponent: Vector) -> Vector:
     """factor * exp(exponent), where the second might overflow or underflow alone."""
     half = np.exp(exponent / 2)

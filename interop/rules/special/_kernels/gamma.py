@@ -11,6 +11,7 @@ from interop.rules.special._kernels.distribution import (
     Distribution,
     Edge,
     cdf_derivative,
+    off_zero,
     quantile_derivative,
 )
 from interop.rules.special._kernels.log_gamma import (
@@ -118,13 +119,14 @@ def _edge(a: Vector) -> Edge:
 
 
 def gammainc(y: Vector, a: Vector, x: Vector, *, wrt: Wrt) -> Vector:
+    a, factor = off_zero(a, 0, wrt)
     cases = [
         (~((a > 0) & (x >= 0)) | np.isnan(y), undefined),
         (np.isinf(x) | np.isinf(a), zero),
         (x == 0, lambda a, x: _edge(a).cdf_derivative(tuple(2 * i for i in wrt))),
         (True, lambda a, x: cdf_derivative(Gamma(a, x), wrt)),
     ]
-    return piecewise(cases, a, x)
+    return piecewise(cases, a, x) * factor
 
 
 def gammaincc(y: Vector, a: Vector, x: Vector, *, wrt: Wrt) -> Vector:

@@ -70,8 +70,13 @@ def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
             pending[chosen[good]] = False
         if not pending.any():
             break
-    if len(parameters) == 3 and not any(moves):
-        result[z == 1] = special.hyp2f1(*(p[z == 1] for p in parameters), 1.0)
+    if not any(moves):
+        # At these singular points SciPy's conventions say what the value is.
+        gauss = len(parameters) == 3
+        singular = _at_pole(parameters[-1]) | (gauss and z == 1)
+        function = special.hyp2f1 if gauss else special.hyp1f1
+        result[singular] = function(*(array[singular] for array in (*parameters, z)))
+        result[(np.prod(parameters[:-1], axis=0) == 0) & singular] = 1
     return result
 
 

@@ -6,6 +6,7 @@ from scipy import special
 from interop.rules.special._kernels import dual
 from interop.rules.special._kernels.arrays import Vector
 from interop.rules.special._kernels.dual import Dual
+from interop.rules.special._kernels.log_gamma import polygamma_difference
 from interop.rules.special._kernels.series import Estimate, Moves, Series, absolute, epsilon
 
 
@@ -85,7 +86,8 @@ def _allow_for_rounding(estimate: Estimate, c: Vector, a: Vector) -> Estimate:
     lost = abs((c - (difference - part)) - (a + part))  # Knuth's two-sum
     distance = abs(difference - np.minimum(np.round(difference), 0))
     relative = np.where(lost == 0, 0, lost / distance)
-    error = estimate.error + absolute(estimate.number) * relative
+    # The error so far is that of rounding each term, and this acts on each term in the same way.
+    error = estimate.error * (1 + relative / epsilon(c))
     return Estimate(estimate.number, error, estimate.exponent)
 
 
@@ -131,11 +133,23 @@ def asymptotic(parameters: list[Vector], z: Vector, moves: Moves) -> Estimate:
             turn = dual.sin_cos_pi(power * (w < 0))[1]
         factor = Dual(1.0, power.slope * logarithm) * turn
         gammas = _gamma_quotient([c], [pole])
+        if pole.slope == c.slope == 1:
+            gammas = _with_close_digammas(gammas, c.value, a.value)
         part = series.times(gammas.number, gammas.error, gammas.exponent)
         part = part.times(factor, absolute(factor) * epsilon(z), power.value * logarithm)
         phase = Dual(np.exp(1j * np.imag(growth)) if np.iscomplexobj(z) else 1.0, 0.0)
         parts.append(part.times(phase, Dual(0.0, 0.0), np.real(growth)))
     return _add(*(_allow_for_rounding(part, c.value, a.value) for part in parts))
+
+
+def _with_close_digammas(quotient: Estimate, c: Vector, a: Vector) -> Estimate:
+    """Γ(c) / Γ(c - a) with a slope in c that keeps its digits when a is small."""
+    smaller = np.minimum(c, c - a).astype(float)
+    rate = np.sign(a) * polygamma_difference(1, smaller, abs(a).astype(float))
+    number, error, close = quotient.number, quotient.error, abs(a) < smaller / 20
+    slope = np.where(close, number.value * rate, number.slope)
+    bound = np.where(close, error.value * abs(rate), error.slope)
+    return Estimate(Dual(number.value, slope), Dual(error.value, bound), quotient.exponent)
 
 
 def _add(first: Estimate, second: Estimate) -> Estimate:

@@ -21,7 +21,7 @@ def lambertw(y: Vector, z: Vector, k: Vector, tol: Vector, *, wrt: Wrt) -> Vecto
     near = (abs(root) < 0.02) & ((k == 0) | (k == np.where(np.signbit(z.imag), 1, -1)))
     above = np.where(near, polynomial(_AT_BRANCH_POINT, np.where(k == 0, root, -root)), 1 + w)
     w = np.where(near, above - 1, w)
-    first = np.where((z == 0) & (k == 0), 1, w / above / z)
+    first = np.where(abs(w) < 1, np.exp(-w), w / z) / above
     numerator = Polynomial([1.0])
     for n in range(1, len(wrt)):
         numerator = Polynomial([1, 1]) * numerator.deriv() - Polynomial([3 * n - 1, n]) * numerator
