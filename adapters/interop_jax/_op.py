@@ -192,7 +192,8 @@ def _lower(context: Any, *values: Any, op: Op) -> Any:
     return mlir.lower_fun(lambda *xs: op.staged(platforms, *xs))(context, *values)
 
 
-def _prune(used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _prune(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
+    (equation,) = [value for value in context if hasattr(value, "invars")]  # Its place has moved.
     if not any(used) and not equation.effects:
         return [False] * len(equation.invars), None
     smaller = equation.params["op"].pruned(used)

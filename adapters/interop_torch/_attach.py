@@ -9,7 +9,7 @@ only entering another Function turns it back on for the outer ones.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
