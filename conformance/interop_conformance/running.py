@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import random
 import shlex
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -100,7 +101,7 @@ class Examination:
     def oracle(self) -> Oracle | BaseException:
         """The oracle, or why there can be none."""
         try:
-            with _undisturbed([self.subject.engine] if self.subject.engine else []):
+            with _undisturbed(self.settings.engines):
                 problem = Problem(self.subject, self.example, self.wrt, self.heartbeat)
                 return Oracle(problem, self.settings.seed)
         except (Exception, SystemExit) as error:
@@ -115,7 +116,7 @@ class Examination:
         trial = self._trials[engine]
         trial.notes, trial.doubts = list(self.oracle.problem.notes), []
         extra: dict[str, Any] = {}
-        with _undisturbed([engine]), interop.record() as ran:
+        with _undisturbed(self.settings.engines), interop.record() as ran:
             try:
                 BY_NAME[check](trial)
                 if check in _DERIVATIVE_CHECKS:
@@ -172,7 +173,8 @@ def _undisturbed(engines: Sequence[str]) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(random.setstate, python_state)
         stack.callback(np.random.set_state, numpy_state)
-        for engine in engines:
+        # An engine that is not imported yet has no state to keep.
+        for engine in filter(sys.modules.get, engines):
             stack.enter_context(load_driver(engine).session())
         stack.enter_context(np.errstate(all="ignore"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
