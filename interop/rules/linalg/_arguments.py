@@ -83,13 +83,13 @@ def index_range(function: str, subset_by_index: Any, count: int) -> tuple[int, i
 def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
     """Raise if any matrix `failed`. Where values are unknown, as when compiled, make those NaN."""
     xp = interop.namespace(matrices)
-    known = _truth(xp.any(failed))
+    known = truth(xp.any(failed))
     if known:
         raise LinAlgError(message)
     return xp.where(failed[..., None, None], xp.nan, matrices) if known is None else matrices
 
 
-def _truth(flag: Array) -> bool | None:
+def truth(flag: Array) -> bool | None:
     """None for an array that is being traced or mapped, and so has no value."""
     if interop.engine_of(flag).fuses and not is_lazy_array(flag):
         return None  # An eager engine is compiling, and even to ask would spoil its graph.

@@ -138,10 +138,9 @@ def _adjugate(a: Array, lu: LU) -> Array:
     xp = interop.namespace(a)
     sign, log = (x[..., None, None] for x in _sign_and_log(lu))
     with np.errstate(all="ignore"):
-        inverted = lu_solve(lu, identity(a.shape[-1], a))
-        size = largest(inverted, axis=(-2, -1))  # The determinant alone may be out of range.
-        adjugate = inverted * (sign / size) * xp.exp(log + xp.log(size))
-    failed = ~xp.isfinite(size) & xp.isfinite(largest(a, axis=(-2, -1)))
+        root = xp.exp(log / 2)  # The determinant itself may be out of range.
+        adjugate = lu_solve(lu, identity(a.shape[-1], a) * (sign * root)) * root
+        failed = ~xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
     return interop.while_loop(_any_failed, _redo_by_svd, (failed, adjugate, a))[1]
 
 
@@ -153,11 +152,12 @@ def _redo_by_svd(state: tuple[Array, ...]) -> tuple[Array, ...]:
     """`adj(U S V^H) = det(U V^H) V adj(S) U^H`."""
     failed, adjugate, a = state
     xp = interop.namespace(a)
-    phase, u, s, v = _svd_with_phase(xp.where(failed, a, 0.0))
+    usable = failed & xp.isfinite(largest(a, axis=(-2, -1)))
+    phase, u, s, v = _svd_with_phase(xp.where(usable, a, 0.0))
     zeros, logs = _zeros_and_logs(s[..., None, :])
     others = _product(*(xp.sum(x, axis=-1, keepdims=True) - x for x in (zeros, logs)))
     redone = phase * (v * others) @ adjoint(u)
-    return xp.zeros_like(failed), xp.where(failed, redone, adjugate), a
+    return xp.zeros_like(failed), xp.where(usable, redone, adjugate), a
 
 
 def _svd_with_phase(a: Array) -> tuple[Array, Array, Array, Array]:

@@ -10,6 +10,7 @@ from interop import Array, Example
 
 from . import _samples, _ties
 from ._arguments import matrix
+from ._frechet import Linear
 from ._kernels import lu_factor
 from ._matrices import (
     adjoint,
@@ -62,7 +63,7 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
 
 class _Sensitivity(NamedTuple):
     left: Array  # V^-1, whose rows are the left eigenvectors
-    averaging: Array
+    averaged: Linear
     tied: Array
 
 
@@ -100,11 +101,11 @@ def _over_gaps(c: Array, w: Array, tied: Array) -> Array:
 @eig.frule
 def _forward(tangents: tuple[Array], a: Array) -> Any:
     w, v = eig(a)
-    left, averaging, tied = _sensitivity(a, w, v)
+    left, averaged, tied = _sensitivity(a, w, v)
     c = interop.namespace(a).matmul(left, tangents[0]) @ v
     moved = v @ _over_gaps(c, w, tied)
     (dv,) = _ties.hold_phase((v,), (moved - v * column_dots(v, moved),))
-    return EigResult(w, v), EigResult(_ties.mixed(averaging, diagonal(c)), dv)
+    return EigResult(w, v), EigResult(averaged(diagonal(c)), dv)
 
 
 @eig.rrule(lazy=True)
@@ -112,8 +113,8 @@ def _reverse(a: Array) -> Any:
     w, v = eig(a)
 
     def pullback(cotangents: Any) -> Array:
-        left, averaging, tied = _sensitivity(a, w, v)
-        shares = _ties.mixed(averaging, dense(cotangents[0], w))
+        left, averaged, tied = _sensitivity(a, w, v)
+        shares = averaged(dense(cotangents[0], w))
         if not present(cotangents[1]):  # Unused vectors must bring in no NaN from a tie.
             return adjoint(left) @ (shares[..., :, None] * adjoint(v))
         (dv,) = _ties.hold_phase_adjoint((v,), (dense(cotangents[1], v),))

@@ -52,7 +52,7 @@ def eigh(
     `broadening=width` replaces each `1 / gap` by `gap / (gap**2 + width**2)`, which is finite and
     is not the derivative. The largest entry of a complex eigenvector is real and positive.
     """
-    spectrum = _decompose(_hermitian(a, UPLO), subset_by_index, broadening)
+    spectrum = _decompose(_lower(a, UPLO), subset_by_index, broadening)
     return _result(*map(spectrum.selection.of, spectrum[:2]), eigvals_only)
 
 
@@ -60,9 +60,9 @@ def _oriented(x: Array, triangle: str) -> Array:
     return x if triangle in "Ll" else adjoint(x)
 
 
-def _hermitian(a: Array, triangle: str) -> Array:
+def _lower(a: Array, triangle: str) -> Array:
     require_choice("eigh", "UPLO", triangle, ("L", "U", "l", "u"))
-    return from_lower(_oriented(matrix("eigh", "a", a, square=True), triangle))
+    return _oriented(matrix("eigh", "a", a, square=True), triangle)
 
 
 def _decompose(a: Array, subset_by_index: Any, broadening: float | None) -> _Spectrum:
@@ -77,19 +77,19 @@ def _result(w: Array, v: Array, eigvals_only: bool) -> Any:
 
 @eigh.frule
 def _eigh_forward(tangents: Any, a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
-    a, da = _hermitian(a, UPLO), _hermitian(tangents[0], UPLO)
+    a, da = _lower(a, UPLO), _oriented(tangents[0], UPLO)
     pairs, moves = _forward((da,), a, _decompose(interop.stop_gradient(a), **options))
     return _result(pairs[0], pairs[1], eigvals_only), _result(moves[0], moves[1], eigvals_only)
 
 
 @eigh.rrule(lazy=True)
 def _eigh_reverse(a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
-    a = _hermitian(a, UPLO)
+    a = _lower(a, UPLO)
     (w, v), of_pairs = _reverse(a, _decompose(interop.stop_gradient(a), **options))
 
     def pullback(cotangents: Any) -> Any:
         da, _ = of_pairs((cotangents, ZeroTangent) if eigvals_only else cotangents)
-        return _oriented(onto_lower(da), UPLO), None
+        return _oriented(da, UPLO), None
 
     return _result(w, v, eigvals_only), pullback
 
@@ -110,19 +110,21 @@ def _eigenpairs(a: Array, spectrum: _Spectrum) -> tuple[Array, Array]:
     return spectrum.selection.of(spectrum.values), spectrum.selection.of(spectrum.vectors)
 
 
-def _averaging(a: Array, spectrum: _Spectrum) -> Array:
-    error = _ties.rounding_error(interop.stop_gradient(a), spectrum.vectors)
-    return spectrum.selection.of(_ties.averaging(spectrum.values, error))
+def _averaged(x: Array, a: Array, spectrum: _Spectrum) -> Array:
+    if _ties.clearly_apart(spectrum.values):
+        return x
+    error = _ties.rounding_error(from_lower(interop.stop_gradient(a)), spectrum.vectors)
+    return _ties.averaging(spectrum.values, error)(x)
 
 
 @_eigenpairs.frule(lazy=True)
 def _forward(tangents: Any, a: Array, spectrum: _Spectrum) -> Any:
     (w, v), selection = _eigenpairs(a, spectrum), spectrum.selection
     basis = _ties.splice(v, spectrum.vectors, selection.start)
-    moved = dense(tangents[0], a) @ basis
+    moved = from_lower(dense(tangents[0], a)) @ basis
     across = _solve(a, (w[..., None, :],), (v,), (selection.of(moved),), spectrum)
     (dv,) = _ties.hold_phase((v,), across)
-    return (w, v), (_ties.value_tangent(_averaging(a, spectrum).mT, basis, moved), dv)
+    return (w, v), (selection.of(_averaged(_ties.value_tangent(basis, moved), a, spectrum)), dv)
 
 
 @_eigenpairs.rrule(lazy=True)
@@ -136,10 +138,11 @@ def _reverse(a: Array, spectrum: _Spectrum) -> Any:
             across = _ties.hold_phase_adjoint((v,), (dense(dv, v),))
             (x,) = _solve(a, (w[..., None, :],), (v,), across, spectrum)
             if not present(dw):
-                return x @ adjoint(v), ZeroTangent
-        shares = _ties.mixed(_averaging(a, spectrum), dense(dw, w))
+                return onto_lower(x @ adjoint(v)), ZeroTangent
         bases, start = (spectrum.vectors, spectrum.vectors), spectrum.selection.start
-        return _ties.spectral_cotangent(shares, (v, v), bases, start, x), ZeroTangent
+        padded = _ties.splice(dense(dw, w), dense(ZeroTangent, spectrum.values), start)
+        da = _ties.spectral_cotangent(_averaged(padded, a, spectrum), (v, v), bases, start, x)
+        return onto_lower(da), ZeroTangent
 
     return (w, v), pullback
 
@@ -156,7 +159,7 @@ def _solve(a: Array, w: Blocks, v: Blocks, r: Blocks, spectrum: _Spectrum) -> Bl
 
 _resolvent.define_rules(
     _solve,
-    apply=lambda a, x, _: (a @ x[0],),
-    outer=lambda y, x, _: y[0] @ adjoint(x[0]),
+    apply=lambda a, x, _: (from_lower(a) @ x[0],),
+    outer=lambda y, x, _: onto_lower(y[0] @ adjoint(x[0])),
     columns=_resolvent.SEPARATE,
 )

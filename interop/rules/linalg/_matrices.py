@@ -71,7 +71,8 @@ def from_lower(a: Array) -> Array:
 
 def lower_half(x: Array) -> Array:
     """The lower triangle, with half of the diagonal."""
-    return interop.namespace(x).tril(x) * (1 - identity(x.shape[-1], x) / 2)
+    xp = interop.namespace(x)
+    return xp.where(on_diagonal(x.shape[-1], x), diagonal(x)[..., None] / 2, xp.tril(x))
 
 
 def onto_lower(x: Array) -> Array:

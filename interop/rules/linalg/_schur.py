@@ -14,7 +14,7 @@ import scipy.linalg
 from interop import Array
 
 from . import _triangular_functions as triangular
-from ._matrices import adjoint
+from ._matrices import adjoint, hermitian_part
 from ._triangular_functions import Linearized
 
 
@@ -25,9 +25,17 @@ class Decomposition(Protocol):
 
 def decompose(a: Array) -> Decomposition:
     double, eps = a.astype(np.result_type(a.dtype, np.float64)), float(np.finfo(a.dtype).eps)
-    if np.isfinite(a).all() and np.array_equal(a, adjoint(a)):
-        return _Diagonalized(double, eps)
+    if np.isfinite(a).all() and _is_hermitian(double, eps):
+        return _Diagonalized(hermitian_part(double), eps)
     return _Triangularized(double, eps) if a.ndim == 2 else _Stack([decompose(x) for x in a])
+
+
+def _is_hermitian(a: Array, eps: float) -> bool:
+    """To rounding, as `W^H C W` is. The diagonal sets the scale, so that grading hides nothing."""
+    roots = np.sqrt(np.abs(np.linalg.diagonal(a)))
+    return bool(
+        np.all(np.abs(a - adjoint(a)) <= 4 * eps * roots[..., :, None] * roots[..., None, :])
+    )
 
 
 def _noise(a: Array, q: Array, eps: float) -> Array:

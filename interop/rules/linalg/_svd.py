@@ -157,11 +157,14 @@ def _triples(a: Array, spectrum: _Spectrum) -> tuple[Array, Array, Array]:
     return u, s, v
 
 
-def _averaging(a: Array, s: Array, spectrum: _Spectrum) -> Array:
-    (u, values, _), selection = spectrum
+def _averaged(x: Array, a: Array, s: Array, spectrum: _Spectrum) -> Array:
+    """Zeros form a group of their own, which gets no share, so this too is its own adjoint."""
+    (u, values, _), xp = spectrum.factors, interop.namespace(x)
+    if _ties.clearly_apart(xp.concat([values, xp.zeros_like(values[..., :1])], axis=-1)):
+        return x
     error = _ties.rounding_error(interop.stop_gradient(a), u)
-    slopes = _slope(s, selection.of(values <= error))
-    return selection.of(_ties.averaging(values, error)) * slopes[..., None, :]
+    slopes = _slope(_ties.splice(s, values, spectrum.selection.start), values <= error)
+    return slopes * _ties.averaging(values, error)(slopes * x)
 
 
 @interop.primitive(elementwise=True)
@@ -209,7 +212,7 @@ def _forward(tangents: Any, a: Array, spectrum: _Spectrum) -> Any:
     da, (u, s, v), (factors, selection) = dense(tangents[0], a), _triples(a, spectrum), spectrum
     moved = da @ _ties.splice(v, factors.v, selection.start)
     left = _ties.splice(u, factors.u, selection.start)
-    ds = _ties.value_tangent(_averaging(a, s, spectrum).mT, left, moved)
+    ds = selection.of(_averaged(_ties.value_tangent(left, moved), a, s, spectrum))
     source = selection.of(moved), adjoint(da) @ u
     du, dv = _solve(a, (s[..., None, :],) * 2, (u, v), source, spectrum)
     du, dv = _ties.hold_phase((u, v), (du + _turn(u, s, source[0], spectrum), dv))
@@ -221,7 +224,8 @@ def _reverse(a: Array, spectrum: _Spectrum) -> Any:
     (u, s, v), (factors, selection) = _triples(a, spectrum), spectrum
 
     def with_values(ds: Any, extra: Array) -> Array:
-        shares = _ties.mixed(_averaging(a, s, spectrum), dense(ds, s))
+        padded = _ties.splice(dense(ds, s), dense(ZeroTangent, factors.s), selection.start)
+        shares = _averaged(padded, a, s, spectrum)
         bases = factors.u, factors.v
         return _ties.spectral_cotangent(shares, (u, v), bases, selection.start, extra)
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import interop
 from interop import Array
 
-from ._arguments import LinAlgError, index_range
+from ._arguments import LinAlgError, index_range, truth
+from ._frechet import Linear
 from ._matrices import (
     adjoint,
     column_dots,
@@ -20,7 +21,6 @@ from ._matrices import (
     indices,
     is_complex,
     largest,
-    on_diagonal,
     real,
 )
 from ._resolvent import Blocks
@@ -67,25 +67,28 @@ def rounding_error(a: Array, vectors: Array) -> Array:
     return 16 * epsilon(a) * reach
 
 
-def averaging(values: Array, error: Array) -> Array:
-    """The matrix that replaces each of the tied `values` by the mean of its group.
+def clearly_apart(values: Array) -> bool:
+    """Whether sorted values are known to have no tie, which spares looking for groups."""
+    xp = interop.namespace(values)
+    gaps = xp.abs(values[..., 1:] - values[..., :-1])
+    return bool(truth(xp.all(gaps > tolerance(values) * largest(values))))
 
-    It is symmetric with rows that sum to one, even where nearness is not transitive, so that equal
-    cotangents pass through it unchanged.
+
+def averaging(values: Array, error: Array) -> Linear:
+    """The map that replaces each entry that belongs to a tied value by the mean of its group.
+
+    Its matrix is symmetric with rows that sum to one, even where nearness is not transitive. So it
+    is its own adjoint, and equal cotangents pass through it unchanged.
     """
     xp = interop.namespace(values, error)
     reach = xp.maximum(tolerance(values) * xp.abs(values), error)
     gaps = xp.abs(values[..., :, None] - values[..., None, :])
-    near = gaps <= reach[..., None, :]
-    links = xp.where(near & near.mT, xp.ones_like(gaps), 0.0)
-    counts = xp.clip(xp.sum(links, axis=-1, keepdims=True), min=1.0)
-    shares = links / xp.maximum(counts, counts.mT)
-    left_over = 1 - xp.sum(shares, axis=-1, keepdims=True)
-    return xp.where(on_diagonal(values.shape[-1], values), shares + left_over, shares)
-
-
-def mixed(weights: Array, values: Array) -> Array:
-    return interop.namespace(weights, values).sum(weights * values[..., None, :], axis=-1)
+    near = (gaps <= reach[..., None, :]) & (gaps <= reach[..., :, None])
+    counts = xp.sum(xp.where(near, xp.ones_like(gaps), 0.0), axis=-1)
+    largest_count = xp.maximum(counts[..., :, None], counts[..., None, :])
+    shares = xp.where(near, 1 / xp.clip(largest_count, min=1.0), 0.0)
+    left_over = 1 - xp.sum(shares, axis=-1)
+    return lambda x: interop.namespace(x).sum(shares * x[..., None, :], axis=-1) + left_over * x
 
 
 def reciprocal(gaps: Array, norm: Array, excluded: Array, broadening: float | None) -> Array:
@@ -93,7 +96,7 @@ def reciprocal(gaps: Array, norm: Array, excluded: Array, broadening: float | No
     xp = interop.namespace(gaps)
     if broadening is None:
         safe = xp.where(xp.abs(gaps) <= tolerance(gaps) * norm, xp.nan, gaps)
-        return xp.where(excluded, 0.0, 1 / safe)
+        return 1 / xp.where(excluded, xp.inf, safe)
     width = xp.hypot(gaps, xp.zeros_like(gaps) + broadening)
     return xp.where(excluded, 0.0, gaps / width / width)
 
@@ -148,9 +151,9 @@ def hold_phase_adjoint(vectors: Blocks, cotangents: Blocks) -> Blocks:
     return *cotangents[:-1], cotangents[-1] - _anchors(vectors[-1]) * turn
 
 
-def value_tangent(weights: Array, left: Array, moved: Array) -> Array:
-    """`weights @ diag(U^H dA V)`, given `U` and `dA V`."""
-    return mixed(weights, real(column_dots(left, moved))[..., 0, :])
+def value_tangent(left: Array, moved: Array) -> Array:
+    """The real diagonal of `U^H dA V`, given `U` and `dA V`."""
+    return real(column_dots(left, moved))[..., 0, :]
 
 
 def spectral_cotangent(

@@ -84,7 +84,7 @@ def _outer(a: CSR, y: Array, x: Array) -> Array:
     return (sampled(a.indices, a.indptr, y, x) + sampled(a.indices, a.indptr, x, y)) / 2
 
 
-def _averaging(a: CSR, w: Array, v: Array) -> Array:
+def _averaging(a: CSR, w: Array, v: Array) -> Callable[[Array], Array]:
     data, w, v = interop.stop_gradient((a.data, w, v))
     reach = column_dots(abs(v), matmul(a.with_data(abs(data)), abs(v)))[0]
     return _ties.averaging(w, 16 * epsilon(w) * reach)
@@ -97,7 +97,7 @@ def _define_rules(solved: Callable[[CSR, int, Options], Solved], *, host: bool) 
     def _forward(tangents: Any, A: CSR, k: int, *, return_eigenvectors: bool, **rest: Any) -> Any:
         w, v, resolvent = solved(A, k, Options(**rest))
         moved = _times(A.with_data(dense(data_tangent(tangents[0]), A.data)), v)
-        dw = _ties.value_tangent(_averaging(A, w, v), v, moved)
+        dw = _averaging(A, w, v)(_ties.value_tangent(v, moved))
         if not return_eigenvectors:
             return w, dw
         return (w, v), (dw, *_ties.hold_phase((v,), (resolvent(moved),)))
@@ -108,7 +108,7 @@ def _define_rules(solved: Callable[[CSR, int, Options], Solved], *, host: bool) 
 
         def pullback(cotangents: Any) -> Any:
             dw, dv = cotangents if return_eigenvectors else (cotangents, ZeroTangent)
-            left = v * _ties.mixed(_averaging(A, w, v), dense(dw, w))
+            left = v * _averaging(A, w, v)(dense(dw, w))
             if present(dv):  # Unused vectors must cost no solve, and bring in no NaN from a tie.
                 left = left + resolvent(*_ties.hold_phase_adjoint((v,), (dense(dv, v),)))
             return {"data": _outer(A, left, v)}, None

@@ -30,7 +30,7 @@ def test_scale_changes_nothing_else(engine, name, dtype):
         _, forward, reverse = both_modes(engine, fn, c * a, c * e, weight=1 / size)
 
         def gradient(x):
-            y, pullback = engine.vjp(fn, x)
+            _, pullback = engine.vjp(fn, x)
             return pullback(engine.array(np.ones_like(forward) / size))
 
         second = to_numpy(engine.jvp(gradient, *engine.array((c * a, c * d)))[1])
