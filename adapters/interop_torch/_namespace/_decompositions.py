@@ -25,6 +25,8 @@ def _diagonal(a: Tensor) -> Tensor:
 
 def _from_lower(x: Tensor) -> Tensor:
     """The Hermitian matrix in the lower triangle. torch reads that, but differentiates both."""
+    if not _transforms.may_differentiate(x):
+        return x
     return torch.where(_eye(x), x.real.to(x.dtype), x.tril() + x.tril().mH)
 
 
@@ -114,11 +116,16 @@ def _eig_pullback(dw: Tensor | None, dv: Tensor | None, w: Tensor, v: Tensor) ->
 
 
 _eig = _factorization(torch.linalg.eig, _eig_pushforward, _eig_pullback)
+# The rules work in complex numbers, but LAPACK's real routine is faster and exact on pairs.
+_real_eig = _factorization(lambda a: torch.linalg.eig(a.real), _eig_pushforward, _eig_pullback)
 
 
 def eig(x: Tensor, /) -> Any:
+    if not _transforms.may_differentiate(x):
+        return torch.linalg.eig(x)
+    decompose = _eig if x.is_complex() else _real_eig
     complex_x = x.to(torch.promote_types(x.dtype, torch.complex64))
-    return torch.return_types.linalg_eig(_eig(complex_x))  # type: ignore[attr-defined]
+    return torch.return_types.linalg_eig(decompose(complex_x))  # type: ignore[attr-defined]
 
 
 def eigvals(x: Tensor, /) -> Any:
