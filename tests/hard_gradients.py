@@ -77,7 +77,7 @@ def evaluate(case, runner):
 
 
 def error(case, runner):
-    """The largest error in the derivative, relative to its largest entry if it has a nonzero one."""
+    """The largest error in the derivative, relative to its largest entry unless that is 0."""
     expected, computed = np.asarray(case["expected"]), evaluate(case, runner)
     assert computed.shape == expected.shape
     return np.max(abs(computed - expected)) / (np.max(abs(expected)) or 1.0)

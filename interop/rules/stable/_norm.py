@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop import Array, Example
+from interop import Array, Example, ZeroTangent
 from interop.rules.linalg import svd
 from interop.rules.stable._arguments import (
     Axes,
@@ -122,33 +122,39 @@ def _unscaled_norm(x: Array, p: float, axes: Axes) -> Array:
 
 @interop.primitive
 @quiet
-def _p_norm(x: Array, *, p: float, axes: Axes) -> Array:
-    """(Σ |x|^p)^(1/p), with the reduced axes kept."""
+def _p_norm(x: Array, known: Array = None, *, p: float, axes: Axes) -> Array:
+    """(Σ |x|^p)^(1/p), with the reduced axes kept.
+
+    The rules have the result already, and pass it as `known` to save computing it again.
+    """
+    if known is not None:
+        return known
     scale, x = _normalized(x, p, axes)
     return scale * _unscaled_norm(x, p, axes)
 
 
 @quiet
-def _gradient(x: Array, p: float, axes: Axes) -> Array:
-    """sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
-    xp, (_, x) = interop.namespace(x), _normalized(x, p, axes)
-    size = _unscaled_norm(x, p, axes)
-    unit = (x if p > 0 else xp.where(size == 0, 0, x)) * _reciprocal(size)
+def _value_and_gradient(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
+    """The gradient is sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
+    xp, (scale, scaled) = interop.namespace(x), _normalized(x, p, axes)
+    size = _unscaled_norm(scaled, p, axes)
+    y = _p_norm(x, scale * interop.stop_gradient(size), p=p, axes=axes)
+    unit = (scaled if p > 0 else xp.where(size == 0, 0, scaled)) * _reciprocal(size)
     if p == 2:
-        return unit
+        return y, unit
     if p > 1:
-        return xp.sign(unit) * power(xp.abs(unit), p - 1)
+        return y, xp.sign(unit) * power(xp.abs(unit), p - 1)
     cusp = unit == 0
-    return xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
+    return y, xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
 
 
 @_p_norm.frule
-def _(tangents: Any, x: Array, *, p: float, axes: Axes) -> tuple[Array, Array]:
-    xp = interop.namespace(x)
-    changes = xp.real(xp.conj(_gradient(x, p, axes)) * tangents[0])
-    return _p_norm(x, p=p, axes=axes), xp.sum(changes, axis=axes, keepdims=True)
+def _(tangents: Any, x: Array, known: Array, *, p: float, axes: Axes) -> tuple[Array, Array]:
+    xp, (y, gradient) = interop.namespace(x), _value_and_gradient(x, p, axes)
+    return y, xp.sum(xp.real(xp.conj(gradient) * tangents[0]), axis=axes, keepdims=True)
 
 
 @_p_norm.rrule
-def _(x: Array, *, p: float, axes: Axes) -> tuple[Array, Any]:
-    return _p_norm(x, p=p, axes=axes), lambda dy: dy * _gradient(x, p, axes)
+def _(x: Array, known: Array, *, p: float, axes: Axes) -> tuple[Array, Any]:
+    y, gradient = _value_and_gradient(x, p, axes)
+    return y, lambda dy: (dy * gradient, ZeroTangent)

@@ -39,7 +39,8 @@ def power(x: Array, p: Array) -> Array:
 def _(y: Array, x: Array, p: Array) -> tuple[Any, Any]:
     if isinstance(p, int):
         return (p * power(x, p - 1) if p else ZeroTangent), None
-    return _next_derivatives(*inexact(x, p), 0, 0)
+    x, p = inexact(x, p)
+    return _next_derivatives(x, p, 0, 0)
 
 
 @power.examples

@@ -13,7 +13,7 @@ from interop.rules.stable._arguments import inexact, quiet
 @interop.primitive(elementwise=True)
 def sinc(x: Array) -> Array:
     """sin(πx) / (πx), as `numpy.sinc`. It is 1 at 0, and 0 at other integers and at infinity."""
-    return _by_recurrence(*inexact(x), 0)
+    return _by_recurrence(inexact(x)[0], 0)
 
 
 @sinc.partials

@@ -1,4 +1,4 @@
-"""The special functions and their derivatives in mpmath, by methods that the library does not use."""
+"""The special functions and their derivatives in mpmath, at 40 digits or more."""
 
 import mpmath as mp
 import scipy.special

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.special
-from rules.special import reference
-from rules.special.derivatives import elementwise
 
 from interop.rules import special
+from rules.special import reference
+from rules.special.derivatives import elementwise
 
 
 def spread(rng, low, high, size):
@@ -201,6 +201,8 @@ def points(sweep, count, seed=0):
     keep = _ordinary(value)
     if sweep.function == "betaincinv":
         keep &= _ordinary(scipy.special.betainccinv(args[1], args[0], args[2]))
+    if sweep.function.endswith("incinv") and len(sweep.wrt) == 2:
+        keep &= np.min(args[:-1], axis=0) < 1e5
     if sweep.function == "stdtrit":
         keep &= abs(value) < 1e100  # SciPy's search for t stops near 1e153
     return [column[keep][:count] for column in args]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import scipy.special
+
+from interop.rules.special import ive, jv, wofz, yv
 from rules.special import sweeps
 from rules.special.derivatives import elementwise
 from rules.special.sweeps import Sweep
-
-from interop.rules.special import ive, jv, wofz, yv
 
 
 def tolerance(wrt):
@@ -48,7 +48,7 @@ COMPLEX_BESSEL = [
 GAMMA = [
     *((a, x) for a in (1e-8, 1.0, 2.5, 30.0, 199.9) for x in beside(a + a**0.5 + 3)),
     *((a, x) for a in beside(200) for x in (20.0, 200.0, 900.0)),
-    (1e6, 1e6),
+    (1e6, 1.001e6),
     (3.0, 1e-80),
 ]
 BETA = [

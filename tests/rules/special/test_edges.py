@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from rules.special.derivatives import elementwise
 
 from interop.rules import special
+from rules.special.derivatives import elementwise
 
 INF, NAN = np.inf, np.nan
 
@@ -40,6 +40,10 @@ LIMITS = [
     ("gammaincinv", ([0.25, 0.5, 1], 0), (1, 1), [0, np.pi / 2, 1]),
     ("gammaincinv", (2, [0, 1, 1.5]), (0,), [0, INF, NAN]),
     ("gammaincinv", (1e-4, 0.1), (0,), 0),
+    ("gammaincinv", (1e9, 0.3), (0, 0), NAN),
+    ("gammaincinv", (1e20, 0.5), (0,), 1),
+    ("gammainc", (1e-300, 1), (0,), -0.21938393439552029),
+    ("gammainc", (1e30, 1e30), (0,), -1e-15 / np.sqrt(2 * np.pi)),
     ("betainc", (2, 3, [0, 1, 1.5]), (0,), [0, 0, NAN]),
     ("betainc", (0, 1, 0.5), (0,), np.log(0.5)),  # x^a
     ("betainc", (0, 1, 0.5), (1,), 0),

@@ -7,12 +7,12 @@ import pytest
 import scipy.optimize
 import scipy.special
 import scipy.stats
-from rules.special import reference
-from rules.special.derivatives import ENGINES, elementwise, operations, to_numpy
 
 import interop
 from interop.rules import special
 from interop.rules.special._kernels import bessel
+from rules.special import reference
+from rules.special.derivatives import ENGINES, elementwise, operations, to_numpy
 
 POINTS = {
     **dict.fromkeys(["jv", "yv", "iv", "kv", "ive", "kve"], (1.25, 30.5)),

@@ -1,4 +1,5 @@
 import pytest
+
 from rules.special.derivatives import ENGINES
 
 

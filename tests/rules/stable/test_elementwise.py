@@ -4,9 +4,9 @@ import mpmath as mp
 import numpy as np
 import pytest
 import scipy.special
-from rules.special.derivatives import elementwise, operations, to_numpy
 
 from interop.rules import stable
+from rules.special.derivatives import elementwise, operations, to_numpy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF, NAN = np.inf, np.nan

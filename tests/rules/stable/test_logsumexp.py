@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.special
-from rules.special.derivatives import jacobian, operations, to_numpy
 
 from interop.rules.stable import logsumexp
+from rules.special.derivatives import jacobian, operations, to_numpy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF = np.inf

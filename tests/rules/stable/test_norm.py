@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from rules.special.derivatives import jacobian, operations, to_numpy
 
 import interop_conformance
 from interop.rules.stable import norm
+from rules.special.derivatives import jacobian, operations, to_numpy
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF = np.inf

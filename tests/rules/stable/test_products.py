@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from rules.special.derivatives import jacobian, operations, to_numpy
 
 from interop.rules.stable import cumprod, prod
+from rules.special.derivatives import jacobian, operations, to_numpy
 
 
 def leaving_out(x, order):

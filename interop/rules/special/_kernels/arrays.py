@@ -26,18 +26,18 @@ def evaluate(kernel: Kernel, y: Any, *args: Any, wrt: Wrt, redo: Kernel | None =
     with np.errstate(all="ignore"):
         for start in range(0, y.size, BLOCK):
             block = slice(start, start + BLOCK)
-            value, *arguments = (_widen(column[block]) for column in columns)
+            value, *arguments = (as_double(column[block]) for column in columns)
             if redo is not None and value.dtype != y.dtype:
                 value = redo(*arguments)
             result[block] = kernel(value, *arguments, wrt=wrt)
     return result.reshape(y.shape)
 
 
-def _widen(array: Vector) -> Vector:
+def as_double(array: Vector) -> Vector:
     return np.ascontiguousarray(array, complex if np.iscomplexobj(array) else float)
 
 
-def piecewise(cases: Iterable[tuple[Any, Callable[..., Any]]], *arrays: Vector) -> Vector:
+def piecewise(cases: Iterable[tuple[Any, Any]], *arrays: Vector) -> Vector:
     """Give each element to the first method whose condition it meets; NaN if there is none.
 
     A method sees only its own elements of `arrays`, and is not called if it has none.
@@ -55,11 +55,11 @@ def piecewise(cases: Iterable[tuple[Any, Callable[..., Any]]], *arrays: Vector) 
     return result
 
 
-def zero(*arrays: Vector) -> float:
+def zero(*arguments: object) -> float:
     """The method for elements whose derivative vanishes."""
     return 0.0
 
 
-def undefined(*arrays: Vector) -> float:
+def undefined(*arguments: object) -> float:
     """The method for elements outside the domain."""
     return np.nan

@@ -77,7 +77,8 @@ def _unscale(scaled: Scaled, shift: Vector) -> Dual:
     half = np.exp((scaled.exponent.real + shift.real) / 2)
     result: Dual = scaled.mantissa * half * half
     if np.iscomplexobj(shift):
-        return result * (np.exp(1j * scaled.exponent.imag) * np.exp(1j * shift.imag))
+        value: Dual = result * (np.exp(1j * scaled.exponent.imag) * np.exp(1j * shift.imag))
+        return value
     return result
 
 
@@ -93,7 +94,8 @@ def _right_i(v: Vector, z: Vector, shift: Vector) -> Dual:
     def negative(v: Vector, z: Vector, shift: Vector) -> Dual:
         i = _right_i(-v, z, shift)
         sine, _ = dual.sin_cos_pi(Dual(v, 1.0))
-        return Dual(i.value, -i.slope) - _right_k(v, z, shift) * (2 / np.pi * sine)
+        value: Dual = Dual(i.value, -i.slope) - _right_k(v, z, shift) * (2 / np.pi * sine)
+        return value
 
     def positive(v: Vector, z: Vector, shift: Vector) -> Dual:
         return _either(debye.holds(v, z), _i_by_expansion, moderate, v, z, shift)
@@ -114,10 +116,14 @@ def _i_by_expansion(v: Vector, z: Vector, shift: Vector) -> Dual:
 
     def oscillating(v: Vector, z: Vector, shift: Vector) -> Dual:
         side = np.sign(z.imag)
-        return _k_by_expansion(v, z, shift) * _turn(Dual(v, 1.0) * side) * (1j * side / np.pi)
+        value: Dual = (
+            _k_by_expansion(v, z, shift) * _turn(Dual(v, 1.0) * side) * (1j * side / np.pi)
+        )
+        return value
 
     def near_axis(v: Vector, z: Vector, shift: Vector) -> Dual:
-        return _k_by_expansion(v, z, shift) * (dual.sin_cos_pi(Dual(v, 1.0))[0] / -np.pi)
+        value: Dual = _k_by_expansion(v, z, shift) * (dual.sin_cos_pi(Dual(v, 1.0))[0] / -np.pi)
+        return value
 
     def nothing(v: Vector, z: Vector, shift: Vector) -> Dual:
         return Dual(np.zeros_like(v), np.zeros_like(v))
@@ -208,7 +214,8 @@ def _tail_integrals(weights: Callable[[Vector, Vector], Any], v: Vector, z: Vect
 def _k_by_integral(v: Vector, z: Vector, shift: Vector) -> Dual:
     """K = ∫ cosh(vt) exp(-z cosh t) dt, for v up to 1."""
     value, slope = _tail_integrals(lambda v, t: (np.cosh(v * t), t * np.sinh(v * t)), v, z)
-    return Dual(value, slope) * np.exp(shift - z)
+    factor = np.exp(shift - z)
+    return Dual(value * factor, slope * factor)
 
 
 def _i_by_integral(v: Vector, z: Vector, shift: Vector) -> Dual:
@@ -221,4 +228,5 @@ def _i_by_integral(v: Vector, z: Vector, shift: Vector) -> Dual:
     main = Dual(*integrate(arc, np.full_like(v, np.pi), v, z))
     tail = Dual(*_tail_integrals(lambda v, t: (np.exp(-v * t), -t * np.exp(-v * t)), v, z))
     sine, _ = dual.sin_cos_pi(Dual(v, 1.0))
-    return (main * np.exp(shift + z) - tail * sine * np.exp(shift - z)) / np.pi
+    value: Dual = (main * np.exp(shift + z) - tail * sine * np.exp(shift - z)) / np.pi
+    return value

@@ -10,6 +10,7 @@ from scipy import special
 from interop.rules.special._kernels import dual
 from interop.rules.special._kernels.arrays import Vector, Wrt, undefined
 from interop.rules.special._kernels.distribution import (
+    SHARP_SHAPE,
     Distribution,
     Edge,
     cdf_derivative,
@@ -67,11 +68,14 @@ class Beta(Distribution):
         return np.asarray(np.log(self.x * self.y))
 
     def bend(self) -> Vector:
-        return (self.a - 1) * self.y - (self.b - 1) * self.x
+        return np.asarray((self.a - 1) * self.y - (self.b - 1) * self.x)
 
     def score(self, parameter: int) -> Vector:
         own, other = (self.b, self.a) if parameter else (self.a, self.b)
         return self._log(parameter) + polygamma_difference(1, own, other)
+
+    def is_sharp(self) -> Vector:
+        return np.asarray(np.minimum(self.a, self.b) > SHARP_SHAPE)
 
     def ratio(self, wrt: Wrt) -> Vector:
         a, b, x, y = self.a, self.b, self.x, self.y
@@ -129,7 +133,7 @@ class Beta(Distribution):
 
         def exponent(s: Vector) -> Vector:
             of_x, of_y = changes(s, x, y)
-            return a * of_x + b * of_y
+            return np.asarray(a * of_x + b * of_y)
 
         def integrand(s: Vector, a: Vector, b: Vector, x: Vector, y: Vector) -> list[Vector]:
             logs = changes(s, x, y)

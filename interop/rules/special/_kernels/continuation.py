@@ -111,8 +111,8 @@ def _lowering_map(which: int, parameters: list[Dual], z: Vector) -> Vector:
 
 def _matrix(value: Dual, scaled: Dual) -> Vector:
     """The map whose first axis in `value` and `scaled` gives the images of (1, 0) and (0, 1)."""
-    plain = np.moveaxis([value.value, scaled.value], -1, 0)
-    slope = np.moveaxis([value.slope, scaled.slope], -1, 0)
+    plain = np.stack([value.value.T, scaled.value.T], axis=1)
+    slope = np.stack([value.slope.T, scaled.slope.T], axis=1)
     return np.block([[plain, np.zeros_like(plain)], [slope, plain]])
 
 
@@ -194,7 +194,7 @@ def _count_steps(parameters: list[Vector], start: Vector, z: Vector) -> Vector:
 
 
 def _step_maps(parameters: list[Vector], moves: Moves, path: Path) -> list[Vector]:
-    """The 4 x 4 matrices of each step. They do not depend on each other, so all are made at once."""
+    """The 4 x 4 matrices of each step. They are independent, so all are made at once."""
     owners, here, there = (np.concatenate(part) for part in zip(*path))
     blocks = []
     for first in range(0, owners.size, BLOCK // 2):

@@ -17,6 +17,8 @@ from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, zero
 
 # A log-density below this makes every derivative underflow.
 _NEGLIGIBLE = -1500.0
+# A quantile is nearly linear in a large shape: its second derivative cancels by about that factor.
+SHARP_SHAPE = 1e5
 
 
 class Distribution(ABC):
@@ -43,6 +45,10 @@ class Distribution(ABC):
     @abstractmethod
     def ratio(self, wrt: Wrt) -> Vector:
         """A derivative of F in the parameters alone, divided by g."""
+
+    def is_sharp(self) -> Vector | bool:
+        """Where a quantile's second derivative in a parameter cancels too far to be given."""
+        return False
 
     def where(self, *cases: tuple[Any, Callable[[Self], Any]]) -> Vector:
         """`piecewise`, for methods that take a distribution."""
@@ -85,7 +91,7 @@ def quantile_derivative(at: Distribution, wrt: Wrt) -> Vector:
         total += at.score(i) * rates[j]
     if j != p:
         total += at.score(j) * rates[i] + at.ratio(wrt)
-    return _scale(-total, exponent)
+    return _scale(np.where(i != p and at.is_sharp(), np.nan, -total), exponent)
 
 
 def off_zero(shape: Vector, position: int, wrt: Wrt) -> tuple[Vector, Vector]:

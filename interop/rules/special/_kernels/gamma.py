@@ -8,6 +8,7 @@ from scipy import special
 from interop.rules.special._kernels import dual
 from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, undefined, zero
 from interop.rules.special._kernels.distribution import (
+    SHARP_SHAPE,
     Distribution,
     Edge,
     cdf_derivative,
@@ -54,13 +55,16 @@ class Gamma(Distribution):
         return np.asarray(np.log(self.x))
 
     def bend(self) -> Vector:
-        return self.a - 1 - self.x
+        return np.asarray(self.a - 1 - self.x)
 
     def score(self, parameter: int = 0) -> Vector:
         a, x = self.a, self.x
         log_ratio = np.where(x > a / 2, np.log1p((x - a) / a), np.log(x / a))
         about_mode = log_ratio + 0.5 / a - odd_series(STIRLING, a, 1)
         return np.where(a > _LARGE_SHAPE, about_mode, np.log(x) - special.digamma(a))
+
+    def is_sharp(self) -> Vector:
+        return np.asarray(self.a > SHARP_SHAPE)
 
     def ratio(self, wrt: Wrt) -> Vector:
         # Past the mean the series cancels, by a factor of up to 1/Q: about 100 at this boundary.
@@ -99,7 +103,7 @@ class Gamma(Distribution):
         """Integrate the derivative of the density over the tail that lies away from the mode."""
 
         def exponent(s: Vector, a: Vector, x: Vector) -> Vector:
-            return (a - x) * s + x * log1p_minus(np.expm1(s), s)
+            return np.asarray((a - x) * s + x * log1p_minus(np.expm1(s), s))
 
         def integrand(
             s: Vector, a: Vector, x: Vector, score: Vector, *rest: Vector

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from interop.rules.special._kernels import hypergeometric_formulas as formulas
-from interop.rules.special._kernels.arrays import Vector, Wrt
+from interop.rules.special._kernels.arrays import Vector, Wrt, as_double, piecewise
 from interop.rules.special._kernels.continuation import State, continued, lowered
 from interop.rules.special._kernels.dual import Dual
 from interop.rules.special._kernels.series import Estimate, Moves
@@ -32,10 +32,9 @@ def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
     *parameters, z = args
     count = wrt.count(len(parameters))
     moves = tuple(int(i in wrt) for i in range(len(parameters)))
-    raised = [p + count for p in parameters]
     z = z.astype(y.dtype, copy=False)
     if not count:
-        return _evaluate(raised, z, moves)
+        return _evaluate(parameters, z, moves)
     *upper, lower = (Dual(p, move) for p, move in zip(parameters, moves))
     factor = Dual(np.ones(z.shape), 0.0)
     for n in range(count):
@@ -44,14 +43,29 @@ def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
         for p in upper:
             factor = factor * (p + n)
         factor = factor / (lower + np.where(ended, 0.5, n))
-    value = _evaluate(raised, z, (0,) * len(moves))
+    value = _evaluate_raised(parameters, count, z, (0,) * len(moves))
     if not any(moves):
         return _product(factor.value, value)
-    return _product(factor.slope, value) + _product(factor.value, _evaluate(raised, z, moves))
+    slope = _evaluate_raised(parameters, count, z, moves)
+    return _product(factor.slope, value) + _product(factor.value, slope)
 
 
 def _product(factor: Vector, value: Vector) -> Vector:
     return np.where(factor == 0, 0, factor * value)
+
+
+def _evaluate_raised(parameters: list[Vector], count: int, z: Vector, moves: Moves) -> Vector:
+    """`_evaluate` with `count` added to each parameter."""
+
+    def at(z: Vector, *parameters: Vector, dtype: Any = float) -> Vector:
+        raised = [p.astype(dtype) + count for p in parameters]
+        return _evaluate(raised, z.astype(np.result_type(z, dtype)), moves)
+
+    # Where c - a is nearly a pole, F can be in proportion to what rounding the sums would change.
+    gaps = [parameters[-1] - p for p in parameters[:-1]]
+    delicate = np.any([(gap < 0.5) & (abs(gap - np.round(gap)) < 1e-3) for gap in gaps], axis=0)
+    delicate &= np.any([p + count - count != p for p in parameters], axis=0)
+    return piecewise([(delicate, partial(at, dtype=np.longdouble)), (True, at)], z, *parameters)
 
 
 def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
@@ -75,7 +89,7 @@ def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
         gauss = len(parameters) == 3
         singular = _at_pole(parameters[-1]) | (gauss and z == 1)
         function = special.hyp2f1 if gauss else special.hyp1f1
-        result[singular] = function(*(array[singular] for array in (*parameters, z)))
+        result[singular] = function(*(as_double(array[singular]) for array in (*parameters, z)))
         result[(np.prod(parameters[:-1], axis=0) == 0) & singular] = 1
     return result
 
@@ -86,13 +100,15 @@ def _confluent_methods(
     a, c = parameters
     size, ends = abs(z), _terminates(a, moves[0])
     yield size > 50 + abs(a) + abs(c), formulas.asymptotic
-    yield ends | ((z.real >= -1) & (size < 100)), formulas.direct
-    yield (z.real < 0) & (size < 100), formulas.kummer
+    # The terms cancel by a factor of about exp(|z| - |Re z|).
     summable = (size < 3e4) & (size - abs(z.real) < 20)
+    left = z.real < -1
     for precision in _in_double, _in_extended:
-        yield ends | (summable & (z.real >= -1)) | (size < 20 + c), precision(formulas.direct)
-        yield (z.real < 0) & (summable | _terminates(c - a, any(moves))), precision(formulas.kummer)
-        yield size > 30, precision(formulas.asymptotic)
+        yield ends | (summable & ~left), precision(formulas.direct)
+        yield (left & summable) | _terminates(c - a, any(moves)), precision(formulas.kummer)
+    yield (left | ~summable) & (size < 20 + c), _in_extended(formulas.direct)
+    yield size > 30, _in_extended(formulas.asymptotic)
+    for precision in _in_double, _in_extended:
         yield ~_at_pole(c), precision(_continued)
     yield from _recurrences(parameters, ~_at_pole(c))
 

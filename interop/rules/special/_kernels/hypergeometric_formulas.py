@@ -123,7 +123,7 @@ def asymptotic(parameters: list[Vector], z: Vector, moves: Moves) -> Estimate:
     """1F1 for large z: an exponential part and an algebraic one (DLMF 13.7.2)."""
     a, c = (Dual(p, move) for p, move in zip(parameters, moves))
     parts = []
-    for w, power, pole, growth in (z, a - c, a, z), (-z, -a, c - a, 0.0):
+    for w, power, pole, growth in (z, a - c, a, z), (-z, -a, c - a, np.zeros_like(z)):
         upper = [-power, 1 - pole]
         series = Series([p.value for p in upper], [], 1 / w, tuple(p.slope for p in upper)).total()
         logarithm = np.log(w if np.iscomplexobj(z) else abs(w))

@@ -64,7 +64,7 @@ def polygamma_difference(order: int, x: Vector, step: Vector) -> Vector:
         x = x + LARGE
         total += np.log1p(step / x) if order == 1 else -power_difference(x, 1)
         total -= power_difference(x, order) / 2
-        for power, coefficient in zip(POWERS, STIRLING * special.poch(POWERS, order)):
+        for power, coefficient in zip(POWERS.tolist(), STIRLING * special.poch(POWERS, order)):
             total -= coefficient * power_difference(x, power + order)
         return np.asarray(total if order == 1 else -total)
 

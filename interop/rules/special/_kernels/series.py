@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import permutations
 from operator import add, mul
 from typing import Any
 
@@ -97,7 +98,7 @@ class Series:
         # Each quotient (p + n) / (q + n) stays below the larger of 1 and its present size.
         below = np.maximum(self.lower[0] + n, 0)
         bounds = []
-        for first, second in (below, n + 1), (n + 1, below):
+        for first, second in permutations([below, np.asarray(n + 1)]):
             rest = np.maximum(sizes[1] / second, 1) if len(sizes) == 2 else 1 / second
             bounds.append(np.maximum(sizes[0] / first, 1) * rest)
         return np.asarray(abs(self.z) * np.minimum(*bounds))
@@ -108,23 +109,25 @@ class Series:
         sums = np.full((2, size), np.nan, self.z.dtype)
         errors, exponents = np.full((2, size), np.inf), np.zeros(size)
         active, series = np.arange(size), self
-        # Each has a row for the value and a row for the slope.
-        term = np.array([np.ones_like(self.z), np.zeros_like(self.z)])
+        # Each has a row for the value and, if a parameter moves, a row for the slope.
+        rows = 1 + any(self.moves)
+        sums[rows:], errors[rows:] = 0, 0
+        term = np.array([np.ones_like(self.z), np.zeros_like(self.z)][:rows])
         total, magnitude, exponent = term.copy(), abs(term), np.zeros(size)
         most = _MOST_TERMS if self.lower else _MOST_ASYMPTOTIC_TERMS
         for count in range(_STRIDE, most + 1, _STRIDE):
             for n in range(count - _STRIDE, count):
                 ratio = series.ratio(n)
-                carried = term[0] * ratio.slope
+                carried = term[:-1] * ratio.slope
                 term *= ratio.value
-                term[1] += carried
+                term[1:] += carried
                 total += term
                 magnitude += abs(term)
             done = (abs(term) <= unit * magnitude).all(axis=0)
             if done.any():
                 tail = np.maximum(1 - series.ratio_bound(count), 0)
                 done &= (abs(term) <= unit * magnitude * tail).all(axis=0)
-            largest = np.maximum(*magnitude)
+            largest = magnitude.max(axis=0)
             if not (largest < _RESCALE_AT).all():
                 done |= ~np.isfinite(largest)
                 scale = np.where(largest < _RESCALE_AT, 1, largest)
@@ -134,8 +137,8 @@ class Series:
             if 4 * np.count_nonzero(done) >= active.size or count == most:
                 finished, rest = np.flatnonzero(done), np.flatnonzero(~done)
                 places = active[finished]
-                sums[:, places] = total.take(finished, axis=1)
-                errors[:, places] = unit * (2 + count / 4) * magnitude.take(finished, axis=1)
+                sums[:rows, places] = total.take(finished, axis=1)
+                errors[:rows, places] = unit * (2 + count / 4) * magnitude.take(finished, axis=1)
                 exponents[places] = exponent[finished]
                 if not rest.size:
                     break

@@ -38,7 +38,7 @@ def _log_normalizer(df: Vector, order: int) -> Vector:
     def directly(h: Vector) -> Vector:
         if order == 0:
             return np.asarray(special.gammaln(h + 0.5) - special.gammaln(h) - np.log(h) / 2)
-        return polygamma(order, h + 0.5) - polygamma(order, h) + 0.5 / (-h) ** order
+        return np.asarray(polygamma(order, h + 0.5) - polygamma(order, h) + 0.5 / (-h) ** order)
 
     def asymptotically(h: Vector) -> Vector:
         return odd_series(STIRLING * (0.5**POWERS - 2), h, order)
@@ -47,7 +47,7 @@ def _log_normalizer(df: Vector, order: int) -> Vector:
 
 
 def _log_cosh(u: Vector) -> Vector:
-    return np.where(u < 20, np.log1p(2 * np.sinh(u / 2) ** 2), u - np.log(2))
+    return np.asarray(np.where(u < 20, np.log1p(2 * np.sinh(u / 2) ** 2), u - np.log(2)))
 
 
 def _score(df: Vector, square: Vector, log_cosh: Vector, at_zero: Vector) -> Vector:
