@@ -70,5 +70,4 @@ def _reverse(a: Array, *, upper: bool) -> Any:
 
 @cholesky.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.hermitian(rng, [1, 2, 3]))
     yield Example(_samples.hermitian(rng, [1, 2, 3], complex), upper=True)

@@ -8,7 +8,7 @@ from interop import Array, ZeroTangent
 
 
 def to_factored(
-    function: Any,
+    function: interop.Primitive[..., Any],
     factorize: Callable[[Array], tuple[Array, Any]],
     forward: Callable[..., Any],
     reverse: Callable[..., Any],
@@ -25,7 +25,7 @@ def to_factored(
         return y, lambda dy: pullback(dy)[:1]
 
 
-def by_chain_rule(function: Any) -> None:
+def by_chain_rule(function: interop.Primitive[..., Any]) -> None:
     """For a `function(a, *options)` composed of primitives: the engine chains their rules."""
 
     def of_matrix(*options: Any, **keywords: Any) -> Callable[[Array], Any]:

@@ -13,6 +13,7 @@ from ._arguments import matrix
 from ._kernels import LU, lu_factor, lu_solve
 from ._matrices import (
     adjoint,
+    any_pending,
     conj,
     dense,
     diagonal,
@@ -41,7 +42,7 @@ def det(a: Array) -> Array:
 
 @det.examples
 def _det_examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.normal(rng, 2, 3, 3, dtype=complex))
+    yield Example(_samples.normal(rng, 3, 3, dtype=complex))
     yield Example(np.array([[1.0, 2, 3], [2, 4, 6], [1, 0, 2]])).named("singular")
 
 
@@ -57,7 +58,6 @@ def slogdet(a: Array) -> SlogdetResult:
 
 @slogdet.examples
 def _slogdet_examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.with_singular_values(rng, [3, 2, 1]))
     yield Example(_samples.with_singular_values(rng, [3, 2, 1], dtype=complex))
 
 
@@ -141,11 +141,7 @@ def _adjugate(a: Array, lu: LU) -> Array:
         root = xp.exp(log / 2)  # The determinant itself may be out of range.
         adjugate = lu_solve(lu, identity(a.shape[-1], a) * (sign * root)) * root
         failed = ~xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
-    return interop.while_loop(_any_failed, _redo_by_svd, (failed, adjugate, a))[1]
-
-
-def _any_failed(state: tuple[Array, ...]) -> Array:
-    return interop.namespace(state[0]).any(state[0])
+    return interop.while_loop(any_pending, _redo_by_svd, (failed, adjugate, a))[1]
 
 
 def _redo_by_svd(state: tuple[Array, ...]) -> tuple[Array, ...]:

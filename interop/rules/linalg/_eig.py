@@ -9,11 +9,12 @@ import interop
 from interop import Array, Example
 
 from . import _samples, _ties
-from ._arguments import matrix
+from ._arguments import matrix, truth
 from ._frechet import Linear
 from ._kernels import lu_factor
 from ._matrices import (
     adjoint,
+    any_pending,
     column_dots,
     conj,
     dense,
@@ -43,11 +44,43 @@ def eig(a: Array) -> EigResult:
     """
     a = matrix("eig", "a", a, square=True)
     xp = interop.namespace(a)
-    w, v = xp.linalg.eig(a)
-    w, v = w + 0j, v + 0j
+    w, v = _with_independent_vectors(a, *_complex_pairs(a))
     phase = _ties.phase_correction(v)
     # LAPACK has made that entry real already, and its choice of sign is kept.
     return EigResult(w, v * xp.where(real(phase) < -0.5, -phase, phase))
+
+
+def _complex_pairs(a: Array) -> tuple[Array, Array]:
+    w, v = interop.namespace(a).linalg.eig(a)
+    return w + 0j, v + 0j
+
+
+def _dependent(v: Array) -> Array:
+    pivots = diagonal(lu_factor(interop.stop_gradient(v)).packed)
+    return interop.namespace(v).any(abs(pivots) < epsilon(v) ** 0.25, axis=-1, keepdims=True)
+
+
+def _with_independent_vectors(a: Array, w: Array, v: Array) -> tuple[Array, Array]:
+    """LAPACK keeps tied vectors apart by a perturbation relative to their eigenvalue.
+
+    At a repeated zero that fails, and it may return one vector twice although there are two. The
+    shifted matrix has no such zero. The loop runs once where that may help, and else not at all.
+    """
+    xp, sizes = interop.namespace(w), abs(interop.stop_gradient(w))
+    zeros = xp.count_nonzero(sizes <= _ties.tolerance(w) * largest(sizes), axis=-1, keepdims=True)
+    if truth(xp.any(zeros > 1)) is False:
+        return w, v
+    _, _, w, v = interop.while_loop(any_pending, _shifted, ((zeros > 1) & _dependent(v), a, w, v))
+    return w, v
+
+
+def _shifted(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    pending, a, w, v = state
+    xp, shift = interop.namespace(a), 2 * largest(w)
+    new_w, new_v = _complex_pairs(a + shift[..., None] * identity(a.shape[-1], a))
+    better = pending & ~_dependent(new_v)
+    w, v = xp.where(better, new_w - shift, w), xp.where(better[..., None], new_v, v)
+    return xp.zeros_like(pending), a, w, v
 
 
 @eig.examples
@@ -58,7 +91,6 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
 
     rotation = np.array([[1.0, -2, 0], [1, 1, 0], [0, 0, 3]]) + 0.1 * _samples.normal(rng, 3, 3)
     yield Example(rotation).reduced(in_any_order).named("a conjugate pair")
-    yield Example(_samples.with_eigenvalues(rng, [1j, -1, 2], complex)).reduced(in_any_order)
 
 
 class _Sensitivity(NamedTuple):

@@ -52,8 +52,8 @@ def eigh(
     `broadening=width` replaces each `1 / gap` by `gap / (gap**2 + width**2)`, which is finite and
     is not the derivative. The largest entry of a complex eigenvector is real and positive.
     """
-    spectrum = _decompose(_lower(a, UPLO), subset_by_index, broadening)
-    return _result(*map(spectrum.selection.of, spectrum[:2]), eigvals_only)
+    w, v, selection = _decompose(_lower(a, UPLO), subset_by_index, broadening)
+    return _result(selection.of(w), selection.of(v), eigvals_only)
 
 
 def _oriented(x: Array, triangle: str) -> Array:

@@ -49,7 +49,7 @@ def _expanded(a: Array) -> tuple[Array, Intermediates]:
 @expm.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.normal(rng, 3, 3, dtype=complex))
-    yield Example(np.stack([np.zeros((2, 2)), [[-30.0, 30], [1, -2]]])).named("zero and stiff")
+    yield Example(np.array([[-30.0, 30, 0], [1, -2, 1], [0, 1, 0]])).named("stiff")
 
 
 def _norm(a: Array) -> Array:

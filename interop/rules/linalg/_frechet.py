@@ -26,8 +26,8 @@ def inner(x: Array, y: Array) -> Array:
 
 
 def define_rules(
-    function: Any,
-    derivative: Any,
+    function: interop.Primitive[..., Any],
+    derivative: interop.Primitive[..., Any],
     second: Formula,
     in_parameter: tuple[Formula, Formula] | tuple[None, None] = (None, None),
 ) -> tuple[Formula, Formula]:

@@ -35,7 +35,8 @@ def funm_hermitian(A: Array, f: Elementwise) -> Array:
     if not callable(f):
         raise LinAlgError(f"funm_hermitian: argument 'f' is {f!r}. Pass an elementwise function.")
     constant = interop.stop_gradient(a)
-    return _funm(a, _Spectrum(*interop.namespace(constant).linalg.eigh(constant), f))
+    w, v = interop.namespace(constant).linalg.eigh(constant)
+    return _funm(a, _Spectrum(w, v, f))
 
 
 def _exp(x: Array) -> Array:

@@ -6,11 +6,17 @@ Those are eliminated all at once instead, a row at a time.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from interop import Array
+
+
+def routine(name: str, *arrays: Array) -> Any:
+    """LAPACK's routine for the dtype of these arrays."""
+    return scipy.linalg.get_lapack_funcs(name, arrays)
 
 
 def _many_and_small(a: Array) -> bool:
@@ -60,7 +66,7 @@ def lu_factor(a: Array) -> tuple[Array, Array]:
     if _many_and_small(a):
         return _eliminate(a)
     if a.ndim == 2:
-        lu, pivots, _ = scipy.linalg.get_lapack_funcs("getrf", (a,))(a)
+        lu, pivots, _ = routine("getrf", a)(a)
         return lu, pivots
     lu, pivots = map(np.stack, zip(*map(lu_factor, a)))
     return lu, pivots
@@ -68,7 +74,7 @@ def lu_factor(a: Array) -> tuple[Array, Array]:
 
 def lu_solve(lu: Array, pivots: Array, b: Array, *, adjoint: bool) -> Array:
     if not _many_and_small(lu):
-        getrs = scipy.linalg.get_lapack_funcs("getrs", (lu, b))
+        getrs = routine("getrs", lu, b)
         # SciPy shifts the pivots in place while it works, so threads must not share them.
         return _each(lambda *one: getrs(*one, trans=2 * adjoint)[0], lu, pivots.copy(), b)
     rows = range(lu.shape[-1])
@@ -87,5 +93,5 @@ def lu_solve(lu: Array, pivots: Array, b: Array, *, adjoint: bool) -> Array:
 def solve_triangular(a: Array, b: Array, *, upper: bool) -> Array:
     if _many_and_small(a):
         return _substitute(a, b, upper=upper)
-    trsm = scipy.linalg.get_blas_funcs("trsm", (a, b))
+    trsm: Any = scipy.linalg.get_blas_funcs("trsm", (a, b))
     return _each(lambda *one: trsm(1, *one, lower=not upper), a, b)

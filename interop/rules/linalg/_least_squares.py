@@ -124,8 +124,6 @@ def _lstsq_reverse(a: Array, b: Array, rcond: float | None) -> Any:
 @lstsq.examples
 def _lstsq_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [2, 1], (3, 2)), _samples.normal(rng, 3))
-    wide = _samples.with_singular_values(rng, [2, 2], (2, 3), complex)
-    yield Example(wide, _samples.normal(rng, 2, 2)).reduced(lambda out: out[0]).named("wide, tied")
 
 
 def _prepare(

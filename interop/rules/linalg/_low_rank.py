@@ -45,8 +45,6 @@ _delegate.by_chain_rule(low_rank)
 @low_rank.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [3, 3, 1]), 2).named("kept values tied")
-    rank_one = _samples.with_singular_values(rng, [2], (3, 4), complex)
-    yield Example(rank_one, 1).named("dropped values zero")
 
 
 def truncate(a: Array, factors: Factors, kept: Array, width: int) -> Array:

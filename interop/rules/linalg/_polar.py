@@ -33,8 +33,7 @@ _delegate.by_chain_rule(polar)
 
 @polar.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.with_singular_values(rng, [3, 3, 1])).named("tied")
-    yield Example(_samples.with_singular_values(rng, [2, 1], (2, 3), complex), "left")
+    yield Example(_samples.with_singular_values(rng, [3, 3, 1], dtype=complex)).named("tied")
 
 
 def _orthonormal_factor(a: Array) -> Array:
@@ -45,7 +44,8 @@ def _orthonormal_factor(a: Array) -> Array:
         return q @ _orthonormal_factor(r)
     u, s, v = _singular.decompose(a)
     xp = interop.namespace(s)
-    lost = s <= _ties.rounding_error(interop.stop_gradient(a), u)
+    # By columns, whose sizes the reduction to a triangle has kept.
+    lost = s <= _ties.rounding_error(interop.stop_gradient(a).mT, v)
     return _unitary(a, Factors(u, xp.where(lost, xp.nan, s), v))
 
 

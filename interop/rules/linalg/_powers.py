@@ -69,7 +69,7 @@ def _whole_power(a: Array, n: int) -> Linearized:
     return value, lambda e: of_square(a @ e + e @ a)
 
 
-def _define_rules(function: Any, exponent: float | None) -> Any:
+def _define_rules(function: interop.Primitive[..., Any], exponent: float | None) -> Any:
     """Rules of every order for a function of the matrix alone. Returns its Frechet derivative."""
     name = function.__name__
 

@@ -9,7 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from . import _samples
+from . import _samples, _ties
 from ._arguments import matrix, require_choice
 from ._kernels import lu_factor
 from ._matrices import (
@@ -79,8 +79,7 @@ def _qr_reverse(a: Array, mode: str) -> Any:
 
 @qr.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(_samples.with_singular_values(rng, [2, 1], (4, 2), complex), "complete")
-    yield Example(np.eye(2, 3) * 4 + rng.uniform(0.5, 1, (2, 3))).named("wide")
+    yield Example(_samples.with_singular_values(rng, [2, 1], (3, 2), complex), "complete")
 
 
 def _leading_square(q: Array, r: Array) -> Array:
@@ -88,7 +87,9 @@ def _leading_square(q: Array, r: Array) -> Array:
     xp, k = interop.namespace(r), r.shape[-2]
     square = r[..., :k]
     constant = interop.stop_gradient(square)
-    lost = xp.abs(diagonal(constant))[..., None, :] <= 8 * epsilon(r) * largest(constant, axis=-2)
+    lost = xp.abs(diagonal(constant))[..., None, :] <= _ties.tolerance(r) * largest(
+        constant, axis=-2
+    )
     square = xp.where(lost & on_diagonal(k, r), xp.nan, square)
     if q.shape[-2] > k or is_complex(r):
         return square

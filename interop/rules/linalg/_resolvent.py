@@ -17,7 +17,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from interop import Array, Thunk, ZeroTangent
+from interop import Array, Primitive, Thunk, ZeroTangent
 
 from ._matrices import adjoint, column_dots, conj
 
@@ -37,7 +37,7 @@ SUBSPACE = Columns(lambda x, y: adjoint(x) @ y, operator.matmul, adjoint)
 
 
 def define_rules(
-    resolvent: Any,
+    resolvent: Primitive[..., Any],
     apply: Callable[[Array, Blocks, Any], Blocks],
     outer: Callable[[Blocks, Blocks, Any], Array],
     columns: Columns,

@@ -38,10 +38,10 @@ def _is_hermitian(a: Array, eps: float) -> bool:
     )
 
 
-def _noise(a: Array, q: Array, eps: float) -> Array:
-    """How far rounding, of the input or in the decomposition, may have moved each eigenvalue."""
+def _noise(a: Array, q: Array, eps: float, error: Array) -> Array:
+    """How far rounding of the input, and the decomposition's `error`, move each eigenvalue."""
     reach = np.sum(np.abs(q) * (np.abs(a) @ np.abs(q)), axis=-2)
-    return max(eps, 16 * np.finfo(float).eps) * reach
+    return max(eps, 16 * np.finfo(float).eps) * reach + error
 
 
 def _snapped(w: Array, noise: Array) -> Array:
@@ -60,7 +60,7 @@ def _undefined(like: Array) -> Linearized:
 class _Diagonalized:
     def __init__(self, a: Array, eps: float) -> None:
         w, self.v = np.linalg.eigh(a)
-        noise = _noise(a, self.v, eps)
+        noise = _noise(a, self.v, eps, np.abs(a @ self.v - self.v * w[..., None, :]).sum(axis=-2))
         w = _snapped(w, noise)
         self.singular = np.any(np.abs(w) <= noise, axis=-1)[..., None, None]
         self.w = w.astype(a.dtype) if np.any(w < 0) else w
@@ -102,12 +102,15 @@ class _Triangularized:
         self.finite = bool(np.isfinite(a).all())
         if not self.finite:
             return
+        self.t: Array
+        self.q: Array
         self.t, self.q = scipy.linalg.schur(a)
         if np.diagonal(self.t, -1).any():
             unit = np.ldexp(1.0, np.frexp(np.abs(self.t).max())[1])  # It squares the entries.
             self.t, self.q = scipy.linalg.rsf2csf(self.t / unit, self.q)
             self.t *= unit
-        noise = _noise(a, self.q, eps)
+        # The factor allows for eigenvalues that are more sensitive than a Hermitian matrix's.
+        noise = _noise(a, self.q, eps, 256 * np.abs(a @ self.q - self.q @ self.t).max(axis=0))
         self.w = _snapped(np.diagonal(self.t), noise)
         self.singular = bool(np.any(np.abs(self.w) <= noise))
         np.fill_diagonal(self.t, self.w)

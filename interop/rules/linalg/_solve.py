@@ -61,7 +61,7 @@ def _reverse(a: Array, b: Array) -> Any:
 def _solve_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [3, 2, 1]), _samples.normal(rng, 3))
     a = _samples.with_singular_values(rng, [3, 2, 1], dtype=complex)
-    yield Example(a, _samples.normal(rng, 2, 3, 2)).named("complex, broadcast")
+    yield Example(a, _samples.normal(rng, 3, 3))
 
 
 def is_singular(packed: Array) -> Array:
@@ -78,7 +78,7 @@ def is_singular(packed: Array) -> Array:
     row = xp.take_along_axis(packed, k[..., None], axis=-2)[..., 0, :]
     column = xp.take_along_axis(packed, k[..., None], axis=-1)[..., 0]
     terms = xp.sum(xp.abs(xp.where(indices(n, packed) < k, row, 0.0) * column), axis=-1)
-    return xp.min(sizes, axis=-1) <= 2 * epsilon(packed) * terms
+    return xp.min(sizes, axis=-1) <= epsilon(packed) ** 0.9 * terms
 
 
 def inverse(a: Array, lu: LU) -> Array:

@@ -134,7 +134,7 @@ def _svd_reverse(a: Array, full_matrices: bool, compute_uv: bool, **options: Any
 @svd.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [2, 1], (2, 3), complex), False)
-    tied = _samples.with_singular_values(rng, [3, 1, 1], (4, 3))
+    tied = _samples.with_singular_values(rng, [3, 1, 1])
     untied_vectors = Example(tied, subset_by_index=(0, 0)).reduced(_samples.without_signs)
     yield untied_vectors.named("vectors beside a tie")
     tied_values = Example(tied, compute_uv=False).reduced(_samples.sum_of_cubes)

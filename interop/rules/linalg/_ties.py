@@ -98,7 +98,7 @@ def reciprocal(gaps: Array, norm: Array, excluded: Array, broadening: float | No
         safe = xp.where(xp.abs(gaps) <= tolerance(gaps) * norm, xp.nan, gaps)
         return 1 / xp.where(excluded, xp.inf, safe)
     width = xp.hypot(gaps, xp.zeros_like(gaps) + broadening)
-    return xp.where(excluded, 0.0, gaps / width / width)
+    return xp.where(excluded, 0.0, gaps / width * (1 / width))
 
 
 def splice(selected: Array, whole: Array, start: int) -> Array:

@@ -12,6 +12,7 @@ from interop import Array
 
 from . import _expm
 from ._frechet import Linear
+from ._lapack import routine
 from ._matrices import unit_of
 
 Linearized = tuple[Array, Linear]
@@ -32,7 +33,7 @@ def sylvester(a: Array, b: Array, c: Array) -> Array:
     if m == n == 1:
         return c / (a + b)
     if max(m, n) <= _BLOCK:
-        x, scale, perturbed = scipy.linalg.get_lapack_funcs("trsyl", (a, b, c))(a, b, c)
+        x, scale, perturbed = routine("trsyl", a, b, c)(a, b, c)
         if not perturbed:
             return x / scale
     if m >= n:
@@ -72,7 +73,7 @@ def log(t: Array) -> Linearized:
         steps.append(step)
     x, doubling = root - eye, 2.0 ** len(steps)
     np.fill_diagonal(x, np.expm1(np.log(eigenvalues / unit) / doubling))  # The difference cancels.
-    invert = scipy.linalg.get_lapack_funcs("trtri", (x,))
+    invert = routine("trtri", x)
     inverses = [invert(eye + (node + 1) / 2 * x)[0] for node in _NODES]
     terms = list(zip(_WEIGHTS / 2, inverses))
     value = doubling * x @ sum(weight * inverse for weight, inverse in terms)
@@ -106,8 +107,9 @@ def of_singular(t: Array, function: Callable[[Array], Linearized], noise: float)
     """f(T) for an f with f(0) = 0. With the zero eigenvalues last, `f(T) T = T f(T)` gives the
     corner. A zero eigenvalue that is defective has no root, and the result is then NaN.
     """
-    output = "complex" if np.iscomplexobj(t) else "real"
-    t, q, k = scipy.linalg.schur(t, output=output, sort=lambda x: x != 0)
+    select = (np.diagonal(t) != 0).astype(np.int32)
+    t, q, *_ = routine("trsen", t)(select, t, np.eye(len(t), dtype=t.dtype), job="N")
+    k = np.count_nonzero(select)
     value = np.zeros_like(t)
     if np.abs(t[k:, k:]).max() > noise:
         return value + np.nan

@@ -59,7 +59,7 @@ def eigsh(
 @eigsh.examples
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_csr.tridiagonal(rng, 5), 2, which="LA")
-    yield Example(_csr.tridiagonal(rng, 4, complex), 1, sigma=1.0).named("shifted")
+    yield Example(_csr.tridiagonal(rng, 5, complex), 2, sigma=1.0).named("shifted")
 
 
 def _on_host(a: CSR, k: int, options: Options) -> Solved:

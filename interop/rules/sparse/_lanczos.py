@@ -21,7 +21,12 @@ from ._spsolve import factorize
 
 _EPSILON = float(np.finfo(float).eps)
 # What SciPy's `which` prefers, as a score of the eigenvalues of B. "BE" takes from both ends.
-_SCORES = {"LA": np.positive, "SA": np.negative, "LM": np.abs, "SM": lambda w: -np.abs(w)}
+_SCORES: dict[str, Any] = {
+    "LA": np.positive,
+    "SA": np.negative,
+    "LM": np.abs,
+    "SM": lambda w: -np.abs(w),
+}
 WHICH = (*_SCORES, "BE")
 _SEEDED = "rng" in inspect.signature(scipy.sparse.linalg.eigsh).parameters
 
@@ -82,13 +87,13 @@ class Operator:
         return np.hstack([self._lanczos(self.apply, n, end, start, tol)[1] for end, n in ends if n])
 
     def _lanczos(self, apply: Any, k: int, which: str, start: Array, tol: float) -> Any:
-        operator = LinearOperator((self.size, self.size), apply, dtype=self.dtype)
+        operator: Any = LinearOperator((self.size, self.size), apply, dtype=self.dtype)
         ncv, maxiter = self.options.ncv, self.options.maxiter
         settings: Any = {"which": which, "v0": start, "ncv": ncv, "maxiter": maxiter, "tol": tol}
+        if _SEEDED:
+            settings["rng"] = 0
         try:
-            return scipy.sparse.linalg.eigsh(
-                operator, k, **settings, **{"rng": 0} if _SEEDED else {}
-            )
+            return scipy.sparse.linalg.eigsh(operator, k, **settings)
         except ArpackError as error:
             raise LinAlgError(
                 f"eigsh did not converge ({error}). Raise 'maxiter' or 'ncv', "

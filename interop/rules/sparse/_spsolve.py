@@ -48,7 +48,7 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_csr.tridiagonal(rng, 3, complex), _samples.normal(rng, 3, 2))
 
 
-def factorize(a: Any, singular: str, permc_spec: str | None = None) -> Any:
+def factorize(a: Any, singular: str, permc_spec: Any = None) -> Any:
     try:
         return scipy.sparse.linalg.splu(a.tocsc(), permc_spec=permc_spec)
     except RuntimeError as error:
@@ -81,7 +81,7 @@ class _Factorization:
         so large that `b` is lost in the rounding of `A x`, whatever the scale of each equation.
         """
         a = self.matrix
-        sizes = scipy.sparse.csr_array((np.abs(a.data), a.indices, a.indptr), a.shape)
+        sizes: Any = scipy.sparse.csr_array((np.abs(a.data), a.indices, a.indptr), a.shape)
         sizes = sizes.T if adjoint else sizes
         rows = (sizes @ np.ones(len(x)))[:, None]
         rounding = np.finfo(float).eps * np.max(sizes @ np.abs(x) / rows, axis=0)

@@ -41,6 +41,27 @@ def test_scale_changes_nothing_else(engine, name, dtype):
         assert_close(derivatives(c), expected, rtol=1e-9)
 
 
+@pytest.mark.slow
+@engines.each([name for name in engines.NAMES if name == "jax"])
+@pytest.mark.parametrize("name", HOMOGENEOUS)
+def test_scale_survives_the_compiler(engine, name):
+    """XLA regroups quotients and flushes subnormal numbers to zero."""
+    fn, degree = CALLS[name].fn, CALLS[name].degree
+    a, e = (benign(3, 3, dtype=complex, seed=seed) for seed in range(2))
+
+    @engine.compile
+    def derivatives(a, e, weight):
+        y, pullback = engine.vjp(fn, a)
+        return engine.jvp(fn, a, e)[1], pullback(weight * engines.ones_like(engine, y))
+
+    def rescaled(c):
+        forward, reverse = to_numpy(derivatives(*engine.array((c * a, c * e, c**-degree))))
+        return forward * c**-degree, reverse * c
+
+    for c in 1e-160, 1e160:
+        assert_close(rescaled(c), rescaled(1.0), rtol=1e-9)
+
+
 @each_eager_engine
 @pytest.mark.parametrize("c", [1e-160, 1e160])
 @pytest.mark.parametrize("a", [[[1.0, 2], [3, 5]], [[1.0, 2], [2, 4]]], ids=["regular", "singular"])

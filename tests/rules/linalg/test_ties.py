@@ -51,6 +51,15 @@ def test_a_tie_spoils_only_its_own_matrix(engine):
 
 
 @each_eager_engine
+def test_eig_at_a_repeated_zero_with_a_full_set_of_vectors(engine):
+    """For some of these, LAPACK returns the same vector twice."""
+    gradient = engines.grad(engine, lambda a: linalg.eig(a)[0] ** 2)
+    rank_one = np.stack([hermitian(rng, [0, 0, 0, 2]) for _ in range(60)])
+    for a in rank_one, np.ones((6, 6)), np.ones((7, 7)):
+        assert_close(gradient(engine.array(a)), 2 * a, rtol=1e-10)
+
+
+@each_eager_engine
 def test_a_small_gap_is_not_a_tie(engine):
     gap = 2.0**-33
     a, e = engine.array((np.diag([1, 1 + gap]), np.array([[0.0, 1], [1, 0]])))

@@ -106,6 +106,13 @@ def test_a_semidefinite_matrix_has_a_root_but_no_slope(engine, make, seed):
     assert np.isnan(to_numpy(engines.grad(engine, linalg.sqrtm)(engine.array(a)))).all()
 
 
+def test_rounding_gives_no_gram_matrix_a_negative_eigenvalue():
+    vectors = normal(rng, 200, 3, 1)
+    gram = vectors @ vectors.mT
+    assert_close(linalg.sqrtm(gram), gram / np.linalg.norm(vectors, axis=1, keepdims=True), 1e-7)
+    assert np.isnan(linalg.sqrtm(np.diag([1, -1e-20]))).all()
+
+
 def test_singular_triangular_matrices():
     assert np.isnan(linalg.sqrtm(np.eye(2, k=1))).all()
     projector = np.array([[0.0, 3], [0, 1]])
