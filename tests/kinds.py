@@ -1,6 +1,7 @@
 """The kinds of rule that every transform is tested on, and the test of one cell of that table."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -44,12 +45,25 @@ def _native(transform, xp, complex_):
     return transform(real_function(lambda x, w: formula(xp, x, w), xp, complex_))
 
 
+def cells(transforms):
+    """The parameters of `check_cell`. A slow transform takes every kind at once, in one program."""
+    for name, (run, order, slow) in transforms.items():
+        together = ["all", "host_only"] if order > 1 else ["all"]
+        for kind, complex_ in itertools.product(together if slow else KINDS, (False, True)):
+            label = f"{name}-{kind}-{'complex' if complex_ else 'real'}"
+            yield pytest.param(
+                run, order, kind, complex_, id=label, marks=[pytest.mark.slow] * slow
+            )
+
+
 def check_cell(transform, order, kind, complex_, xp):
     """`transform` gives the same of a primitive as of the engine's own operations.
 
     Beyond first order, a primitive with only host rules must refuse.
     """
-    ours = real_function(KINDS[kind], xp, complex_)
+    able = [f for f in KINDS.values() if order < 2 or f is not host_only]
+    f = KINDS.get(kind) or (lambda x, w: xp.stack([each(x, w) for each in able]).mean(0))
+    ours = real_function(f, xp, complex_)
     if kind == "host_only" and order > 1:
         with pytest.raises(Exception, match="only host rules, which are first order"):
             transform(ours)

@@ -11,10 +11,9 @@ from torch.autograd import forward_ad
 
 from interop.adapter import Flat, pick, place
 from interop_torch._internals import (
+    forward_mode_on,
     in_dual_level,
-    in_functional_jvp,
     in_functorch,
-    set_forward_mode,
     without_saved_tensor_hooks,
 )
 from interop_torch._tracking import NoEscape, silent_levels
@@ -102,10 +101,8 @@ def jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], lis
     xs = [x.contiguous() for x in xs]
     mark = silent_levels.set(0)
     try:
-        with set_forward_mode(True):
-            if in_dual_level() and not in_functional_jvp():
-                return _same_level_jvp(fn, xs, ts)
-            return _functional_jvp(fn, xs, ts)
+        with forward_mode_on() as plain:
+            return (_same_level_jvp if plain else _functional_jvp)(fn, xs, ts)
     finally:
         silent_levels.reset(mark)
 

@@ -90,7 +90,6 @@ def _register(identity: int, structure: Structure, places: tuple[int, ...], *lea
 def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     site, engine = find(key), load_engine("torch")
     args, kwargs = site.arguments.build(tensors)
-    site.primitive.compiled_by.add("torch")
     try:
         leaves, structure = flatten(engine.call(site.primitive, args, kwargs))
     except RuleError as error:

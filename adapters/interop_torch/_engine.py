@@ -15,7 +15,7 @@ from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
-from interop_torch._internals import in_dual_level, in_functorch
+from interop_torch._internals import in_compiler, in_dual_level, in_functorch
 from interop_torch._tracking import EscapeError, is_tracked
 
 _ESCAPED = re.compile(
@@ -34,12 +34,12 @@ class TorchEngine(Engine):
 
     @property
     def fuses(self) -> bool:  # type: ignore[override]
-        return torch.compiler.is_compiling()
+        return torch.compiler.is_compiling() or in_compiler()
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        if torch.compiler.is_compiling():
-            if torch.compiler.is_dynamo_compiling():
-                return _compile.call(self, primitive, args, kwargs)
+        if torch.compiler.is_dynamo_compiling():
+            return _compile.call(self, primitive, args, kwargs)
+        if in_compiler():
             primitive.compiled_by.add(self.name)
         return Engine.call(self, primitive, args, kwargs)
 
@@ -99,7 +99,7 @@ class TorchEngine(Engine):
         return x.detach()
 
     def may_be_tracked(self, x: Tensor) -> bool:
-        if torch.compiler.is_compiling():  # A graph may later run on tracked tensors.
+        if self.fuses:  # A graph may later run on tracked tensors.
             return x.is_floating_point() or x.is_complex()
         return is_tracked([x])
 

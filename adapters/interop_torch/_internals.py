@@ -20,8 +20,8 @@ any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 # An operator's autograd kernel passes the call on with this.
 below_autograd = torch._C._AutoDispatchBelowAutograd
 
-# Function.jvp runs with forward mode off.
-set_forward_mode = forward_ad._set_fwd_grad_enabled
+# On some versions `torch.compiler.is_compiling` is false in the stages after Dynamo.
+_tracing_context = torch._guards.TracingContext.try_get
 
 # Tensors that outlive a torch.func transform keep a wrapper that no longer means anything.
 unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
@@ -30,9 +30,46 @@ unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
 is_legacy_batched: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
 
 
+def in_compiler() -> bool:
+    """Whether a compiler is running this code on fake tensors, at any of its stages."""
+    return _tracing_context() is not None
+
+
 def in_dual_level() -> bool:
     """Whether forward mode is on, by `forward_ad` or by `torch.func`."""
-    return forward_ad._current_level >= 0
+    if forward_ad._current_level >= 0:
+        return True
+    if _tracing_context() is None:
+        return False
+    # A graph from Dynamo enters the level without telling Python. There is room for only one.
+    try:
+        torch._C._exit_dual_level(level=torch._C._enter_dual_level())
+    except RuntimeError:
+        return True
+    return False
+
+
+@contextmanager
+def forward_mode_on() -> Iterator[bool]:
+    """Lets forward mode start within one under way. Yields whether that one is `forward_ad`'s.
+
+    `Function.jvp` runs with forward mode off, and under a compiler Python's count of it is stale.
+    """
+    counts = torch._functorch.eager_transforms
+    before, nesting = (forward_ad._current_level, counts.JVP_NESTING), _jvp_levels()
+    stale = before[0] < 0 and in_dual_level()
+    if stale:
+        forward_ad._current_level, counts.JVP_NESTING = 0, nesting
+    try:
+        with forward_ad._set_fwd_grad_enabled(True):
+            yield forward_ad._current_level >= 0 and not counts.JVP_NESTING
+    finally:
+        if stale:
+            forward_ad._current_level, counts.JVP_NESTING = before
+
+
+def _jvp_levels() -> int:
+    return _transforms().count(_functorch.TransformType.Jvp)
 
 
 def _transforms() -> list[Any]:
@@ -41,7 +78,7 @@ def _transforms() -> list[Any]:
 
 def forward_levels() -> int:
     """How many forward differentiations are under way."""
-    return max(_transforms().count(_functorch.TransformType.Jvp), in_dual_level())
+    return max(_jvp_levels(), in_dual_level())
 
 
 def forward_is_innermost() -> bool:
@@ -68,7 +105,7 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
 
 def is_recorded() -> bool:
     """Whether operations are being recorded into a graph."""
-    if torch._C._len_torch_dispatch_stack() or torch.compiler.is_compiling():
+    if torch._C._len_torch_dispatch_stack() or in_compiler():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode() is not None:
@@ -136,14 +173,10 @@ def as_outside_an_operator() -> Iterator[None]:
             *(keys.AutogradFunctionality, keys.ADInplaceOrView, keys.FuncTorchBatched),
             *(keys.FuncTorchDynamicLayerFrontMode, keys.FuncTorchDynamicLayerBackMode),
             *(keys.FuncTorchVmapMode, keys.FuncTorchGradWrapper, keys.Conjugate, keys.Negative),
+            keys.ZeroTensor,
         ):
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
         yield
-
-
-def in_functional_jvp() -> bool:
-    """`torch.func.jvp` can nest within itself, but not within `forward_ad`."""
-    return bool(torch._functorch.eager_transforms.JVP_NESTING)
 
 
 @contextmanager

@@ -219,7 +219,7 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
     if not in_forward_mode(xs):
         return call.value(xs)
     if forward_is_innermost():
-        duals = [forward_ad.unpack_dual(x) for x in xs]
+        duals = [forward_ad.unpack_dual(x, level=0) for x in xs]
         if any(dual.tangent is not None for dual in duals):
             return _forward(call, [d.primal for d in duals], [d.tangent for d in duals])
     return attach(ByRule(call, xs, None, None), xs, _apart_wrapped(untracked(call.value, xs), xs))
@@ -237,7 +237,10 @@ def _forward(call: Call, xs: Tensors, ts: Tensors) -> list[Tensor]:
     ys = _apart_wrapped(ys, xs)
     if is_tracked([*xs, *ys]):
         ys = attach(ByRule(call, xs, None, None), xs, ys)
-    return [y if dy is None else forward_ad.make_dual(y.contiguous(), dy) for y, dy in zip(ys, dys)]
+    return [
+        y if dy is None else forward_ad.make_dual(y.contiguous(), dy, level=0)
+        for y, dy in zip(ys, dys)
+    ]
 
 
 def _apart_wrapped(ys: list[Tensor], xs: Sequence[Tensor]) -> list[Tensor]:

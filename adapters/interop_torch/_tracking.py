@@ -49,7 +49,7 @@ def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:
         open_levels = forward_levels() - silent_levels.get()
         if open_levels != 1 or not forward_is_innermost():
             return bool(inexact) and open_levels > 0
-    return any(forward_ad.unpack_dual(x).tangent is not None for x in inexact)
+    return any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in inexact)
 
 
 def is_tracked(xs: Sequence[Tensor | None]) -> bool:

@@ -40,21 +40,23 @@ def test_ten_thousand_steps_hold_memory_flat_with_no_collector(engine, compiled)
             if step % 2:  # Every other backward pass never runs.
                 pullback(ones)
 
-    def usage(steps):
+    def growth(steps):
         tracemalloc.start()
+        train(200)  # Until what is cached has all been made since tracing began.
+        before = tracemalloc.get_traced_memory()[0]
         train(steps)
-        size = tracemalloc.get_traced_memory()[0]
+        after = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        return size
+        return after - before
 
     train(200)
     gc.collect()
     gc.disable()
     try:
         objects = len(gc.get_objects())
-        train(9500)
+        train(9300)
         # A leak of one object a step, or of one of these arrays, would be far over these.
-        assert usage(500) < 200_000
+        assert growth(500) < 50_000
         assert len(gc.get_objects()) - objects < 3000
     finally:
         gc.enable()

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
-from kinds import KINDS, W, X, check_cell
+from kinds import W, X, cells, check_cell
 
 TRANSFORMS = {}
 
@@ -142,19 +142,9 @@ def _nestings():
 
 for steps in _nestings():
     order = steps.count("jacrev") + steps.count("jacfwd")
-    transform(order, "-".join(steps), len(steps) > 2 or not order)(_nest(steps))
+    transform(order, "-".join(steps), len(steps) > 2 or order != 1)(_nest(steps))
 
 
-def cells():
-    for (name, (_, _, slow)), kind, complex_ in itertools.product(
-        TRANSFORMS.items(), KINDS, (False, True)
-    ):
-        label = f"{name}-{kind}-{'complex' if complex_ else 'real'}"
-        marks = [pytest.mark.slow] * (slow or complex_)
-        yield pytest.param(name, kind, complex_, id=label, marks=marks)
-
-
-@pytest.mark.parametrize(("name", "kind", "complex_"), list(cells()))
-def test_cell(name, kind, complex_):
-    run, order, _ = TRANSFORMS[name]
+@pytest.mark.parametrize(("run", "order", "kind", "complex_"), list(cells(TRANSFORMS)))
+def test_cell(run, order, kind, complex_):
     check_cell(run, order, kind, complex_, jnp)

@@ -74,7 +74,7 @@ CALLS = [
     (linalg.solve, ours.solve, lambda a: linalg.solve(a, a[:2] ** 2, left=False), positive(3, 3)),
     (linalg.lstsq, ours.lstsq, lambda a: linalg.lstsq(a[:, :2], a[:, 2]).solution, positive(4, 3)),
     (linalg.pinv, ours.pinv, lambda a: (linalg.pinv(a), linalg.pinv(a, rtol=1e-9)), positive(4, 3)),
-    (linalg.cholesky, ours.cholesky, lambda a: linalg.cholesky(a, upper=True).triu(), definite()),
+    (linalg.cholesky, ours.cholesky, lambda a: linalg.cholesky(a + a.mH, upper=True), definite()),
     (linalg.qr, ours.qr, lambda a: squares(linalg.qr(a)), positive(4, 3)),
     (linalg.eig, ours.eig, lambda a: abs(linalg.eig(a).eigenvalues).sort().values, positive(3, 3)),
     (linalg.eigh, ours.eigh, lambda a: squares(linalg.eigh(a, UPLO="U")), definite()),

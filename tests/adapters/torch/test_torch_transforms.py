@@ -9,7 +9,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
-from kinds import KINDS, W, X, check_cell
+from kinds import W, X, cells, check_cell
 
 TRANSFORMS = {}
 
@@ -224,6 +224,25 @@ def compile_vmap_jvp(f):
     return compiled(func.vmap(lambda t: func.jvp(lambda x: f(x, w), (x,), (t,))))(x * w)
 
 
+@transform(2, slow=True)
+def compile_hessian(f):
+    return compiled(func.hessian(lambda x, w: f(x, w).sum()))(*data(False))
+
+
+@transform(2, slow=True)
+def compile_jvp_of_jvp(f):
+    return compiled(func.jacfwd(func.jacfwd(f)))(*data(False))
+
+
+@transform(slow=True)
+def compile_dual(f):
+    def tangent(x, w):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x.cos()), w)).tangent
+
+    return compiled(tangent)(*data(False))
+
+
 class Module(torch.nn.Module):
     def __init__(self, f):
         super().__init__()
@@ -287,15 +306,6 @@ def meta(f):
     return [list(t.shape) for t in results]
 
 
-def cells():
-    for (name, (_, _, slow)), kind, complex_ in itertools.product(
-        TRANSFORMS.items(), KINDS, (False, True)
-    ):
-        label = f"{name}-{kind}-{'complex' if complex_ else 'real'}"
-        yield pytest.param(name, kind, complex_, id=label, marks=[pytest.mark.slow] * slow)
-
-
-@pytest.mark.parametrize(("name", "kind", "complex_"), list(cells()))
-def test_cell(name, kind, complex_):
-    run, order, _ = TRANSFORMS[name]
+@pytest.mark.parametrize(("run", "order", "kind", "complex_"), list(cells(TRANSFORMS)))
+def test_cell(run, order, kind, complex_):
     check_cell(run, order, kind, complex_, torch)
