@@ -91,9 +91,10 @@ def table(headings, rows):
     print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n")
 
 
-def share(cases, verdicts, status):
+def share(cases, verdicts, status, exactly=False):
     count = Counter(verdicts[id(case)] for case in cases)[status]
-    return f"{count / len(cases):.1%}".replace(".0%", "%")
+    fraction = count / len(cases)
+    return f"{count:,} ({fraction:.1%})" if exactly else f"{fraction:.0%}"
 
 
 def rates(count, seed):
@@ -115,12 +116,14 @@ def rates(count, seed):
     ]
     measures = {
         f"Caught, of {len(wrong):,} wrong rules": (wrong, "fail"),
+        "Wrong rules left inconclusive": (wrong, "inconclusive"),
         "Wrong rules passed": (wrong, "pass"),
         f"False alarms, of {len(right):,} right rules": (right, "fail"),
         "Right rules left inconclusive": (right, "inconclusive"),
     }
     rows = [
-        [name, *(share(c, v, status) for v in verdicts)] for name, (c, status) in measures.items()
+        [name, *(share(c, v, status, True) for v in verdicts)]
+        for name, (c, status) in measures.items()
     ]
     table(
         ["", *CHECKERS], [*rows, [f"Right verdicts on {len(hard)} hard cases", *map(str, correct)]]

@@ -104,6 +104,7 @@ def test_tells_right_from_slightly_wrong(name, mode):
         (np.square, lambda x: 2 * x, np.zeros(3)),
         (np.tanh, lambda x: 1 / np.cosh(x) ** 2, 40 * V),
         (np.floor, np.zeros_like, V + 0.6),
+        (lambda x: x - np.clip(x, -1e-9, 1e-9), np.zeros_like, V * 1e-10),
         (np.ones_like, np.zeros_like, V),
     ],
 )
@@ -123,6 +124,8 @@ def test_a_zero_derivative_passes_and_a_small_one_in_its_place_fails(f, slope, x
         (lambda x: 1e20 + np.sin(x), np.cos, V, "no step"),
         (np.log, np.reciprocal, [-1.0, 1.0], "not finite at y[0]"),
         (lambda x: np.sin(x) + 1e-5 * np.sin(1e5 * x), np.cos, V, "accuracy="),
+        (lambda x: x * (np.exp(x) - 1), lambda x: 2 * x, V * 1e-20, "exactly flat"),
+        (lambda x: x - np.clip(x, -1e-9, 1e-9), np.ones_like, V * 1e-10, "exactly flat"),
         (lambda x: np.round(x, 8), np.zeros_like, V, "staircase"),
     ],
 )

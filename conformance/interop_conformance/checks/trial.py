@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from interop import Array, NoDerivativeError, UnsupportedError
+from interop import Array, NoDerivativeError, RuleError, UnsupportedError
 from interop_conformance.drivers import Arrays, Driver, Flat
 from interop_conformance.errors import ShapeError
 from interop_conformance.oracle import Leaves, Oracle
@@ -153,7 +153,7 @@ class Trial:
         """Whether `error` says that the engine, or this kind of rule, cannot do what was asked."""
         if cause_of(error, UnsupportedError):
             return True
-        if self.problem.subject.engine is None:
+        if self.problem.subject.engine is None or cause_of(error, RuleError):
             return False
         return any(text in str(e) for e in chain(error) for text in self.driver.refusals)
 

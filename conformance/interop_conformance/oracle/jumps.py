@@ -1,6 +1,6 @@
-"""Detects the small jumps of a solver, which is smooth while its number of iterations holds.
+"""Detects small jumps, as of a solver, which is smooth while its number of iterations holds.
 
-They are too far apart for the ladder, whose large steps are few, so they are sought on a grid.
+Those are too far apart for the ladder, whose large steps are few, so they are sought on a grid.
 """
 
 from __future__ import annotations
@@ -24,6 +24,15 @@ def jump_sizes(ladder: Ladder, slope: Array) -> Array:
     if found.any() and found.mean() >= 0.2:
         return np.maximum(jumps, np.median(jumps[found] / sizes[found]) * sizes)
     return np.where(found, jumps, 0)
+
+
+def is_staircase(ladder: Ladder, flat_steps: Array) -> Array:
+    """For entries that are flat within these steps, whether they are flat further out as well.
+
+    Rounding makes a function so. A narrow dead zone, which looks the same on the ladder, does not.
+    """
+    points, nudge = flat_steps.max() * np.array([311.0, -473.0, 659.0]), flat_steps.min() / 100
+    return np.any([ladder.along(t) == ladder.along(t + nudge) for t in points], axis=0)
 
 
 def _jumps_within(ladder: Ladder, slope: Array, width: float) -> Array:

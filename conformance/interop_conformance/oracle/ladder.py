@@ -13,6 +13,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from typing import Literal
 
 import numpy as np
 
@@ -33,6 +34,8 @@ FAINT = 1e-6
 # An error this small beside the largest derivative needs no resolving, by order.
 NEGLIGIBLE = {1: 1e-9, 2: 1e-6}
 _BLOCK = 4096
+
+Rungs = Literal["all", "quiet", "moving"]
 
 
 @dataclass(frozen=True)
@@ -130,14 +133,15 @@ class Ladder:
             self._ahead.append(self.along(step) - self.center)
             self._behind.append(self.along(-step) - self.center)
 
-    def read(self, order: int, noise: Array = 0.0, quiet: bool = False) -> Estimate:
+    def read(self, order: int, noise: Array = 0.0, rungs: Rungs = "all") -> Estimate:
         """The derivative of this order, taking the function to have at least this noise.
 
-        With `quiet`, nothing counts as noise but what the smallest steps show.
+        The "quiet" rungs have no more noise than the smallest steps show. The "moving" ones are
+        those at which the output changes.
         """
         noise = np.broadcast_to(noise, self.center.shape)
         starts = range(0, max(self.center.size, 1), _BLOCK)
-        parts = [self._read(order, slice(start, start + _BLOCK), noise, quiet) for start in starts]
+        parts = [self._read(order, slice(start, start + _BLOCK), noise, rungs) for start in starts]
         names = [field.name for field in fields(Estimate)]
         return Estimate(*(np.concatenate([getattr(part, n) for part in parts]) for n in names))
 
@@ -158,6 +162,11 @@ class Ladder:
         changes = abs(np.array(self._ahead[:count] + self._behind[:count]))
         largest = np.max(changes, axis=0, where=np.isfinite(changes), initial=0)
         return np.maximum(abs(self.center), largest)
+
+    def flat_until(self, columns: Array) -> Array:
+        """The step before the first at which each of these outputs changes."""
+        ahead, behind = self._changes(columns)
+        return np.array(self.steps)[np.argmax((ahead != 0) | (behind != 0), axis=0)] / RATIO
 
     def quotients(self, order: int, weights: Array) -> Array:
         """The plain central difference at each step, contracted with `weights`."""
@@ -188,7 +197,7 @@ class Ladder:
         ahead = np.array([row[columns] for row in self._ahead])
         return ahead, np.array([row[columns] for row in self._behind])
 
-    def _read(self, order: int, columns: Array, noise: Array, quiet: bool = False) -> Estimate:
+    def _read(self, order: int, columns: Array, noise: Array, rungs: Rungs = "all") -> Estimate:
         ahead, behind = self._changes(columns)
         size, steps = abs(self.center[columns]), np.array(self.steps)[:, None]
         terms, residual = _taylor_terms(ahead, behind)
@@ -203,7 +212,9 @@ class Ladder:
         error = (residual + known) * (2 / step if order == 1 else 12 / step / step)
         smooth = residual <= ROUGH * change
         usable = smooth | (residual <= 30 * known)
-        if quiet:
+        if rungs == "moving":
+            usable &= change > 0
+        if rungs == "quiet":
             usable &= residual <= 100 * (residual[0] + known)
         trusted = np.where(usable & (error < np.inf), error, np.inf)
         rung, entry = np.argmin(trusted, axis=0), np.arange(size.size)

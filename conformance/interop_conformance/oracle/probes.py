@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interop import Array
-from interop_conformance.oracle.jumps import jump_sizes
+from interop_conformance.oracle.jumps import is_staircase, jump_sizes
 from interop_conformance.oracle.ladder import FAINT, Estimate, Ladder
 
 # The relative rounding error that a rule is allowed in double precision, by order.
@@ -84,6 +84,8 @@ class MeasuredProbe(Probe):
             faint = (first.plateau <= FAINT * ladder.sizes()) & ~ladder.unresolved(smoothed)
             staircase = first.flat & (smoothed.error < 0.02 * abs(smoothed.value))
             hidden &= faint | staircase
+            if (flat := hidden & first.flat).any():
+                hidden &= ~first.flat | is_staircase(ladder, ladder.flat_until(flat))
             self._noise = np.where(hidden, first.plateau, 0)
             self.estimate = first.merged(smoothed, hidden)
 
@@ -107,11 +109,11 @@ class MeasuredProbe(Probe):
         return self._readings[order]
 
     def other_readings(self, order: int) -> Iterator[Reading]:
-        literal = self.ladder.read(1, quiet=True)
+        literal = self.ladder.read(1, rungs="quiet")
         differs = abs(literal.value - self.estimate.value) > literal.error + self.estimate.error
         if differs.any():
             estimate = self.ladder.read(order, self._noise)
-            estimate = estimate.merged(self.ladder.read(order, quiet=True), differs)
+            estimate = estimate.merged(self.ladder.read(order, rungs="quiet"), differs)
             doubt = "the function is a fine staircase, and the rule gives the slope of one step"
             stepped = bool(np.any(literal.flat & differs))
             yield dataclasses.replace(self._bounded(estimate, order), doubt=doubt * stepped)
@@ -122,6 +124,14 @@ class MeasuredProbe(Probe):
             doubt = f"{remark}, which could explain the mismatch: if so, declare accuracy="
             yield dataclasses.replace(rough, remark=remark, doubt=doubt * (level > 4 * FAINT))
 
+        # Cancellation can leave an exact zero around the example, just as a dead zone does.
+        beyond = self.estimate.flat & (self.ladder.read(1, rungs="moving").error < np.inf)
+        if beyond.any():
+            estimate = self.ladder.read(order, self._noise)
+            estimate = estimate.merged(self.ladder.read(order, rungs="moving"), beyond)
+            doubt = "the function is exactly flat here, and the rule gives its slope further out"
+            yield dataclasses.replace(self._bounded(estimate, order), doubt=doubt)
+
     @functools.cached_property
     def _roughness(self) -> tuple[Array, float]:
         """All that could be noise, and its largest relative size beyond what was allowed for."""
@@ -130,6 +140,8 @@ class MeasuredProbe(Probe):
             self.ladder.read(1).plateau, jump_sizes(self.ladder, self.estimate.value)
         )
         more = noise > 3 * self.estimate.noise
+        if (flat := more & self.estimate.flat).any():
+            more &= ~flat | is_staircase(self.ladder, self.ladder.flat_until(flat))
         level = np.max(noise / self.ladder.sizes(), where=more, initial=0)
         return np.where(more, noise, self._noise), float(level)
 
