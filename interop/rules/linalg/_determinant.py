@@ -184,7 +184,9 @@ def _adjugate_derivative(a: Array, e: Array) -> Array:
         for x in _zeros_and_logs(s)
     )
     same = on_diagonal(s.shape[-1], s)
-    others = _frechet.second_derivative(_product(xp.where(same, 1.0, zeros), logs), a, of="det")
+    others = _frechet.higher_derivative(
+        _product(xp.where(same, 1.0, zeros), logs), a, why="det has derivatives up to second order"
+    )
     rotated = adjoint(u) @ e @ v
     sums = xp.sum(others * diagonal(rotated)[..., None, :], axis=-1, keepdims=True)
     return phase * v @ xp.where(same, sums, -others * rotated) @ adjoint(u)

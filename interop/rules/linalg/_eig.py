@@ -51,8 +51,9 @@ def eig(a: Array) -> EigResult:
 
 
 def _complex_pairs(a: Array) -> tuple[Array, Array]:
-    w, v = interop.namespace(a).linalg.eig(a)
-    return w + 0j, v + 0j
+    unit = unit_of(a)  # Some builds of LAPACK scale an extreme matrix, and never scale back.
+    w, v = interop.namespace(a).linalg.eig(a / unit)
+    return w * unit[..., 0] + 0j, v + 0j
 
 
 def _dependent(v: Array) -> Array:

@@ -166,5 +166,5 @@ def _second_derivative(a: Array, e: Array, d: Array, known: Intermediates) -> Ar
     return _frechet.second_by_blocks(derivative, a, e, d, unit=1.0)
 
 
-_RULES = _frechet.define_rules(exponential, exponential_derivative, _second_derivative)
-_delegate.to_factored(expm, _expanded, *_RULES)
+_delegate.to_factored(expm, _expanded, *_frechet.define_rules(exponential, exponential_derivative))
+_frechet.define_derivative_rules(exponential_derivative, _second_derivative)

@@ -25,61 +25,62 @@ def inner(x: Array, y: Array) -> Array:
     return interop.namespace(x, y).sum(conj(x) * y)
 
 
+def _plus_parameter(dy: Array, partial: Formula | None, tangents: Any, *args: Any) -> Array:
+    if partial is None or not present(tangents[-1]):
+        return dy
+    return dy + interop.unthunk(tangents[-1]) * partial(*args)
+
+
+def _of_rest(dy: Array, partial: Formula | None, rest: tuple[Any, ...], *args: Any) -> list[Any]:
+    if partial is None:
+        return [ZeroTangent for _ in rest]
+    return [Thunk(lambda: inner(partial(*args, *rest), dy))]
+
+
 def define_rules(
-    function: interop.Primitive[..., Any],
-    derivative: interop.Primitive[..., Any],
-    second: Formula,
-    in_parameter: tuple[Formula, Formula] | tuple[None, None] = (None, None),
+    function: interop.Primitive[..., Any], derivative: Formula, partial: Formula | None = None
 ) -> tuple[Formula, Formula]:
-    """Give array rules to `function(a, *rest)` and to `derivative(a, e, *rest)`.
+    """Give `function(a, *rest)` array rules from `derivative(a, e, *rest)`, and return them.
 
-    Both are primitives. `second(a, e, d, *rest)` is the derivative of the latter along `d`. The
-    `rest` is constant, unless it is one scalar and `in_parameter` gives both derivatives in it.
-    Returns the forward and reverse rules of `function`.
+    The `rest` is constant, unless it is one scalar and `partial(a, *rest)` the derivative in it.
     """
-
-    def add_parameter(dy: Array, which: int, tangents: Any, *args: Any) -> Array:
-        partial = in_parameter[which]
-        if partial is None or not present(tangents[-1]):
-            return dy
-        return dy + interop.unthunk(tangents[-1]) * partial(*args)
-
-    def of_rest(dy: Array, which: int, rest: tuple[Any, ...], *args: Any) -> list[Any]:
-        partial = in_parameter[which]
-        if partial is None:
-            return [ZeroTangent for _ in rest]
-        return [Thunk(lambda: inner(partial(*args, *rest), dy))]
 
     @function.frule(host=False, lazy=True)
     def _forward(tangents: Any, a: Array, *rest: Any) -> Any:
         dy = derivative(a, dense(tangents[0], a), *rest) if present(tangents[0]) else 0
-        return function(a, *rest), add_parameter(dy, 0, tangents, a, *rest)
+        return function(a, *rest), _plus_parameter(dy, partial, tangents, a, *rest)
 
     @function.rrule(host=False)
     def _reverse(a: Array, *rest: Any) -> Any:
         def pullback(dy: Array) -> Any:
             da = Thunk(lambda: pull_back(lambda e: derivative(a, e, *rest), dy))
-            return da, *of_rest(dy, 0, rest, a)
+            return da, *_of_rest(dy, partial, rest, a)
 
         return function(a, *rest), pullback
 
+    return _forward, _reverse
+
+
+def define_derivative_rules(
+    derivative: interop.Primitive[..., Any], second: Formula, partial: Formula | None = None
+) -> None:
+    """The same for `derivative(a, e, *rest)`, which moves by `second(a, e, d, *rest)` along `d`."""
+
     @derivative.frule(host=False, lazy=True)
-    def _derivative_forward(tangents: Any, a: Array, e: Array, *rest: Any) -> Any:
+    def _forward(tangents: Any, a: Array, e: Array, *rest: Any) -> Any:
         dy = derivative(a, dense(tangents[1], e), *rest) if present(tangents[1]) else 0
         if present(tangents[0]):
             dy = dy + second(a, e, dense(tangents[0], a), *rest)
-        return derivative(a, e, *rest), add_parameter(dy, 1, tangents, a, e, *rest)
+        return derivative(a, e, *rest), _plus_parameter(dy, partial, tangents, a, e, *rest)
 
     @derivative.rrule(host=False)
-    def _derivative_reverse(a: Array, e: Array, *rest: Any) -> Any:
+    def _reverse(a: Array, e: Array, *rest: Any) -> Any:
         def pullback(dy: Array) -> Any:
             da = Thunk(lambda: pull_back(lambda d: second(a, e, d, *rest), dy))
             de = Thunk(lambda: pull_back(lambda d: derivative(a, d, *rest), dy))
-            return da, de, *of_rest(dy, 1, rest, a, e)
+            return da, de, *_of_rest(dy, partial, rest, a, e)
 
         return derivative(a, e, *rest), pullback
-
-    return _forward, _reverse
 
 
 def second_by_blocks(
@@ -101,12 +102,11 @@ def second_by_blocks(
 
 
 @interop.primitive
-def second_derivative(value: Array, a: Array, *, of: str) -> Array:
-    """Marks a `value` that was made from constant factors of `a`, so third order is an error."""
+def higher_derivative(value: Array, a: Array, *, why: str) -> Array:
+    """Marks a `value` whose dependence on `a` is not written, so that needing it is an error."""
     return value + 0
 
 
-@second_derivative.rrule
-def _no_third_order(value: Array, a: Array, *, of: str) -> Any:
-    refusal = interop.not_implemented(f"{of} has derivatives up to second order")
-    return second_derivative(value, a, of=of), lambda dy: (dy, refusal)
+@higher_derivative.rrule
+def _refuse(value: Array, a: Array, *, why: str) -> Any:
+    return higher_derivative(value, a, why=why), lambda dy: (dy, interop.not_implemented(why))

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import interop
-from interop import Array, Example
+from interop import Array, Example, Thunk, ZeroTangent
 
 from . import _divided_differences, _frechet, _samples
 from ._arguments import LinAlgError, matrix
 from ._divided_differences import Elementwise
-from ._matrices import adjoint, hermitian_part, unit_of
+from ._matrices import adjoint, dense, diagonal, hermitian_part, present, unit_of
 
 # Second divided differences are made about this many at a time, and not all n^3 at once.
 _SLAB = 2**22
+_UP_TO_SECOND = "funm_hermitian has derivatives up to second order"
 
 
 class _Spectrum(NamedTuple):
@@ -29,14 +30,22 @@ def funm_hermitian(A: Array, f: Elementwise) -> Array:
     """`V @ diag(f(w)) @ V^H` for the eigenpairs of `(A + A^H) / 2`, exact at repeated eigenvalues.
 
     `f` is an elementwise function of the engine's real arrays, which the engine can differentiate.
-    Its values may be complex. There are derivatives up to second order.
+    Its values may be complex. There are derivatives up to second order, in `A` or in the arrays
+    that `f` has captured; a second derivative that mixes the two is an error.
     """
     a = hermitian_part(matrix("funm_hermitian", "A", A, square=True))
     if not callable(f):
         raise LinAlgError(f"funm_hermitian: argument 'f' is {f!r}. Pass an elementwise function.")
     constant = interop.stop_gradient(a)
     w, v = interop.namespace(constant).linalg.eigh(constant)
-    return _funm(a, _Spectrum(w, v, f))
+    f = interop.closure(f)
+    values = f(w)
+    if tuple(getattr(values, "shape", ())) != tuple(w.shape):
+        raise LinAlgError(
+            f"funm_hermitian: argument 'f' did not keep the eigenvalues' shape {tuple(w.shape)}. "
+            "Pass an elementwise function."
+        )
+    return _funm(a, values, _Spectrum(w, v, interop.stop_gradient(f)))
 
 
 def _exp(x: Array) -> Array:
@@ -55,15 +64,39 @@ def _rotated(v: Array, x: Array) -> Array:
 
 
 @interop.primitive
-def _funm(a: Array, spectrum: _Spectrum) -> Array:
-    w, v, f = spectrum
-    values = f(w)
-    if tuple(getattr(values, "shape", ())) != tuple(w.shape):
-        raise LinAlgError(
-            f"funm_hermitian: argument 'f' did not keep the eigenvalues' shape {tuple(w.shape)}. "
-            "Pass an elementwise function."
-        )
-    return interop.namespace(a).matmul(v * values[..., None, :], adjoint(v))
+def _funm(a: Array, values: Array, spectrum: _Spectrum) -> Array:
+    """`values` is f at the constant eigenvalues, so it moves only with what f has captured."""
+    return _assembled(values, spectrum.vectors)
+
+
+def _assembled(values: Array, v: Array) -> Array:
+    return interop.namespace(values, v).matmul(v * values[..., None, :], adjoint(v))
+
+
+def _unmixed(x: Array, other: Array) -> Array:
+    why = "funm_hermitian has no second derivative that mixes A with a parameter of f"
+    return _frechet.higher_derivative(x, other, why=why)
+
+
+@_funm.frule(lazy=True)
+def _forward(tangents: Any, a: Array, values: Array, spectrum: _Spectrum) -> Any:
+    da, dvalues, _ = tangents
+    dy = _unmixed(_derivative(a, dense(da, a), spectrum), values) if present(da) else 0
+    if present(dvalues):
+        dy = dy + _assembled(_unmixed(dense(dvalues, values), a), spectrum.vectors)
+    return _funm(a, values, spectrum), dy
+
+
+@_funm.rrule
+def _reverse(a: Array, values: Array, spectrum: _Spectrum) -> Any:
+    def pullback(dy: Array) -> Any:
+        def da() -> Array:
+            return _frechet.pull_back(lambda e: _derivative(a, e, spectrum), _unmixed(dy, values))
+
+        dvalues = Thunk(lambda: _unmixed(diagonal(_rotated(spectrum.vectors, dy)), a))
+        return Thunk(da), dvalues, ZeroTangent
+
+    return _funm(a, values, spectrum), pullback
 
 
 @interop.primitive
@@ -84,10 +117,10 @@ def _second_derivative(a: Array, e: Array, d: Array, spectrum: _Spectrum) -> Arr
     total, step = xp.zeros_like(e), max(_SLAB // max(math.prod(a.shape), 1), 1)
     for start in range(0, a.shape[-1], step):
         k = slice(start, start + step)
-        weights = _frechet.second_derivative(slab(k), a, of="funm_hermitian")
+        weights = _frechet.higher_derivative(slab(k), a, why=_UP_TO_SECOND)
         for x, y in (e, d), (d, e):
             total = total + xp.sum(weights * x[..., :, k, None] * y[..., None, k, :], axis=-2)
     return _rotated(adjoint(v), total) * (size / unit)
 
 
-_frechet.define_rules(_funm, _derivative, _second_derivative)
+_frechet.define_derivative_rules(_derivative, _second_derivative)

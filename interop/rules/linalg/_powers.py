@@ -90,7 +90,8 @@ def _define_rules(function: interop.Primitive[..., Any], exponent: float | None)
     def second(a: Array, e: Array, d: Array) -> Array:
         return _frechet.second_by_blocks(derivative, a, e, d, unit_of(a))
 
-    _frechet.define_rules(function, derivative, second)
+    _frechet.define_rules(function, derivative)
+    _frechet.define_derivative_rules(derivative, second)
     return derivative
 
 
@@ -178,9 +179,9 @@ def _mixed(a: Array, e: Array, t: Array) -> Array:
     return _power_derivative(a, e, t) @ logm(a) + of_logarithm
 
 
-_frechet.define_rules(
-    fractional_matrix_power,
-    _power_derivative,
-    _power_second,
-    in_parameter=(lambda a, t: fractional_matrix_power(a, t) @ logm(a), _mixed),
-)
+def _in_exponent(a: Array, t: Array) -> Array:
+    return fractional_matrix_power(a, t) @ logm(a)
+
+
+_frechet.define_rules(fractional_matrix_power, _power_derivative, _in_exponent)
+_frechet.define_derivative_rules(_power_derivative, _power_second, _mixed)

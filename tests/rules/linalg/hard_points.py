@@ -8,7 +8,7 @@ import numpy as np
 
 import interop
 from engines import to_numpy
-from interop.rules import linalg
+from interop.rules import linalg, sparse
 from interop.rules.linalg._samples import (
     hermitian,
     normal,
@@ -315,7 +315,41 @@ def matrix_functions(rng):
     )
 
 
-FAMILIES = solves, factorizations, eigenproblems, composites, hermitian_functions, matrix_functions
+def stored(a):
+    """`a` as a CSR that stores every entry."""
+    n, data = len(a), interop.namespace(a).reshape(a, (-1,))
+    return sparse.CSR(data, np.tile(np.arange(n), n), n * np.arange(n + 1), (n, n))
+
+
+def sparse_functions(rng):
+    a, b = with_singular_values(rng, [2, 2, 1], dtype=complex), normal(rng, 3, 2)
+    for name, reference in ("matmul", lambda a: a), ("spsolve", lambda a: a**-1):
+        yield Point(
+            name,
+            "complex",
+            lambda a, name=name: getattr(sparse, name)(stored(a), b),
+            lambda a, reference=reference: reference(a) * ref.to_mp(b),
+            a,
+        )
+    for options in {"which": "LA"}, {"sigma": 2.5}:
+        yield Point(
+            "eigsh",
+            f"a vector beside ties, {options}",
+            lambda a, options=options: projector(sparse.eigsh(stored(a), 1, **options)[1]),
+            lambda a: ref.eigenprojector(a, 4),
+            hermitian(rng, [-1, -1, 1, 1, 3], complex),
+        )
+
+
+FAMILIES = (
+    solves,
+    factorizations,
+    eigenproblems,
+    composites,
+    hermitian_functions,
+    matrix_functions,
+    sparse_functions,
+)
 POINTS = [point for family in FAMILIES for point in family(np.random.default_rng(0))]
 
 

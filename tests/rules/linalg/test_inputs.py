@@ -52,11 +52,11 @@ def test_scale_survives_the_compiler(engine, name):
     @engine.compile
     def derivatives(a, e, weight):
         y, pullback = engine.vjp(fn, a)
-        return engine.jvp(fn, a, e)[1], pullback(weight * engines.ones_like(engine, y))
+        return *engine.jvp(fn, a, e), pullback(weight * engines.ones_like(engine, y))
 
     def rescaled(c):
-        forward, reverse = to_numpy(derivatives(*engine.array((c * a, c * e, c**-degree))))
-        return forward * c**-degree, reverse * c
+        y, forward, reverse = to_numpy(derivatives(*engine.array((c * a, c * e, c**-degree))))
+        return y * c**-degree, forward * c**-degree, reverse * c
 
     for c in 1e-160, 1e160:
         assert_close(rescaled(c), rescaled(1.0), rtol=1e-9)

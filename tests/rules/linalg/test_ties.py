@@ -1,5 +1,7 @@
 """Where there is no derivative the answer is NaN or an error, and at a kink it is the least."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from engines import assert_close, to_numpy
 from interop.rules import linalg
 from interop.rules.linalg._samples import hermitian, normal, with_singular_values
 from rules.linalg.calls import benign, each_eager_engine
-from rules.linalg.hard_points import elementwise, projector, symmetrized, total
+from rules.linalg.hard_points import elementwise, projector, symmetrized
 
 rng = np.random.default_rng(0)
 TIED = hermitian(rng, [1, 1, 3])
@@ -139,17 +141,41 @@ def test_third_order_is_an_error_where_it_is_not_written(engine, fn):
         fn(engine.array(benign(3, 3)))
 
 
-@engines.each()
-def test_a_parameter_captured_by_f_gets_its_gradient_or_an_error(engine):
-    def heat(t):
-        return total(linalg.funm_hermitian(engine.array(TIED), lambda w: elementwise("exp")(t * w)))
+@dataclasses.dataclass
+class Heat:
+    t: float
 
+    def __call__(self, w):
+        return elementwise("exp")(self.t * w)
+
+
+def captured(t):
+    return lambda w: elementwise("exp")(t * w)
+
+
+@each_eager_engine
+@pytest.mark.parametrize("make", [Heat, captured])
+def test_a_parameter_of_f(engine, make):
+    def by_f(x):
+        return linalg.funm_hermitian(x[0], make(x[1]))
+
+    def by_expm(x):
+        return linalg.expm(symmetrized(x[0]) * x[1])
+
+    a, t = engine.array((TIED, 0.5))
+    for mode in engines.MODES.values():
+        assert_close(mode(engine, by_f)((a, t)), mode(engine, by_expm)((a, t)))
+        in_t = [engines.grad(engine, lambda t, fn=fn: fn((a, t))) for fn in (by_f, by_expm)]
+        assert_close(*(mode(engine, gradient)(t) for gradient in in_t))
+        with pytest.raises(interop.RuleError, match="mixes A with a parameter"):
+            mode(engine, lambda t: engines.grad(engine, lambda a: by_f((a, t)))(a))(t)
+        with pytest.raises(interop.RuleError, match="mixes A with a parameter"):
+            mode(engine, lambda a: engines.grad(engine, lambda t: by_f((a, t)))(t))(a)
+
+
+@pytest.mark.slow
+@engines.each(engines.COMPILING)
+def test_a_parameter_of_f_when_compiled(engine):
+    gradient = engine.compiled_grad(lambda x: linalg.funm_hermitian(x[0], Heat(x[1])))
     w, v = np.linalg.eigh(TIED)
-    try:
-        found = engines.grad(engine, heat)(engine.array(0.5))
-    except interop.RuleError as error:
-        found = str(error)
-    if isinstance(found, str):
-        assert "not among its arguments" in found
-    else:
-        assert_close(found, np.sum((v * w * np.exp(0.5 * w)) @ v.T))
+    assert_close(gradient(engine.array((TIED, 0.5)))[1], np.sum((v * w * np.exp(0.5 * w)) @ v.T))
