@@ -1,13 +1,14 @@
 """Every reported hard derivative is right to 1e-8, on every engine and compiled."""
 
-import hard_gradients
 import pytest
+
+import hard_gradients
 
 
 @pytest.mark.parametrize(
     "runner",
     [
-        pytest.param(runner, marks=[pytest.mark.slow] if runner == "jax" else [])
+        pytest.param(runner, marks=[pytest.mark.slow] if "jax" in runner else [])
         for runner in hard_gradients.RUNNERS
     ],
 )

@@ -3,7 +3,8 @@
 All are array code, so they stay on the engine's device and differentiate to any order.
 """
 
-from interop.rules.stable._logsumexp import logaddexp, logsumexp
+from interop.rules.stable._logaddexp import logaddexp
+from interop.rules.stable._logsumexp import logsumexp
 from interop.rules.stable._norm import norm
 from interop.rules.stable._powers import expm1, power
 from interop.rules.stable._products import cumprod, prod

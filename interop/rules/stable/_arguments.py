@@ -22,10 +22,26 @@ def as_array(value: Any) -> Array:
     return value if hasattr(value, "dtype") else interop.namespace(value).asarray(value)
 
 
+def as_tangent_of(value: Any, tangent: Array) -> Any:
+    """The tangent of `as_array(value)`, or of a broadcast of it, in the shape of a nested list."""
+    if not isinstance(value, list | tuple):
+        return tangent
+    xp = interop.namespace(tangent)
+    parts = [tangent] if len(value) == 1 else xp.unstack(tangent, axis=-as_array(value).ndim)
+    return type(value)(map(as_tangent_of, value, parts))
+
+
+def as_operand(value: Any) -> Any:
+    """A number, or an array of the engine. NumPy's integer scalars reach array code unconverted."""
+    if isinstance(value, np.integer | np.bool_):
+        return value.item()
+    return value if type(value) in _NUMBERS else as_array(value)
+
+
 def inexact(*values: Any) -> list[Array]:
     """Numbers and arrays as arrays of one floating-point dtype. Arrays set the precision."""
     xp = interop.namespace(*values)
-    values = tuple(v if type(v) in _NUMBERS else as_array(v) for v in values)
+    values = tuple(map(as_operand, values))
     arrays = [v for v in values if type(v) not in _NUMBERS]
     if not any(xp.isdtype(v.dtype, _INEXACT) for v in arrays):
         dtype = xp.asarray(1j if complex in map(type, values) else 1.0).dtype

@@ -8,7 +8,18 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
-from interop.rules.stable._arguments import Axes, Axis, axes_of, dropped, inexact, is_complex, quiet
+from interop.rules.stable._arguments import (
+    Axes,
+    Axis,
+    as_array,
+    as_tangent_of,
+    axes_of,
+    dropped,
+    inexact,
+    is_complex,
+    quiet,
+    restored,
+)
 
 
 @interop.primitive
@@ -20,17 +31,77 @@ def logsumexp(
 
     An entry of -inf has derivative 0, even where all are. Entries of +inf share the derivative.
     """
+    a, b, axes = _read(a, axis, b)
+    return _result(_logarithm(_shifted_sum(a, b, axes), axes), b, axes, keepdims, return_sign)
+
+
+def _read(a: Array, axis: Axis, b: Array) -> tuple[Array, Array, Axes]:
     xp = interop.namespace(a, b)
     a, b = (*inexact(a), None) if b is None else xp.broadcast_arrays(*inexact(a, b))
     if a.ndim == 0:
         a, b = a[None], None if b is None else b[None]
-    axes = axes_of("logsumexp", a, axis)
-    y, sign = (dropped(part, axes, keepdims) for part in _log_sum(a, b, axes=axes))
-    if is_complex(a):
-        return (xp.real(y), sign * xp.exp(1j * xp.imag(y))) if return_sign else y
-    if return_sign:
-        return y, sign
-    return y if b is None else y * xp.where(sign < 0, xp.nan, xp.ones_like(sign))
+    return a, b, axes_of("logsumexp", a, axis)
+
+
+def _result(logarithm: Any, b: Array, axes: Axes, keepdims: bool, return_sign: bool) -> Any:
+    """What the caller asked for, from the pair that `_logarithm` gives."""
+    xp, (y, sign) = interop.namespace(logarithm), (dropped(p, axes, keepdims) for p in logarithm)
+    if not return_sign:
+        return y if b is None else _unless_negative(y, sign)
+    return (xp.real(y), sign * xp.exp(1j * xp.imag(y))) if is_complex(y) else (y, sign)
+
+
+def _unless_negative(y: Array, sign: Array) -> Array:
+    xp = interop.namespace(y, sign)
+    return y * xp.where(sign < 0, xp.nan, xp.ones_like(sign))
+
+
+@logsumexp.frule(lazy=True)
+def _(tangents: Any, a: Array, axis: Axis, b: Array, keepdims: bool, return_sign: bool) -> Any:
+    xp = interop.namespace(a, b)
+    changes = _dense(tangents[0], a), _dense(tangents[2], b)
+    a, b, axes = _read(a, axis, b)
+    logarithm, (change, _) = _forward(changes, a, b, axes=axes)
+    y, dy = _result(logarithm, b, axes, keepdims, return_sign), dropped(change, axes, keepdims)
+    if not return_sign:
+        return y, dy if b is None else _unless_negative(dy, dropped(logarithm[1], axes, keepdims))
+    return y, (xp.real(dy), 1j * y[1] * xp.imag(dy) if is_complex(a) else ZeroTangent)
+
+
+def _dense(tangent: Any, value: Any) -> Any:
+    """A lazy tangent as one array or ZeroTangent. A list's may have ZeroTangents inside."""
+    tangent = interop.unthunk(tangent)
+    if not isinstance(tangent, list | tuple):
+        return tangent
+    xp, parts = interop.namespace(value), map(_dense, tangent, value)
+    filled = [
+        0.0 * xp.ones_like(as_array(v)) if t is ZeroTangent else t for t, v in zip(parts, value)
+    ]
+    return as_array(filled)
+
+
+@logsumexp.rrule
+def _(a: Array, axis: Axis, b: Array, keepdims: bool, return_sign: bool) -> tuple[Any, Any]:
+    xp, (terms, weights, axes) = interop.namespace(a, b), _read(a, axis, b)
+    logarithm, inner = _reverse(terms, weights, axes=axes)
+    y = _result(logarithm, weights, axes, keepdims, return_sign)
+
+    def pullback(dy: Any) -> tuple[Any, ...]:
+        if return_sign:
+            dy = dy[0] + 1j * xp.imag(xp.conj(y[1]) * dy[1]) if is_complex(terms) else dy[0]
+        dy = restored(dy, terms, axes)
+        if not return_sign and b is not None:
+            dy = _unless_negative(dy, logarithm[1])
+        da, db, _ = inner((dy, ZeroTangent))
+        return (
+            Thunk(lambda: as_tangent_of(a, interop.unthunk(da))),
+            None,
+            Thunk(lambda: as_tangent_of(b, interop.unthunk(db))),
+            None,
+            None,
+        )
+
+    return y, pullback
 
 
 @logsumexp.examples
@@ -68,6 +139,7 @@ def _shifted_sum(a: Array, b: Array, axes: Axes) -> _Sum:
 
 
 def _logarithm(parts: _Sum, axes: Axes) -> tuple[Array, Array]:
+    """The logarithm of the sum's size, and its sign. For complex input, the complex logarithm."""
     peak, shifted, terms, total = parts
     xp = interop.namespace(terms)
     if is_complex(terms):
@@ -81,30 +153,28 @@ def _logarithm(parts: _Sum, axes: Axes) -> tuple[Array, Array]:
 
 
 @interop.primitive
-@quiet
-def _log_sum(a: Array, b: Array, known: Any = None, *, axes: Axes) -> tuple[Array, Array]:
-    """The logarithm of the sum's size, and its sign. For complex input, the complex logarithm.
-
-    The rules have the result already, and pass it as `known` to save computing it again.
-    """
-    return known or _logarithm(_shifted_sum(a, b, axes), axes)
+def _known_logarithm(a: Array, b: Array, known: Any, *, axes: Axes) -> Any:
+    """`_logarithm`, for a rule that has computed it and needs it to be differentiable in turn."""
+    return known
 
 
 @quiet
 def _value_and_gradients(a: Array, b: Array, axes: Axes) -> tuple[Any, Array, Any]:
     xp, parts = interop.namespace(a, b), _shifted_sum(a, b, axes)
-    y = _log_sum(a, b, interop.stop_gradient(_logarithm(parts, axes)), axes=axes)
+    y = _known_logarithm(a, b, interop.stop_gradient(_logarithm(parts, axes)), axes=axes)
     if b is None:
         shares = parts.terms / xp.where(parts.total == 0, 1, parts.total)
         return y, _softmax(a, interop.stop_gradient(shares), axes=axes), None
     # With no term left the derivatives in a are 0; where terms cancel they are infinite.
     empty = xp.all(parts.terms == 0, axis=axes, keepdims=True)
-    in_b = quiet(lambda: xp.exp(parts.shifted) / parts.total)
+    in_b = quiet(lambda: xp.exp(parts.shifted) / xp.where(parts.shifted == -xp.inf, 1, parts.total))
     return y, parts.terms / xp.where(empty, 1, parts.total), Thunk(in_b)
 
 
-@_log_sum.frule(lazy=True)
-def _(tangents: Any, a: Array, b: Array, known: Any, *, axes: Axes) -> tuple[Any, Any]:
+@_known_logarithm.frule(lazy=True)
+def _forward(
+    tangents: Any, a: Array, b: Array, known: Any = None, *, axes: Axes
+) -> tuple[Any, Any]:
     xp, (y, *gradients) = interop.namespace(a, b), _value_and_gradients(a, b, axes)
     changes = [
         xp.sum(interop.unthunk(gradient) * interop.unthunk(tangent), axis=axes, keepdims=True)
@@ -114,8 +184,8 @@ def _(tangents: Any, a: Array, b: Array, known: Any, *, axes: Axes) -> tuple[Any
     return y, (sum(changes[1:], changes[0]), ZeroTangent)
 
 
-@_log_sum.rrule
-def _(a: Array, b: Array, known: Any, *, axes: Axes) -> tuple[Any, Any]:
+@_known_logarithm.rrule
+def _reverse(a: Array, b: Array, known: Any = None, *, axes: Axes) -> tuple[Any, Any]:
     xp, (y, in_a, in_b) = interop.namespace(a, b), _value_and_gradients(a, b, axes)
 
     def pullback(cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
@@ -154,34 +224,3 @@ def _(tangents: Any, a: Array, shares: Array, *, axes: Axes) -> tuple[Array, Arr
 def _(a: Array, shares: Array, *, axes: Axes) -> tuple[Array, Any]:
     p = _softmax(a, shares, axes=axes)
     return p, lambda dp: (_softmax_change(interop.namespace(p).conj(p), dp, axes), ZeroTangent)
-
-
-@interop.primitive(elementwise=True)
-def logaddexp(x1: Array, x2: Array) -> Array:
-    """log(exp(x1) + exp(x2)), as `numpy.logaddexp`. An argument of -inf has derivative 0."""
-    return interop.namespace(x1, x2).logaddexp(*inexact(x1, x2))
-
-
-@logaddexp.partials
-def _(y: Array, x1: Array, x2: Array) -> tuple[Any, Any]:
-    return Thunk(lambda: _share(*inexact(x1, x2))), Thunk(lambda: _share(*inexact(x2, x1)))
-
-
-@logaddexp.examples
-def _(rng: np.random.Generator) -> Iterator[Example]:
-    yield Example(np.array([rng.normal(), 0.5, -np.inf, 900.0]), np.array([0.2, 0.5, 1.0, 903.0]))
-
-
-@interop.primitive(elementwise=True)
-@quiet
-def _share(own: Array, other: Array) -> Array:
-    """exp(own) / (exp(own) + exp(other))."""
-    xp = interop.namespace(own, other)
-    gap = xp.where(own == other, 0, other - own)
-    return xp.where(own == -xp.inf, 0, 1 / (1 + xp.exp(gap)))
-
-
-@_share.partials
-def _(y: Array, own: Array, other: Array) -> tuple[Any, Any]:
-    slope = y * _share(other, own)  # not y (1 - y), which rounds to 0
-    return slope, Thunk(lambda: -slope)

@@ -8,7 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
-from interop.rules.stable._arguments import inexact, is_complex, quiet
+from interop.rules.stable._arguments import as_operand, inexact, is_complex, quiet
 
 
 @interop.primitive(elementwise=True)
@@ -32,7 +32,7 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 @interop.primitive(elementwise=True)
 def power(x: Array, p: Array) -> Array:
     """x to the power p, as `numpy.power`. At x = 0 its derivatives are their limits from above."""
-    return interop.namespace(x, p).pow(x, p)
+    return interop.namespace(x, p).pow(as_operand(x), as_operand(p))
 
 
 @power.partials

@@ -8,7 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example
-from interop.rules.stable._arguments import Axes, Axis, as_array, axes_of, restored
+from interop.rules.stable._arguments import Axes, Axis, as_array, as_tangent_of, axes_of, restored
 
 
 @interop.primitive
@@ -20,17 +20,20 @@ def prod(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 @prod.frule
 def _(tangents: Any, a: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Array]:
-    xp, axes = interop.namespace(a), axes_of("prod", a, axis)
-    dy = xp.sum(tangents[0] * _product_of_others(a, axes), axis=axes, keepdims=keepdims)
+    xp, a = interop.namespace(a), as_array(a)
+    axes = axes_of("prod", a, axis)
+    dy = xp.sum(as_array(tangents[0]) * _product_of_others(a, axes), axis=axes, keepdims=keepdims)
     return prod(a, axis, keepdims=keepdims), dy
 
 
 @prod.rrule
-def _(a: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Any]:
-    xp, axes = interop.namespace(a), axes_of("prod", a, axis)
+def _(given: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Any]:
+    xp, a = interop.namespace(given), as_array(given)
+    axes = axes_of("prod", a, axis)
 
     def pullback(dy: Array) -> tuple[Array, None]:
-        return restored(dy, a, axes) * xp.conj(_product_of_others(a, axes)), None
+        da = restored(dy, a, axes) * xp.conj(_product_of_others(a, axes))
+        return as_tangent_of(given, da), None
 
     return prod(a, axis, keepdims=keepdims), pullback
 
@@ -57,8 +60,7 @@ def _product_of_others(a: Array, axes: Axes) -> Array:
 @interop.primitive
 def cumprod(a: Array, axis: int | None = None) -> Array:
     """The running product along `axis`, or of the flattened array, as `numpy.cumprod`."""
-    xp, a = interop.namespace(a), as_array(a)
-    return _from_rows(xp.cumulative_prod(_rows(a, axis), axis=-1), axis)
+    return _from_rows(interop.namespace(a).cumulative_prod(_rows(a, axis), axis=-1), axis)
 
 
 @cumprod.frule
@@ -77,7 +79,7 @@ def _(a: Array, axis: int | None) -> tuple[Array, Any]:
         factors = _shifted(_reversed(xp.conj(_rows(a, axis))))
         totals = _reversed(_linear_recurrence(factors, _reversed(_rows(dy, axis))))
         da = totals * xp.conj(_shifted(_rows(y, axis)))
-        return xp.reshape(_from_rows(da, axis), a.shape), None
+        return as_tangent_of(a, xp.reshape(_from_rows(da, axis), as_array(a).shape)), None
 
     return y, pullback
 
@@ -90,7 +92,7 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 
 def _rows(a: Array, axis: int | None) -> Array:
     """`a` with the axis of accumulation last."""
-    xp = interop.namespace(a)
+    xp, a = interop.namespace(a), as_array(a)
     if axis is None or a.ndim == 0:
         return xp.reshape(a, (math.prod(a.shape),))
     return xp.moveaxis(a, axes_of("cumprod", a, axis)[0], -1)

@@ -100,7 +100,7 @@ def test_a_negative_base_has_no_derivative_in_the_exponent(engine):
         ((1, 1), [0, 0, 0, NAN]),
     ],
 )
-@np.errstate(invalid="ignore")  # the sum of inf and -inf
+@np.errstate(invalid="ignore", divide="ignore")  # some of the limits are infinite
 def test_xlogy_where_x_is_zero(engine, wrt, expected):
     computed = elementwise(stable.xlogy, [0.0, np.array([4, 0, INF, NAN])], wrt, engine, "reverse")
     np.testing.assert_allclose(computed, expected, rtol=1e-15)

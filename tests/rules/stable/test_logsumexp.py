@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 
+import interop_conformance
 from interop.rules.stable import logsumexp
 from rules.special.derivatives import jacobian, operations, to_numpy
 
@@ -84,3 +85,16 @@ def test_a_zero_weight_masks_any_entry(engine, mode):
 
 def test_a_negative_sum_has_no_logarithm_and_no_gradient(engine):
     assert np.isnan(jacobian(lambda a: logsumexp(a, b=-1.0), [0.0, 1.0], engine)).all()
+
+
+def test_an_impossible_row_gives_the_weights_no_derivative(engine, mode):
+    a = np.array([[-INF, -INF], [0.0, 1.0]])
+    computed = jacobian(lambda b: logsumexp(logsumexp(a, 1, b)), [1.0, 1.0], engine, mode)
+    np.testing.assert_allclose(computed, scipy.special.softmax(a[1]), rtol=1e-15)
+
+
+@pytest.mark.slow
+def test_complex_sign_matches_differences():
+    interop_conformance.assert_conforms(
+        logsumexp, A[0] + 1j * A[1], 1, A[0, 0], True, True, checks=["vjp", "jvp", "second"]
+    )

@@ -32,6 +32,7 @@ class Bessel:
     def __call__(self, y: Vector, v: Vector, z: Vector, *, wrt: Wrt) -> Vector:
         cases = [
             (self._is_flat(v, z, wrt), lambda y, v, z: self._by_expansion(v, z, wrt)),
+            (self._is_lost(v, z, wrt), undefined),
             (self._is_near_even(v, z, wrt), lambda y, v, z: self._odd_in_order(y, v, z, wrt)),
             (self._is_unreliable(v, z, wrt), lambda y, v, z: self._from_own_values(v, z, wrt)),
             (True, lambda y, v, z: self._from_neighbours(y, v, z, wrt)),
@@ -132,6 +133,10 @@ class Bessel:
     def _from_own_values(self, v: Vector, z: Vector, wrt: Wrt) -> Vector:
         own = replace(self, function=lambda v, z: self._as_dual_in_order(v, z).value)
         return own._from_neighbours(own.function(v, z), v, z, wrt)
+
+    def _is_lost(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
+        """Where I's mixed derivative is of the size of K, and its neighbours' of the size of I."""
+        return self.kind == "i" and 0 in wrt and 1 in wrt and (abs(v) < 1e-5) & (z.real > 7)
 
     def _is_near_even(self, v: Vector, z: Vector, wrt: Wrt) -> Vector | bool:
         """Where K's derivative in v, which is 0 at v = 0, would be a sum of terms that are not."""

@@ -1,6 +1,7 @@
 """Derivatives of the regularized incomplete gamma function P(a, x), and of its inverse."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy import special
@@ -23,7 +24,7 @@ from interop.rules.special._kernels.log_gamma import (
     polygamma,
     stirling_remainder,
 )
-from interop.rules.special._kernels.quadrature import integrate, reach
+from interop.rules.special._kernels.quadrature import Integrand, integrate, reach
 
 # Above this shape the series is long and ln Γ(a) cancels against a ln x.
 _LARGE_SHAPE = 200.0
@@ -102,20 +103,31 @@ class Gamma(Distribution):
     def _by_quadrature(self, wrt: Wrt) -> Vector:
         """Integrate the derivative of the density over the tail that lies away from the mode."""
 
-        def exponent(s: Vector, a: Vector, x: Vector) -> Vector:
-            return np.asarray((a - x) * s + x * log1p_minus(np.expm1(s), s))
-
         def integrand(
             s: Vector, a: Vector, x: Vector, score: Vector, *rest: Vector
         ) -> list[Vector]:
             weight = score + s if len(wrt) == 1 else (score + s) ** 2 - rest[0]
-            return [weight * np.exp(exponent(s, a, x))]
+            return [weight * np.exp(_fall(s, a, x))]
 
+        variance = [polygamma(2, self.a)] if len(wrt) == 2 else []
+        return -self._over_tail(integrand, self.score(), *variance)
+
+    def _over_tail(self, integrand: Integrand, *arrays: Vector) -> Vector:
+        """The integral in s = u - ln x, from 0 away from the mode."""
         a, x = self.a, self.x
         side = np.where(x > a, 1.0, -1.0)
-        length = side * reach(lambda s: exponent(side * s, a, x), abs(x - a), x)
-        variance = [polygamma(2, a)] if len(wrt) == 2 else []
-        return np.asarray(-integrate(integrand, length, a, x, self.score(), *variance)[0])
+        length = side * reach(lambda s: _fall(side * s, a, x), abs(x - a), x)
+        return np.asarray(integrate(integrand, length, a, x, *arrays)[0])
+
+    def towards(self, p: Vector) -> "Gamma":
+        """A step of Newton's method on ln P = ln p, left of the mode."""
+        ratio = -self._over_tail(lambda s, a, x: [np.exp(_fall(s, a, x))])
+        return Gamma(self.a, self.x * np.exp(ratio * (np.log(p / ratio) - self.log_density())))
+
+
+def _fall(s: Vector, a: Vector, x: Vector) -> Vector:
+    """ln g(u + s) - ln g(u)."""
+    return np.asarray((a - x) * s + x * log1p_minus(np.expm1(s), s))
 
 
 def _edge(a: Vector) -> Edge:
@@ -138,6 +150,11 @@ def gammaincc(y: Vector, a: Vector, x: Vector, *, wrt: Wrt) -> Vector:
 
 
 def gammaincinv(x: Vector, a: Vector, p: Vector, *, wrt: Wrt) -> Vector:
+    # SciPy cuts its series short in the lower tail of a large shape, so its x is a little off.
+    rough = (a > 1e5) & (x > 0) & (x < a - 4 * np.sqrt(a))
+    if rough.any():
+        x = x.copy()
+        x[rough] = reduce(Gamma.towards, [p[rough]] * 4, Gamma(a[rough], x[rough])).x
     cases = [
         (~((a > 0) & (x >= 0)), undefined),
         (np.isinf(x), lambda a, x: -np.inf if wrt == (0, 0) else np.inf),
