@@ -2,13 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import interop
 from interop import Array, Thunk, ZeroTangent
 from interop.adapter import flatten, unflatten
-
-T = TypeVar("T")
 
 Places = tuple[int, ...]
 """Some leaves of a tree, by their positions in `flatten`."""
@@ -44,15 +42,21 @@ def is_inexact(leaf: Any) -> bool:
 _INEXACT = ("real floating", "complex floating")
 
 
-def varying(tree: T, places: Places) -> tuple[list[Array], Callable[[Sequence[Array]], T]]:
-    """The arrays at `places`, and a function that gives the tree with others in their stead."""
-    leaves, structure = flatten(tree)
+def inexact_places(tree: Any) -> Places:
+    return tuple(place for place, leaf in enumerate(flatten(tree)[0]) if is_inexact(leaf))
 
-    def rebuild(arrays: Sequence[Array]) -> T:
+
+def linearized(
+    fn: Callable[..., Any], args: tuple[Any, ...], places: Places
+) -> tuple[Any, Callable[[Any], Sequence[Array]]]:
+    """`rrule_via_ad` for only some leaves of `args`. The pullback gives a cotangent for each."""
+    leaves, structure = flatten(args)
+
+    def restricted(*arrays: Array) -> Any:
         given = dict(zip(places, arrays))
-        return unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)])  # type: ignore[no-any-return]
+        return fn(*unflatten(structure, [given.get(i, leaf) for i, leaf in enumerate(leaves)]))
 
-    return [leaves[place] for place in places], rebuild
+    return interop.rrule_via_ad(restricted, *[leaves[place] for place in places])
 
 
 def lazy_cotangent(
@@ -65,7 +69,7 @@ def lazy_cotangent(
     each leaf that is needed gets a call of its own.
     """
     leaves, structure = flatten(tree)
-    places = tuple(place for place, leaf in enumerate(leaves) if is_inexact(leaf))
+    places = inexact_places(tree)
 
     @functools.cache
     def together() -> dict[int, Array]:

@@ -5,12 +5,16 @@ a three-term recurrence of their own, `Q[n+1] = a x Q[n] - b Q[n-1]`, from a con
 Nothing is divided by `1 - x^2`, so the end points are no special case.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from array_api_compat import device
+from numpy.polynomial.chebyshev import chebder
+from numpy.polynomial.legendre import legder
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
@@ -19,12 +23,17 @@ from ._callbacks import is_inexact
 
 __all__ = ["chebvander", "legvander"]
 
+_BLOCK = 2**16
+_MAX_MATRIX_DEGREE = 128
+
 
 class _Family(NamedTuple):
     first: Callable[[int], float]
     """`Q[m]`, from m."""
     coefficients: Callable[[int, int], tuple[float, float]]
     """`(a, b)`, from n and m."""
+    differentiate: Callable[[Array], Array]
+    """From the coefficients of a series, those of its derivative."""
 
 
 def _legendre(n: int, m: int) -> tuple[float, float]:
@@ -36,8 +45,8 @@ def _chebyshev(n: int, m: int) -> tuple[float, float]:
     return (2 * ratio if n else 1), ratio * ((n + m - 1) / (n - 1) if n > 1 else 1)
 
 
-_LEGENDRE = _Family(lambda m: math.prod(range(1, 2 * m, 2)), _legendre)
-_CHEBYSHEV = _Family(lambda m: 2 ** max(m - 1, 0) * math.factorial(m), _chebyshev)
+_LEGENDRE = _Family(lambda m: math.prod(range(1, 2 * m, 2)), _legendre, legder)
+_CHEBYSHEV = _Family(lambda m: 2 ** max(m - 1, 0) * math.factorial(m), _chebyshev, chebder)
 
 
 @interop.primitive(static="deg")
@@ -108,44 +117,78 @@ def _basis_forward(tangents: Any, x: Array, *, family: _Family, deg: int, order:
 
 @_basis.rrule
 def _basis_reverse(x: Array, *, family: _Family, deg: int, order: int) -> Any:
-    def pullback(dy: Array) -> Array:
-        return _series(_conj(x), dy, family=family, order=order + 1)
+    y = _basis(x, family=family, deg=deg, order=order)
+    # A compiler fuses the recurrence into one pass. Otherwise a matrix product beats its many.
+    by_matrix = 0 < deg <= _MAX_MATRIX_DEGREE and not interop.engine_of(x).fuses
+    known = y if by_matrix else None
 
-    return _basis(x, family=family, deg=deg, order=order), pullback
+    def pullback(dy: Array) -> Array:
+        lower = None if known is None else _conj(interop.stop_gradient(known))
+        return _series(_conj(x), dy, lower, family=family, order=order + 1)
+
+    return y, pullback
 
 
 @interop.primitive
-def _series(x: Array, weights: Array, *, family: _Family, order: int) -> Array:
-    """`sum(weights * _basis(x), axis=-1)`, without forming the basis."""
+def _series(x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int) -> Array:
+    """`sum(weights * _basis(x), axis=-1)`, without forming that basis.
+
+    `lower` is the basis of one order less, if it is at hand. It only saves work.
+    """
+    if lower is not None and math.prod(x.shape):
+        return _differentiated_series(weights, lower, family)
     total = interop.namespace(x).zeros_like(x)
     for n, values in enumerate(_rows(x, family, weights.shape[-1] - 1, order), order):
         total = total + weights[..., n] * values
     return total
 
 
+def _differentiated_series(weights: Array, basis: Array, family: _Family) -> Array:
+    """The derivative of a series is a series in the same basis, with weights `D @ weights`."""
+    xp, terms = interop.namespace(weights), weights.shape[-1]
+    matrix = xp.asarray(_matrix(family, terms), dtype=basis.dtype, device=device(basis))
+    columns = xp.reshape(weights, (-1, terms)).mT
+    rows = xp.reshape(xp.moveaxis(basis, -1, 0), (terms, -1))[:-1]
+    width = _BLOCK // terms if "cpu" in str(device(basis)) else rows.shape[1]
+    blocks = [slice(start, start + width) for start in range(0, rows.shape[1], width)]
+    sums = [xp.sum((matrix @ columns[:, block]) * rows[:, block], axis=0) for block in blocks]
+    return xp.reshape(xp.concat(sums), weights.shape[:-1])
+
+
+@functools.cache
+def _matrix(family: _Family, terms: int) -> Array:
+    return family.differentiate(np.eye(terms))
+
+
 @_series.frule(lazy=True)
-def _series_forward(tangents: Any, x: Array, weights: Array, *, family: _Family, order: int) -> Any:
-    dx, dy = tangents
+def _series_forward(
+    tangents: Any, x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int
+) -> Any:
+    dx, dy, _ = tangents
     if dy is not ZeroTangent:
-        dy = _series(x, dy, family=family, order=order)
+        dy = _series(x, dy, lower, family=family, order=order)
     if dx is not ZeroTangent:
         dy = interop.accumulate(dy, dx * _series(x, weights, family=family, order=order + 1))
-    return _series(x, weights, family=family, order=order), dy
+    return _series(x, weights, lower, family=family, order=order), dy
 
 
 @_series.rrule
-def _series_reverse(x: Array, weights: Array, *, family: _Family, order: int) -> Any:
+def _series_reverse(
+    x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int
+) -> Any:
     deg = weights.shape[-1] - 1
 
     def pullback(dy: Array) -> Any:
         return (
             Thunk(lambda: dy * _conj(_series(x, weights, family=family, order=order + 1))),
             Thunk(lambda: dy[..., None] * _basis(_conj(x), family=family, deg=deg, order=order)),
+            ZeroTangent,
         )
 
-    return _series(x, weights, family=family, order=order), pullback
+    return _series(x, weights, lower, family=family, order=order), pullback
 
 
 def _conj(x: Array) -> Array:
-    """The coefficients are real, so `conj(Q(x))` is `Q(conj(x))`."""
-    return interop.namespace(x).conj(x)
+    """The coefficients are real, so `conj(Q(x))` is `Q(conj(x))`. A real `x` is not copied."""
+    xp = interop.namespace(x)
+    return xp.conj(x) if xp.isdtype(x.dtype, "complex floating") else x

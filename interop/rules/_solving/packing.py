@@ -21,7 +21,7 @@ from .._callbacks import is_inexact, with_captured
 
 
 def _is_number(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") or isinstance(leaf, numbers.Number)
+    return (hasattr(leaf, "dtype") and hasattr(leaf, "shape")) or isinstance(leaf, numbers.Number)
 
 
 def _numbers(tree: Any) -> dict[str, Any]:
@@ -113,6 +113,33 @@ def _describe(shapes: dict[str, tuple[int, ...]]) -> str:
 
 
 @dataclass(frozen=True)
+class _Objects:
+    """Parameters with an object among them that holds arrays, as a torch module does."""
+
+    rest: Any
+    objects: Callable[[], dict[int, Any]]
+
+    def restored(self) -> Any:
+        (leaves, structure), objects = flatten(self.rest), self.objects()
+        return unflatten(structure, [objects.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+
+def _opened(params: Any) -> Any:
+    """`params`, as a tree whose leaves include the arrays inside its objects."""
+    leaves, structure = flatten(params)
+    objects = {i: leaf for i, leaf in enumerate(leaves) if not _is_number(leaf)}
+    getter = interop.closure(lambda: objects)
+    if not any(map(is_inexact, flatten(getter)[0])):
+        return params
+    rest = [None if i in objects else leaf for i, leaf in enumerate(leaves)]
+    return _Objects(unflatten(structure, rest), getter)
+
+
+def _restored(params: Any) -> Any:
+    return params.restored() if type(params) is _Objects else params
+
+
+@dataclass(frozen=True)
 class Field:
     """A user's `fn(state, *between, params)` as a function of vectors, and as a tree whose leaves
     are all the arrays that it depends on."""
@@ -123,7 +150,7 @@ class Field:
     range: Packing
 
     def __call__(self, x: Array, *between: Array) -> Array:
-        return self.range.pack(self.fn(self.domain.unpack(x), *between, self.params), x)
+        return self.range.pack(self.fn(self.domain.unpack(x), *between, _restored(self.params)), x)
 
 
 def flat_problem(
@@ -140,7 +167,7 @@ def flat_problem(
     The state takes the dtypes that `fn` leads it to, as it would in a plain loop. With `any_range`,
     `fn` may return another tree, of as many numbers.
     """
-    fn, state, params, between = with_captured(function, name, fn, state, params, between)
+    fn, state, params, between = with_captured(function, name, fn, state, _opened(params), between)
     source = f"{function}: argument '{name}'"
     if not _numbers(state):
         raise interop.RuleError(f"{function}: the state is {state!r}. Pass arrays or numbers.")
@@ -149,7 +176,7 @@ def flat_problem(
     while True:
         domain = Packing(state, source)
         times = [_cast(xp, constant(t), domain.dtype) for t in between]
-        image = constant(fn)(constant(state), *times, constant(params))
+        image = constant(fn)(constant(state), *times, _restored(constant(params)))
         arrays = domain.arrays(state)
         if any_range and _numbers(image) and _shapes(image) != domain.shapes:
             other = Packing(_floating(image, state), source)

@@ -39,7 +39,7 @@ def iterate(step: Callable[[Array], Array], x0: Array, settings: Settings) -> tu
         moves = xp.maximum(xp.abs(drift), xp.abs(x - previous))  # A cycle has no drift.
         scale = largest(sizes)
         # No relative test is ever met on the way to a limit of zero.
-        floor = settings.eps**0.5 * xp.maximum(scale, start)
+        floor = settings.eps * scale + settings.eps**0.5 * start
         moving = moves > settings.goal * (sizes + floor)
         worst = largest(xp.where(moving, moves, 0))
         drift = xp.where(moving, drift / worst, 0)

@@ -48,7 +48,7 @@ def minimal_residual(
         correction, steps = _sweep(apply, unit, target, state.steps, settings)
         return improved(state, state.x + state.size * correction, steps)
 
-    state = _Refinement(xp.zeros_like(b), b, scale, xp.isfinite(scale), 0)
+    state = _Refinement(xp.zeros_like(b), b, scale, xp.asarray(xp.isfinite(scale)), 0)
     if guess is not None:
         state = improved(state, guess, 0)._replace(improving=state.improving)
     state = interop.while_loop(

@@ -9,13 +9,16 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from .._callbacks import Places, lazy_cotangent, varying, with_captured
-from .._solving import check_options, flat_problem, nan_unless_finite, norm, require
+from .._callbacks import Places, lazy_cotangent, linearized, with_captured
+from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, require
 from ._iteration import iterate
 from ._krylov import Linear, minimal_residual
 from ._settings import Settings
 
 Solver = Callable[[Callable[[Any], Any], Any], Any] | None
+
+_FEW = 64
+"""With up to this many unknowns, a solve with the whole history is quick."""
 
 
 @interop.primitive
@@ -72,15 +75,28 @@ class Jacobian:
 
     def __call__(self, v: Array) -> Array:
         if self.adjoint:
-            return self.for_many_calls()(v)
+            return interop.rrule_via_ad(self.fn, self.point)[1](v)[0]
         return interop.frule_via_ad((v,), self.fn, self.point)[1]
 
-    def for_many_calls(self) -> Linear:
-        """The adjoint needs only one forward pass, however often it is applied."""
-        if not self.adjoint:
+    def for_a_loop(self) -> Linear:
+        """The adjoint needs only one forward pass, however often it is applied.
+
+        A compiler hoists that pass by itself, and needs all of a loop's code in its body.
+        """
+        if not self.adjoint or interop.engine_of(self.point).fuses:
             return self
         _, pullback = interop.rrule_via_ad(self.fn, self.point)
         return lambda v: pullback(v)[0]
+
+
+@dataclass(frozen=True)
+class Displacement:
+    """The function whose roots are the fixed points of `step`."""
+
+    step: Field
+
+    def __call__(self, x: Array) -> Array:
+        return x - self.step(x)
 
 
 def _adjoint(operator: Linear, like: Array) -> Jacobian:
@@ -92,24 +108,30 @@ def _adjoint(operator: Linear, like: Array) -> Jacobian:
 
 def attempt(operator: Linear, b: Array, solver: Solver, settings: Settings) -> tuple[Array, Array]:
     """An `x` for `operator(x) = b`, and whether it is good enough."""
-    is_derivative = isinstance(operator, Jacobian)
-    # A compiler hoists the forward pass by itself, and needs all of the loop's code in its body.
-    if isinstance(operator, Jacobian) and not interop.engine_of(b).fuses:
-        operator = operator.for_many_calls()
+    apply = operator.for_a_loop() if isinstance(operator, Jacobian) else operator
     if solver is not None:
         packing = settings.packing
-        tree = solver(lambda x: packing.unpack(operator(packing.pack(x, b))), packing.unpack(b))
+        tree = solver(lambda x: packing.unpack(apply(packing.pack(x, b))), packing.unpack(b))
         x = packing.pack(tree, b)
-        return x, _satisfies(operator, x, b, settings)
-    guess = None
-    if settings.contracts and settings.packing.size > _FEW:
-        guess, _ = iterate(lambda x: b + (x - operator(x)), b, settings)
-    x, converged = minimal_residual(operator, b, settings, guess)
-    return x, converged if is_derivative else converged & _satisfies(operator, x, b, settings)
+        return x, _satisfies(apply, x, b, settings)
+    x, converged = minimal_residual(apply, b, settings, _cheap_guess(operator, apply, b, settings))
+    if isinstance(operator, Field):
+        converged = converged & _satisfies(apply, x, b, settings)
+    return x, converged
 
 
-_FEW = 64
-"""With up to this many unknowns, a Krylov solve ends in fewer steps than a contraction takes."""
+def _cheap_guess(operator: Any, apply: Linear, b: Array, settings: Settings) -> Array | None:
+    """Two common kinds of system need no long history, whose upkeep outweighs most operators."""
+    if b.shape[0] <= _FEW:
+        return None
+    if settings.contracts:
+        contraction = replace(operator, fn=operator.fn.step).for_a_loop()
+        return iterate(lambda x: b + contraction(x), b, settings)[0]
+    xp, unit = interop.namespace(b), b / norm(b)
+    image = apply(unit)
+    size = norm(image)
+    is_symmetric = xp.abs(xp.sum(unit * apply(image / size)) - size) <= 64 * settings.eps * size
+    return minimal_residual(apply, xp.where(is_symmetric, b, 0), settings._replace(history=2))[0]
 
 
 def _satisfies(operator: Linear, x: Array, b: Array, settings: Settings) -> Array:
@@ -169,8 +191,7 @@ def pull_parameters(fn: Callable[[Array], Array], x: Array, cotangent: Array) ->
     """The adjoint of `push_parameters`."""
 
     def pull(places: Places) -> Any:
-        arrays, rebuild = varying(fn, places)
-        return interop.rrule_via_ad(lambda *arrays: rebuild(arrays)(x), *arrays)[1](cotangent)
+        return linearized(lambda fn: fn(x), (fn,), places)[1](cotangent)
 
     # Beside a solve a few passes cost little, and the gradient of a constant matrix may cost much.
     return lazy_cotangent(fn, pull, separately=4)

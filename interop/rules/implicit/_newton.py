@@ -68,10 +68,10 @@ def _newton_step(
     fn: Function, x: Array, residual: Array, x0: Array, solver: Solver, settings: Settings
 ) -> tuple[Array, Array]:
     # An error in a step only slows convergence, so it need not be solved to the last digit.
-    loose = settings._replace(rtol=settings.eps**0.5)
-    if interop.engine_of(x).has_forward_mode:
-        return attempt(Jacobian(fn, x), -residual, solver, settings._replace(rtol=None))
-    return attempt(_differences(fn, x, x0, settings.eps), -residual, solver, loose)
+    loose = settings._replace(rtol=max(settings.eps**0.5, settings.rtol or 0))
+    by_engine = interop.engine_of(x).has_forward_mode
+    jacobian = Jacobian(fn, x) if by_engine else _differences(fn, x, x0, settings.eps)
+    return attempt(jacobian, -residual, solver, loose)
 
 
 def _differences(fn: Function, x: Array, x0: Array, eps: float) -> Function:

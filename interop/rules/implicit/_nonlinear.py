@@ -5,7 +5,6 @@ that gives `J dx = -F_params dparams`. The solution does not depend on where the
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,15 @@ from interop import Array, Example, ZeroTangent
 
 from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, require
 from ._iteration import iterate
-from ._linear import Jacobian, Solver, pull_parameters, push_parameters, solve, supplied
+from ._linear import (
+    Displacement,
+    Jacobian,
+    Solver,
+    pull_parameters,
+    push_parameters,
+    solve,
+    supplied,
+)
 from ._newton import is_root, newton
 from ._settings import Settings
 
@@ -44,7 +51,7 @@ def fixed_point(
     check_options("fixed_point", rtol=rtol, max_steps=max_steps, history=history)
     field, start = flat_problem("fixed_point", "step", step, x0, params)
     settings = Settings("fixed_point", field.domain, rtol, max_steps, history, solver is None)
-    return _solved(_Displacement(field), start, solver, linear_solver, settings)
+    return _solved(Displacement(field), start, solver, linear_solver, settings)
 
 
 @interop.primitive
@@ -89,17 +96,7 @@ def _root_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_cubic, np.ones(2), rng.uniform(3, 5, size=2)).fixed("x0")
 
 
-@dataclass(frozen=True)
-class _Displacement:
-    """The function whose roots are the fixed points of `step`."""
-
-    step: Field
-
-    def __call__(self, x: Array) -> Array:
-        return x - self.step(x)
-
-
-_Equation = Field | _Displacement
+_Equation = Field | Displacement
 
 
 def _solved(
@@ -118,7 +115,7 @@ def _solution(
         if solver is not None:
             x, converged = _by_solver(equation, x0, solver, linear, settings)
             advice = "The solver's answer is not a solution: tighten its tolerance, or raise rtol."
-        elif isinstance(equation, _Displacement):
+        elif isinstance(equation, Displacement):
             x, converged = iterate(equation.step, x0, settings)
             advice = "If 'step' contracts slowly, raise max_steps or rtol. If not at all, use root."
         else:

@@ -14,7 +14,7 @@ import interop
 from interop import Array, Example, ZeroTangent
 from interop.adapter import flatten
 
-from .._callbacks import Places, is_inexact, lazy_cotangent, varying, with_captured
+from .._callbacks import Places, is_inexact, lazy_cotangent, linearized
 from .._solving import Field, Packing, check_options, flat_problem, nan_unless_finite, require
 from ._adjoint import integrate_adjoint
 from ._forward import Trail, integrate, span_of
@@ -56,8 +56,7 @@ def odeint(
         max_steps: A limit on the steps tried, beyond one for each of `ts`.
     """
     check_options("odeint", rtol=rtol, atol=atol, max_steps=max_steps)
-    f, y0, ts, params = with_captured("odeint", "f", f, y0, ts, params)
-    xp = interop.namespace(f, y0, ts, params)
+    xp = interop.namespace(ts)
     ts = xp.asarray(ts)
     if ts.ndim != 1 or ts.shape[0] == 0 or xp.isdtype(ts.dtype, "complex floating"):
         raise interop.RuleError(
@@ -65,9 +64,11 @@ def odeint(
             "Pass a vector of real times, the first being that of y0."
         )
     field, start = flat_problem("odeint", "f", f, y0, params, ts[0])
+    xp = interop.namespace(start, ts)
+    ts = xp.asarray(ts, device=device(start))
     # Times keep their own precision if it is the higher, so that close ones stay apart.
     dtype = xp.result_type(ts.dtype if is_inexact(ts) else xp.asarray(0.0).dtype, start.dtype)
-    ts = xp.asarray(ts, dtype=dtype, device=device(start))
+    ts = xp.astype(ts, dtype)
     eps = field.domain.eps
     options = _Options(rtol or max(1e-8, 64 * eps), atol, eps, max_steps + ts.shape[0])
     return field.domain.unpack(_solution(field, start, ts, options=options))
@@ -150,11 +151,12 @@ def _cotangents(
 ) -> list[Array]:
     """Those of `y0`, of `ts`, and of some leaves of `field`."""
     xp = interop.namespace(dys)
-    arrays, rebuild = varying(field, places)
-    packing = Packing([dys[0], *arrays], "odeint: the pullback of 'f'")
+    leaves = flatten(field)[0]
+    packing = Packing([dys[0], *[leaves[at] for at in places]], "odeint: the pullback of 'f'")
 
     def pull(y: Array, t: Array, cotangent: Array) -> Array:
-        _, pullback = interop.rrule_via_ad(lambda y, *rest: _slope(rebuild(rest))(y, t), y, *arrays)
+        varied = (len(leaves), *places)
+        _, pullback = linearized(lambda field, y: _slope(field)(y, t), (field, y), varied)
         return packing.pack(list(pullback(cotangent)), y)
 
     zero = xp.zeros(packing.size, dtype=packing.dtype, device=device(dys))

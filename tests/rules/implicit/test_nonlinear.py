@@ -1,0 +1,227 @@
+"""`fixed_point` and `root`, against equations that can be solved by hand."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.optimize
+
+import interop
+from engines import COMPILING, MODES, NAMES, assert_close, each, each_mode, grad, to_numpy
+from interop.rules.implicit import ConvergenceError, fixed_point, root
+
+P = np.array([0.5, 2.0, 9.0])
+
+
+def heron(x, p):
+    return (x + p / x) / 2
+
+
+def square(x, p):
+    return x * x - p
+
+
+SQUARE_ROOTS = {
+    "fixed_point": lambda p, **options: fixed_point(heron, np.ones(3, np.float32), p, **options),
+    "root": lambda p, **options: root(square, np.ones(3, np.float32), p, **options),
+}
+each_solver = pytest.mark.parametrize("sqrt", SQUARE_ROOTS.values(), ids=SQUARE_ROOTS)
+
+
+@each()
+@each_solver
+@each_mode
+def test_to_second_order(engine, sqrt, mode):
+    prepared = engine.compile if engine.name == "jax" else lambda f: f
+    assert_close(prepared(mode(engine, sqrt))(engine.array(P)), 0.5 * P**-0.5)
+    for outer in MODES.values():
+        assert_close(prepared(outer(engine, mode(engine, sqrt)))(engine.array(P)), -0.25 * P**-1.5)
+
+
+@each()
+@each_solver
+def test_float32(engine, sqrt):
+    found = to_numpy(grad(engine, sqrt)(engine.array(np.float32(P))))
+    assert found.dtype == np.float32
+    assert_close(found, 0.5 * P**-0.5, rtol=2e-6)
+
+
+@each(COMPILING)
+@each_solver
+def test_compiled_and_mapped_with_a_row_that_fails(engine, sqrt):
+    def f(p):
+        return sqrt(p, max_steps=40)
+
+    assert_close(engine.compiled_grad(f)(engine.array(P)), 0.5 * P**-0.5)
+    good, bad = to_numpy(engine.vmap(grad(engine, f))(engine.array(np.stack([P, -P]))))
+    assert_close(good, 0.5 * P**-0.5)
+    assert np.isnan(bad).all()
+
+
+@each([name for name in NAMES if name == "jax"])
+@each_mode
+def test_a_failure_is_nan_even_if_the_derivative_does_not_use_the_solution(engine, mode):
+    def f(p):
+        return fixed_point(lambda x, p: 2 * x + p, 1.0, p)
+
+    assert np.isnan(engine.compile(mode(engine, f))(engine.array(1.0)))
+
+
+@each()
+def test_trees_captured_arrays_and_the_start(engine):
+    def f(arguments):
+        start, rate, offset = arguments
+
+        def step(x, params):
+            return {"b": rate * x["b"] + params["offset"], "a": (x["b"] ** 2, None)}
+
+        return fixed_point(step, {"a": (0, None), "b": start}, {"offset": offset})["a"][0]
+
+    # The result is (offset / (1 - rate))^2.
+    assert_close(grad(engine, f)(engine.array((7.0, 0.5, 3.0))), (0.0, 144.0, 24.0))
+
+
+@each()
+def test_a_complex_step_that_is_not_holomorphic(engine):
+    def f(p):
+        return fixed_point(lambda z, p: engine.np.conj(z) / 2 + p, 0.0, p)
+
+    z, pullback = engine.vjp(f, engine.array(1 + 3j))
+    assert_close((z, pullback(engine.array(1 + 1j))), (2 + 2j, 2 + 2j / 3))
+
+
+@each()
+@each_mode
+def test_a_large_contraction(engine, mode):
+    rng = np.random.default_rng(0)
+    w, b = 0.9 * np.linalg.qr(rng.normal(size=(100, 100))).Q, rng.normal(size=100)
+    found = mode(engine, lambda b: fixed_point(lambda x, p: p[0] @ x + p[1], 0 * b, (w, b)))
+    system = np.eye(100) - (w.T if mode is grad else w)
+    assert_close(found(engine.array(b)), np.linalg.solve(system, np.ones(100)))
+
+
+@pytest.mark.parametrize(
+    ("rate", "limit", "start"),
+    [
+        (0.99, 1.0, 0.0),
+        (-0.99, 1.0, 0.0),
+        (0.9, 1e-200, 0.0),
+        (0.9, 1.0, 1e12),
+        (np.array([0.1, 0.98]), np.array([1e8, 1e-8]), np.zeros(2)),
+    ],
+)
+def test_each_element_converges(rate, limit, start):
+    found = fixed_point(lambda x, _: limit + rate * (x - limit), start, None)
+    np.testing.assert_allclose(found, limit, rtol=1e-7 if np.ndim(limit) else 1e-9)
+
+
+def test_a_limit_of_zero():
+    assert abs(fixed_point(lambda x, rate: rate * x, 1.0, 0.9)) < 1e-20
+    assert abs(root(lambda x, _: np.exp(x) - 1, 1.0, None)) < 1e-15
+
+
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (lambda x, _: x + 1, 0.0),
+        (lambda x, _: 2 * x, 1.0),
+        (lambda x, _: -x, 1.0),
+        (lambda x, _: x * np.nan, 1.0),
+        (lambda x, _: x + 1e-12 * (2 - x), 1.0),
+        (lambda x, _: x + 1e-5 * (2 - x), np.float32(1)),
+    ],
+    ids=["drift", "growth", "cycle", "nan", "slow", "slow in float32"],
+)
+def test_an_iteration_that_does_not_converge(step, start):
+    with pytest.raises(ConvergenceError, match="fixed_point did not converge"):
+        fixed_point(step, start, None, max_steps=2000)
+
+
+ROOTS = {
+    "far, where Newton overshoots": (lambda x, _: interop.namespace(x).atan(x - 1), 30.0, 1.0),
+    "a tiny residual": (lambda x, _: 1e-30 * (x * x - 4), 1.0, 2.0),
+    "a tiny root": (lambda x, _: (1e20 * x) ** 2 - 4, 1e-20, 2e-20),
+    "complex": (lambda z, _: z * z + 4, 1 + 1j, 2j),
+    "at the start": (lambda x, _: x - 1, 1, 1.0),
+    "another tree": (lambda x, _: (x[0] * x[1] - 6, x[0] - 2), np.ones(2), np.array([2.0, 3.0])),
+    "starts of mixed scales": (lambda x, _: x**3 - 8, np.array([1e-2, 1e3]), np.full(2, 2.0)),
+}
+
+
+@pytest.mark.parametrize(("residual", "start", "expected"), ROOTS.values(), ids=ROOTS)
+@each(NAMES[-1:])
+def test_roots_with_and_without_an_engine(engine, residual, start, expected):
+    assert_close(root(residual, start, None), expected)
+    assert_close(engine.adapter.register(root)(residual, start, None), expected)
+
+
+@pytest.mark.parametrize(
+    "residual", [lambda x, _: x * x + 1, lambda x, _: np.exp(x), lambda x, _: 1e-30 + 0 * x]
+)
+def test_a_small_residual_is_no_root(residual):
+    with pytest.raises(ConvergenceError, match="root did not converge"):
+        root(residual, 0.7, None)
+
+
+@each()
+@each_mode
+def test_a_singular_jacobian_has_no_derivative(engine, mode):
+    with pytest.raises(ConvergenceError, match="for the derivative"):
+        mode(engine, lambda p: root(square, 0.0, p))(engine.array(0.0))
+
+
+@each()
+def test_supplied_solvers(engine):
+    def hybrid(fn, x0):
+        return scipy.optimize.root(lambda x: to_numpy(fn(x)), to_numpy(x0), tol=1e-13).x
+
+    def diagonal(operator, b):
+        return b / operator(b * 0 + 1)
+
+    def f(p):
+        return root(square, np.ones(3), p, solver=hybrid, linear_solver=diagonal)
+
+    assert_close(grad(engine, f)(engine.array(P)), 0.5 * P**-0.5)
+
+
+@each()
+def test_a_fixed_point_that_repels_from_a_supplied_solver(engine):
+    def f(p):
+        return fixed_point(lambda x, p: 3 * x + p, 0 * p, p, solver=lambda fn, x0: -p / 2)
+
+    assert_close(grad(engine, f)(engine.array(P)), np.full(3, -0.5))
+
+
+@each_solver
+def test_a_supplied_solver_is_checked(sqrt):
+    with pytest.raises(ConvergenceError, match="not a solution"):
+        sqrt(P, solver=lambda fn, x0: np.sqrt(P) + 1e-4)
+
+
+@each([name for name in NAMES if name == "autograd"])
+def test_memory_is_flat_in_the_iterations(engine):
+    def peak(rate):
+        gradient = grad(engine, lambda p: fixed_point(lambda x, p: rate * x + p, 0 * p, p))
+        tracemalloc.start()
+        try:
+            assert_close(gradient(np.ones(50_000))[:1], np.array([1 / (1 - rate)]))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    few = peak(0.3)
+    assert peak(0.9) < 1.1 * few
+
+
+class Layer:
+    def __init__(self, rate):
+        self.rate = rate
+
+
+@each()
+@each_mode
+def test_an_object_among_the_parameters(engine, mode):
+    def f(rate):
+        return fixed_point(lambda x, p: p[0].rate * x + p[1], 0.0, (Layer(rate), 3.0))
+
+    assert_close(mode(engine, f)(engine.array(0.5)), 12.0)

@@ -1,0 +1,230 @@
+"""`sum_map`, whole and in blocks, against derivatives worked out by hand."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import interop
+from engines import COMPILING, MODES, NAMES, assert_close, derivative, each, each_mode, grad
+from engines import to_numpy as numpy_of
+from interop.rules.functional import _blocks as blocks
+from interop.rules.functional import sum_map
+
+X = np.linspace(0.1, 2.0, 30).reshape(2, 3, 5)
+
+
+@pytest.fixture(params=["whole", "blocks"])
+def _blocks(request, monkeypatch):
+    if request.param == "blocks":
+        monkeypatch.setattr(blocks, "_CPU_BLOCK", 4)
+        monkeypatch.setattr(blocks, "_LOOP_BLOCKS", 2)
+
+
+in_blocks_too = pytest.mark.usefixtures("_blocks")
+
+
+@each()
+@in_blocks_too
+@pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), ()])
+def test_value_and_both_modes(engine, axis):
+    def f(x):
+        return sum_map(engine.np.sin, x, axis=axis)
+
+    total = np.sum(np.sin(X), axis=axis, keepdims=True)
+    y, pullback = engine.vjp(f, engine.array(X))
+    assert_close(y, np.sum(np.sin(X), axis=axis))
+    for _ in range(2):
+        assert_close(pullback(engine.array(numpy_of(y))), total * np.cos(X))
+    assert_close(engine.jvp(f, engine.array(X), engine.array(X))[1], np.sum(X * np.cos(X), axis))
+
+
+@each()
+@in_blocks_too
+@each_mode
+def test_second_order_in_x_and_a_captured_parameter(engine, mode):
+    def f(w):
+        return sum_map(lambda v: engine.np.exp(w * v), w * engine.array(X))
+
+    w, e = engine.array(0.7), np.exp(0.49 * X)
+    assert_close(mode(engine, f)(w), np.sum(1.4 * X * e))
+    for outer in MODES.values():
+        assert_close(outer(engine, mode(engine, f))(w), np.sum((2 * X + (1.4 * X) ** 2) * e))
+
+
+@each()
+@in_blocks_too
+@each_mode
+@pytest.mark.parametrize("x", [X, np.arange(9)], ids=["floats", "integers"])
+def test_only_a_captured_parameter_is_tracked(engine, mode, x):
+    found = mode(engine, lambda w: sum_map(lambda v: w * w * v, x))(engine.array(3.0))
+    assert_close(found, 6.0 * x.sum())
+
+
+@each()
+@in_blocks_too
+def test_a_function_that_is_not_holomorphic(engine):
+    z = X + 1j * X[::-1]
+    assert_close(grad(engine, lambda z: sum_map(lambda v: abs(v) ** 2, z))(engine.array(z)), 2 * z)
+
+
+@each()
+@in_blocks_too
+@pytest.mark.parametrize("shape", [X.shape, (5,), (3, 1)])
+def test_a_function_that_broadcasts_against_a_captured_array(engine, shape):
+    target = np.random.default_rng(0).normal(size=shape)
+    constant = engine.array(target)
+    found = grad(engine, lambda x: sum_map(lambda v: (v - constant) ** 2, x))(engine.array(X))
+    assert_close(found, 2 * (X - target))
+
+
+@each()
+@in_blocks_too
+def test_a_function_that_mixes_elements_is_not_split(engine):
+    found = grad(engine, lambda x: sum_map(lambda v: (v - engine.np.mean(v)) ** 2, x))
+    assert_close(found(engine.array(X)), 2 * (X - X.mean()))
+
+
+@each()
+def test_a_captured_constant_that_has_no_derivative(engine):
+    scale = interop.primitive(lambda a, v: a * v, elementwise=True)
+    scale.partials(lambda y, a, v: (interop.not_implemented("a is fixed"), a))
+    a = engine.array(3.0)
+    assert_close(
+        grad(engine, lambda x: sum_map(lambda v: scale(a, v), x))(engine.array(X)), 3 + 0 * X
+    )
+    with pytest.raises(interop.NoDerivativeError, match="a is fixed"):
+        grad(engine, lambda a: sum_map(lambda v: scale(a, v), X))(a)
+
+
+@each()
+def test_a_variable_that_changes_before_the_backward_pass(engine):
+    def powers(x):
+        total = 0
+        for k in (1, 2, 3):
+            total = total + sum_map(lambda v: v**k, x)  # noqa: B023
+        return total
+
+    scope = {"sum_map": sum_map}
+    exec(
+        "def powers(x):\n global k\n k = 2\n y = sum_map(lambda v: v**k, x)\n k = 5\n return y",
+        scope,
+    )
+    assert_close(grad(engine, powers)(engine.array(X)), 1 + 2 * X + 3 * X**2)
+    assert_close(grad(engine, scope["powers"])(engine.array(X)), 2 * X)
+
+
+def _cube(v):
+    return v**3
+
+
+@each(COMPILING)
+@in_blocks_too
+def test_compiled_and_mapped(engine):
+    def f(x):
+        return sum_map(_cube, x, axis=0)
+
+    x = engine.array(X)
+    assert_close(engine.compiled_grad(f)(x), 3 * X**2)
+    assert_close(engine.vmap(grad(engine, f))(x), 3 * X**2)
+    assert_close(engine.vmap(derivative(engine, f))(x), np.sum(3 * X**2, axis=1))
+    weights = np.arange(30.0).reshape(2, 3, 5)
+    found = engine.vmap(lambda dy: engine.vjp(f, x)[1](dy))(engine.array(weights))
+    assert_close(found, weights[:, None] * 3 * X**2)
+
+
+@each([name for name in NAMES if name == "torch"])
+@in_blocks_too
+def test_a_torch_module(engine):
+    torch = engine.torch
+    net, x = torch.nn.PReLU().double(), engine.array(X - 1)
+    found = torch.autograd.grad(sum_map(net, x), net.weight)
+    assert_close(found, np.array([np.minimum(X - 1, 0).sum()]))
+
+
+@each([name for name in NAMES if name == "torch"])
+def test_it_never_leaves_the_device(engine):
+    x = engine.torch.empty(3_000_000, device="meta", requires_grad=True)
+    (gradient,) = engine.torch.autograd.grad(sum_map(engine.np.sin, x), x)
+    assert (gradient.device, gradient.shape, gradient.dtype) == (x.device, x.shape, x.dtype)
+
+
+@pytest.mark.parametrize("x", [2.0, 2, [1.0, 2.0], np.zeros((0, 3)), X.T[::2], np.float32(X)])
+def test_input_as_it_comes(x):
+    np.testing.assert_array_equal(sum_map(np.square, x), np.sum(np.square(x)), strict=True)
+
+
+def test_float32_blocks_add_up_accurately():
+    total = sum_map(np.abs, np.full(2_000_000, 0.1, np.float32))
+    assert total.dtype == np.float32
+    assert total == pytest.approx(200_000, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [(np.sum, r"shape \(\)"), (lambda v: (v, v), "a tuple"), (X, "Pass a function")],
+)
+def test_what_is_no_elementwise_function(f, message):
+    with pytest.raises(interop.RuleError, match=message):
+        sum_map(f, X)
+
+
+@pytest.mark.slow
+@each([name for name in NAMES if name == "autograd"])
+@pytest.mark.parametrize("depth", [1, 12])
+def test_peak_memory_is_little_more_than_the_gradient(engine, depth):
+    def f(v):
+        for _ in range(depth):
+            v = engine.np.tanh(v) * v
+        return v
+
+    x = np.linspace(1, 2, 4_000_000)
+    gradient = grad(engine, lambda x: sum_map(f, x))
+    gradient(x[:2])
+    tracemalloc.start()
+    try:
+        engine.autograd.value_and_grad(lambda x: sum_map(f, x))(x)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= 1.25 * x.nbytes
+
+
+@each([name for name in NAMES if name == "jax"])
+def test_compiled_peak_memory_is_little_more_than_the_gradient(engine):
+    def f(v):
+        for _ in range(5):
+            v = engine.np.tanh(v) * v
+        return v
+
+    x = engine.jax.ShapeDtypeStruct((4_000_000,), np.float64)
+    both = engine.jax.jit(engine.jax.value_and_grad(lambda x: sum_map(f, x)))
+    buffers = both.lower(x).compile().memory_analysis()
+    assert buffers.temp_size_in_bytes + buffers.output_size_in_bytes <= 1.25 * 8 * x.size
+
+
+@each([name for name in NAMES if name == "jax"])
+@in_blocks_too
+def test_compiled_code_gives_no_wrong_number_for_a_function_that_mixes_elements(engine):
+    found = engine.compile(lambda x: sum_map(lambda v: (v - v.mean()) ** 2, x))(engine.array(X))
+    assert np.isnan(found) or found == pytest.approx(X.var() * X.size)
+
+
+@each([name for name in NAMES if name == "jax"])
+@in_blocks_too
+@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+def test_a_sharded_array(engine, kind):
+    jax, x = engine.jax, np.linspace(0, 1, 1024)
+    axis_type = getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Auto)
+
+    def f(x):
+        return sum_map(engine.np.sin, x)
+
+    def by_shards(x):
+        return jax.shard_map(
+            lambda x: jax.lax.psum(f(x), "i"), in_specs=jax.P("i"), out_specs=jax.P()
+        )(x)
+
+    with jax.set_mesh(jax.make_mesh((4,), ("i",), (axis_type,))):
+        both = jax.jit(jax.value_and_grad(by_shards if kind == "shard_map" else f))
+        assert_close(both(jax.device_put(x, jax.P("i"))), (np.sin(x).sum(), np.cos(x)))

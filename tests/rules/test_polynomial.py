@@ -1,0 +1,101 @@
+"""The polynomial bases, against NumPy's differentiated series."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy.polynomial import chebyshev, legendre
+
+import interop
+from engines import COMPILING, MODES, assert_close, derivative, each, grad, to_numpy
+from interop.rules.polynomial import chebvander, legvander
+
+X = np.array([-1.0, -0.6, 0.0, 0.35, 1.0])
+SERIES = {
+    legvander: (legendre.legval, legendre.legder),
+    chebvander: (chebyshev.chebval, chebyshev.chebder),
+}
+each_family = pytest.mark.parametrize("vander", SERIES, ids=lambda f: f.__name__)
+
+
+def expected(vander, x, deg, order):
+    value, differentiate = SERIES[vander]
+    return np.moveaxis(value(x, differentiate(np.eye(deg + 1), order)), 0, -1)
+
+
+@pytest.mark.parametrize(
+    "x", [0.5, 2, [0.1, 1], np.arange(3), X[::-2], X * 1j, np.zeros((0, 2)), np.float32(X)[None]]
+)
+@pytest.mark.parametrize("deg", [0, 1, np.int64(5)])
+def test_values_are_numpys(x, deg):
+    for ours, theirs in ((legvander, legendre.legvander), (chebvander, chebyshev.chebvander)):
+        want = theirs(x, deg)
+        tolerance = 8 * np.finfo(want.dtype).eps
+        np.testing.assert_allclose(ours(x, deg), want, tolerance, tolerance, strict=True)
+
+
+@pytest.mark.parametrize("deg", [-1, 2.0, None])
+def test_a_degree_must_be_a_count(deg):
+    with pytest.raises(interop.RuleError, match="'deg'"):
+        legvander(X, deg)
+
+
+@each()
+@each_family
+@pytest.mark.parametrize("deg", [0, 1, 6])
+def test_every_nesting_to_third_order(engine, vander, deg):
+    weights = np.cos(np.arange(deg + 1.0))
+    for order in (1, 2, 3):
+        for modes in itertools.product(MODES.values(), repeat=order):
+            f = lambda x: vander(x, deg) @ engine.array(weights)  # noqa: E731
+            for mode in modes:
+                f = mode(engine, f)
+            assert_close(f(engine.array(X)), expected(vander, X, deg, order) @ weights)
+
+
+@each()
+def test_slopes_at_the_end_points(engine):
+    n, ends = np.arange(65), engine.array(np.array([1.0, -1.0]))
+    for vander, slopes in ((legvander, n * (n + 1) / 2), (chebvander, n * n)):
+        found = derivative(engine, lambda x, vander=vander: vander(x, 64))(ends)
+        assert_close(found, np.stack([slopes, slopes * (-1) ** (n + 1)]), rtol=1e-13)
+
+
+@each(COMPILING)
+@each_family
+def test_compiled_and_mapped(engine, vander):
+    def f(x):
+        return vander(x, 4) ** 2
+
+    want = np.sum(2 * expected(vander, X, 4, 0) * expected(vander, X, 4, 1), axis=-1)
+    assert_close(engine.compiled_grad(f)(engine.array(X)), want)
+    assert_close(engine.vmap(grad(engine, f))(engine.array(X)), want)
+
+
+@each()
+@each_family
+def test_a_force_field_trained_on_forces(engine, vander):
+    """A pair energy on a line, with forces fitted by gradient descent: reverse over reverse.
+
+    The forces are linear in the weights, so least squares gives the gradient on every engine.
+    """
+    rng, deg = np.random.default_rng(0), 4
+    positions = np.array([0.0, 0.3, 0.45, 0.7, 1.0])  # The outer pair is at an end point.
+    first, second = np.triu_indices(5, 1)
+    pairs = np.eye(5)[second] - np.eye(5)[first]
+    design = -2 * pairs.T @ expected(vander, 2 * pairs @ positions - 1, deg, 1)
+    target = design @ rng.normal(size=deg + 1)
+
+    def loss(weights):
+        def energy(positions):
+            return vander(2 * (engine.array(pairs) @ positions) - 1, deg) @ weights
+
+        forces = -grad(engine, energy)(engine.array(positions))
+        return (forces - engine.array(target)) ** 2
+
+    weights, rate = np.zeros(deg + 1), 0.5 / np.linalg.norm(design, 2) ** 2
+    for _ in range(4):
+        gradient = to_numpy(grad(engine, loss)(engine.array(weights)))
+        assert_close(gradient, 2 * design.T @ (design @ weights - target))
+        weights = weights - rate * gradient
+    assert np.linalg.norm(design @ weights - target) < 0.7 * np.linalg.norm(target)
