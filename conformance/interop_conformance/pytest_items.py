@@ -75,4 +75,8 @@ def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
         raise pytest.UsageError(printable(str(error))) from None
     for item in items:
         config.hook.pytest_itemcollected(item=item)
+    # This is what pytest counts collected tests by.
+    config.hook.pytest_collectreport(
+        report=pytest.CollectReport("interop", "passed", None, [*items])
+    )
     return items

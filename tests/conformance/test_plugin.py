@@ -63,7 +63,8 @@ def test_collects_a_test_for_each_example_engine_and_check(run, tmp_path, words)
 @pytest.mark.slow
 def test_targets_from_the_command_line(run):
     assert run()[1] == {"test_own": "pass"}
-    assert run("--interop-target", "rules:right", "-m", "interop")[0].returncode == 0
+    done, _ = run("--interop-target", "rules:right", "-m", "interop")
+    assert (done.returncode, "17 items / 1 deselected" in done.stdout) == (0, True), done.stdout
     assert run("--interop", "rules.py", "-k", "wrong and jvp")[0].returncode == 1
     done, _ = run("--interop-target", "missing")
     assert done.returncode == pytest.ExitCode.USAGE_ERROR

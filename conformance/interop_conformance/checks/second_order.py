@@ -38,7 +38,7 @@ def check_second(trial: Trial) -> None:
             refusals.setdefault(reason_for(error), []).append(form.title)
     if not judged:
         raise UnsupportedError(next(iter(refusals), "no argument has a second derivative"))
-    trial.notes += [f"skipped {' and '.join(titles)}: {why}" for why, titles in refusals.items()]
+    trial.notes += [f"skipped {', '.join(titles)}: {why}" for why, titles in refusals.items()]
 
 
 def _judge_pair(form: Second) -> bool:
