@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from interop._arrays import Like, is_numeric
 from interop._call import take_arrays
 from interop._discovery import loaded, owner_name, running, running_name
@@ -118,7 +120,7 @@ def _with_integer_arrays(engine: Engine, state: Any) -> Any:
     """A counter changes from one turn to the next, so it cannot be static."""
     leaves, structure = flatten(state)
     beside = [engine.like(leaf) for leaf in leaves if owner_name(type(leaf)) == engine.name]
-    counters = [hasattr(v, "__index__") and not hasattr(v, "__len__") for v in leaves]
+    counters = [isinstance(leaf, int | np.integer | np.bool_) for leaf in leaves]
     return unflatten(
         structure, [engine.asarray(v, beside) if c else v for v, c in zip(leaves, counters)]
     )

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -31,15 +30,14 @@ class ClosureCache:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def keep(self, token: Array, operands: Sequence[Array]) -> None:
-        if not token.size:
-            return
-        size = max(tokens.weigh(token), sum(x.nbytes for x in operands))
+    def keep(self, token: Array, size: int) -> None:
         with self._lock:
             self._entries[tokens.name_of(token)] = token, size
             self.nbytes += size
             # The latest stays whatever its size: it has only just been in memory anyway.
-            while len(self) > self.max_entries or (self.nbytes > self.max_bytes and len(self) > 1):
+            while (count := len(self._entries)) > self.max_entries or (
+                count > 1 and self.nbytes > self.max_bytes
+            ):
                 self.nbytes -= self._entries.popitem(last=False)[1][1]
 
     def release(self, token: Array) -> None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop import Array, Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob, present
+from interop.adapter import HostJob, LinearizeJob, PullJob, present, tokens
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
@@ -36,6 +36,8 @@ def _to_device(arrays: list[Array], beside: Sequence[Array]) -> list[Array]:
 
 
 class HostOp(Op):
+    _size: int | None = None
+
     def __init__(self, job: HostJob) -> None:
         self.job = job
         self.name = f"{type(job).__name__}({job.call.name})"
@@ -43,8 +45,11 @@ class HostOp(Op):
     def _results(self, arrays: list[Array], compiled: bool) -> list[Array]:
         job = self.job
         results = job.run(arrays, compiled)
-        if type(job) is LinearizeJob:
-            closure_cache.keep(results[-1], arrays)
+        if type(job) is LinearizeJob and results[-1].size:
+            # An op always has the same shapes, so one closure's size does for all.
+            if self._size is None:
+                self._size = max(tokens.weigh(results[-1]), sum(x.nbytes for x in arrays))
+            closure_cache.keep(results[-1], self._size)
         elif type(job) is PullJob:
             closure_cache.release(arrays[job.token_index])
         return results

@@ -7,6 +7,7 @@ tensors, which the compiler's later stages run on fake tensors as they would run
 from __future__ import annotations
 
 import operator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from interop.adapter import (
     flatten,
     folded,
     instances,
+    lift_captured,
     load_engine,
     unflatten,
 )
@@ -39,8 +41,14 @@ class _Site:
 class _Results:
     """Attributes, since Dynamo reads a dict's keys only once in a frame."""
 
+    outside_the_graph: Any
+
 
 _results = _Results()
+_HOLDS_TENSORS = (
+    "a static argument of a primitive holds tensors, which a graph cannot pass to it. "
+    "Pass them as a positional argument."
+)
 
 
 def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -63,6 +71,8 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
             varying.append(leaf)
         static.append(None if isinstance(leaf, Tensor) else _specialized(leaf))
     key = _register(id(primitive), structure, tuple(places), *static)
+    if not key:
+        return _results.outside_the_graph(primitive, *args, **kwargs)
     outputs = _run(key, *varying)
     result_structure, result_leaves, result_places = getattr(_results, _publish_result(key))
     results = list(result_leaves)
@@ -73,6 +83,8 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
 
 def _specialized(value: Any) -> Any:
     """A static number may be symbolic under dynamic shapes. This compiles for its present value."""
+    if isinstance(value, FunctionType):
+        repr(value)  # For a new closure over a tensor, Dynamo ends the graph here, or fails later.
     if type(value) is int:
         return operator.index(value)
     if type(value) is float:
@@ -82,9 +94,18 @@ def _specialized(value: Any) -> Any:
 
 @folded
 def _register(identity: int, structure: Structure, places: tuple[int, ...], *leaves: Any) -> str:
+    """The key of a new site, or "" if the call cannot be in a graph."""
     primitive = instances[identity]  # Before 2.13, Dynamo can pass only constants to this.
-    torch.compiler.allow_in_graph(_run)  # Not on import, which would load Dynamo for everyone.
+    if not hasattr(_results, "outside_the_graph"):  # On import, this would load Dynamo for all.
+        torch.compiler.allow_in_graph(_run)
+        _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_HOLDS_TENSORS)
+    if lift_captured(leaves, lambda value: isinstance(value, Tensor))[1]:
+        return ""
     return key_for(_Site(primitive, Layout(structure, list(leaves), places)), primitive.__name__)
+
+
+def _call_eagerly(primitive: Primitive[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return load_engine("torch").call(primitive, args, kwargs)
 
 
 def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:

@@ -47,7 +47,7 @@ class TorchEngine(Engine):
         for x in args:
             if type(x) is not Tensor or x.requires_grad:
                 return False
-        return not (in_functorch() or in_dual_level() or torch.compiler.is_exporting())
+        return not (in_functorch() or in_dual_level() or _export.outlives_python(args))
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, Tensor)
@@ -83,7 +83,7 @@ class TorchEngine(Engine):
         return x.conj()
 
     def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
-        if torch.compiler.is_exporting():
+        if _export.outlives_python(xs):
             return _export.apply(call, xs)
         return _rules.apply(call, xs)
 

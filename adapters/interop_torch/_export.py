@@ -1,4 +1,4 @@
-"""A call inside `torch.export`, which would otherwise keep the value and drop the rule.
+"""A call inside `torch.export` or a tracer, which would keep the value and drop the rule.
 
 The call stays in the graph as one operator, which applies the primitive when the graph runs.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,10 +16,27 @@ from torch import Tensor
 from interop import Primitive, RuleError
 from interop.adapter import Call, Layout, flatten, load_engine
 from interop_torch import _rules
-from interop_torch._internals import below_autograd
+from interop_torch._internals import (
+    below_autograd,
+    in_compiler,
+    in_dual_level,
+    in_functorch,
+    is_jit_tracing,
+    is_recorded,
+)
 from interop_torch._opaque import find, key_for, library
+from interop_torch._tracking import is_tracked
 
 _TENSOR = "<tensor>"
+
+
+def outlives_python(xs: Sequence[Tensor]) -> bool:
+    """Whether a graph is being recorded that may be differentiated after this call is over."""
+    if not is_recorded():
+        return torch.compiler.is_exporting()
+    if torch.compiler.is_exporting() or is_jit_tracing():
+        return True
+    return not (in_compiler() or in_functorch() or in_dual_level() or is_tracked(xs))
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
@@ -74,7 +92,7 @@ def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
 
 
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
-    if torch.compiler.is_exporting():  # Decomposing the graph must not lose the rule either.
+    if outlives_python(xs):  # Decomposing the graph must not lose the rule either.
         with below_autograd():
             return list(torch.ops.interop.call(key, xs))
     return _rules.apply(_call_for(key, xs), xs)

@@ -17,6 +17,9 @@ in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
 # One call in place of one for each type of device.
 any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 
+# Without the public one's test for TorchScript, since it is asked on every call.
+is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
+
 # An operator's autograd kernel passes the call on with this.
 below_autograd = torch._C._AutoDispatchBelowAutograd
 
@@ -105,12 +108,12 @@ def shares_memory(a: Tensor, b: Tensor) -> bool:
 
 def is_recorded() -> bool:
     """Whether operations are being recorded into a graph."""
-    if torch._C._len_torch_dispatch_stack() or in_compiler():
+    if torch._C._len_torch_dispatch_stack() or torch.compiler.is_exporting():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode() is not None:
             return True
-    return torch._C._is_tracing()
+    return is_jit_tracing()
 
 
 def is_traced(xs: Sequence[Tensor]) -> bool:

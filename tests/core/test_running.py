@@ -148,6 +148,16 @@ def test_the_loop_itself_has_no_derivative(engine, mode):
 
 
 @each()
+def test_a_flag_in_the_state_of_a_loop_changes(engine):
+    @interop.primitive
+    def turns(x):
+        body = lambda s: (x[0] < 0, s[1] + 1)  # noqa: E731
+        return interop.while_loop(lambda s: s[0] & (s[1] < 9), body, (x[0] > 0, 0))[1]
+
+    assert engine.adapter.register(turns)(X) == 1
+
+
+@each()
 def test_a_loop_must_keep_the_type_of_its_state(engine):
     for body, message in [
         (lambda s: (s[0] + 0.5, s[1]), r"state\[0\] from .*int.* into .*float"),

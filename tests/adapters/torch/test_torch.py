@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import interop
@@ -215,6 +216,28 @@ def test_compiled_code_refuses_a_parameter_that_it_cannot_see():
         torch.compiler.reset()
         with pytest.raises(interop.RuleError, match="positional argument"):
             torch.compile(f, backend="aot_eager", fullgraph=True)(torch.ones(3))
+
+
+@pytest.mark.slow
+def test_compiled_code_steps_outside_the_graph_for_a_closure_over_a_tensor():
+    call = interop.primitive(lambda fn, x: fn(x).detach())
+    call.rrule(lambda fn, x: interop.rrule_via_ad(lambda fn, x: fn(x), fn, x))
+    apply = interop.primitive(lambda fn, x: call(interop.closure(fn), x))
+    torch.compiler.reset()
+    f = torch.compile(lambda x, w: apply(lambda v: v * w, x).sum(), backend="aot_eager")
+    for scale in (1, 2, 3):
+        x, w = (t * scale for t in matrices())
+        torch.testing.assert_close(torch.autograd.grad(f(x, w), (x, w)), (w, x))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace.* is deprecated")
+@pytest.mark.parametrize("kind", ["rrule", "host_only"])
+@pytest.mark.parametrize("trace", [lambda f, x: torch.jit.trace(f, x), lambda f, x: make_fx(f)(x)])
+def test_a_traced_graph_keeps_the_rule(kind, trace):
+    traced = trace(lambda x: kinds.KINDS[kind](x, 1.0) + x, torch.ones(4, 4))
+    x = matrices()[0]
+    ys = traced(x), kinds.formula(torch, x, 1.0) + x
+    torch.testing.assert_close(*((y, torch.autograd.grad(y.sum(), x)) for y in ys))
 
 
 @pytest.mark.slow

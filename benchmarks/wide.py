@@ -1,0 +1,229 @@
+"""Each library function on each engine, beside the engine's own derivative or the SciPy value.
+
+    python benchmarks/wide.py [-k TEXT] [--engine NAME] [--way COLUMN] [--all-ways] [--gpu]
+
+A cell is our speed as a multiple of the engine's, on a small and on a large input. Where the engine
+has no such derivative or gets another one, it is our time in calls of the bare NumPy function, in
+brackets. By default this times value and gradient, as each engine is usually run.
+"""
+
+import argparse
+import warnings
+
+import numpy as np
+import scipy.sparse
+from timing import print_table, require_equal, side_by_side
+
+from interop.adapter import flatten, installed_engines
+from interop.rules import linalg, sparse, special, stable
+from interop_conformance.coverage.natives import native
+
+RNG = np.random.default_rng(0)
+ELEMENTS, ORDERS, UNKNOWNS = (12, 200_000), (5, 300), (20, 30_000)
+
+
+def uniform(*ranges, sizes=ELEMENTS):
+    return [[RNG.uniform(*each, n) for each in ranges] for n in sizes]
+
+
+def definite(*rest):
+    matrices = [RNG.normal(size=(n, n)) / n**0.5 for n in ORDERS]
+    return [[a @ a.T / 4 + np.eye(len(a)), *(r(len(a)) for r in rest)] for a in matrices]
+
+
+def general(*rest):
+    matrices = [RNG.normal(size=(n, n)) / n**0.5 / 2 + np.eye(n) for n in ORDERS]
+    return [[a, *(r(len(a)) for r in rest)] for a in matrices]
+
+
+def on_csr(f, **options):
+    """A function of the entries of a tridiagonal matrix and of a vector, and its inputs."""
+    bands = {
+        n: scipy.sparse.diags_array(
+            [-1, 2.0 + np.geomspace(1, n, n), -1], offsets=[-1, 0, 1], shape=(n, n), format="csr"
+        )
+        for n in UNKNOWNS
+    }
+
+    def call(data, b):
+        a = bands[b.shape[0]]
+        matrix = sparse.CSR(data, a.indices, a.indptr, a.shape)
+        return f(matrix, **options)[0] if options else f(matrix, b)
+
+    return call, [[a.data, RNG.normal(size=n)] for n, a in bands.items()]
+
+
+def cases():
+    """Name, our function, the home of the engines' own, the argument to vary, and two inputs."""
+    order, x, shape, unit = (0.2, 6), (0.5, 20), (0.5, 12), (0.05, 0.95)
+    for names, ranges, varied in [
+        ("jv yv iv kv ive kve", (order, x), (0, 1)),
+        ("j0 k0 erfcx", (x,), (0,)),
+        ("gammainc gammaincc", (shape, x), (0, 1)),
+        ("betainc betaincinv", (shape, shape, unit), (0, 2)),
+        ("gammaincinv stdtrit", (shape, unit), (0, 1)),
+        ("stdtr", (shape, (-4, 4)), (0, 1)),
+        ("hyp1f1", (order, shape, (-5, 5)), (0, 2)),
+        ("hyp2f1", ((0.2, 3), (0.2, 3), shape, (-0.8, 0.8)), (0, 3)),
+        ("ellipk ellipe lambertw wofz", (unit,), (0,)),
+    ]:
+        for name in names.split():
+            f = getattr(special, name)
+            for index in varied:
+                label = (
+                    f"`{name}` in `{f.signature.name(index)}`" if len(varied) > 1 else f"`{name}`"
+                )
+                yield label, f, ("scipy.special", name), index, uniform(*ranges, sizes=(12, 10_000))
+    for name, home, count in [
+        ("norm", "numpy.linalg", 1),
+        *((name, "numpy", 1) for name in ("sinc", "expm1", "prod")),
+        *((name, "numpy", 2) for name in ("logaddexp", "power")),
+        ("logsumexp", "scipy.special", 1),
+        ("xlogy", "scipy.special", 2),
+    ]:
+        inputs = uniform(*[(0.99, 1.01) if name == "prod" else (0.1, 3)] * count)
+        yield f"`{name}`", getattr(stable, name), (home, name), 0, inputs
+    yield (
+        "`cumprod`",
+        stable.cumprod,
+        ("numpy", "cumprod"),
+        0,
+        [[*a, 0] for a in uniform((0.99, 1.01))],
+    )
+    vector = RNG.standard_normal
+    for names, home, inputs in [
+        ("det slogdet pinv qr eig svd", "numpy.linalg", general()),
+        ("solve lstsq", "numpy.linalg", general(vector)),
+        ("cholesky eigh", "numpy.linalg", definite()),
+        ("expm logm sqrtm polar", "scipy.linalg", general()),
+        ("fractional_matrix_power", "scipy.linalg", general(lambda n: 0.3)),
+        ("low_rank", "", general(lambda n: n // 2)),
+    ]:
+        for name in names.split():
+            yield f"`{name}`", getattr(linalg, name), (home, name), 0, inputs
+    yield (
+        "`funm_hermitian`",
+        lambda a: linalg.funm_hermitian(a, lambda w: w**1.5),
+        ("", ""),
+        0,
+        definite(),
+    )
+    for name, options in [("matmul", {}), ("spsolve", {}), ("eigsh", {"k": 2, "sigma": 0.0})]:
+        f, inputs = on_csr(getattr(sparse, name), **options)
+        yield f"`{name}`", f, ("", ""), 0, inputs
+
+
+def loss_of(f, name, index, args):
+    def loss(x):
+        if name in ("cholesky", "eigh"):  # The engines differ in which triangle they differentiate.
+            x = (x + x.T) / 2
+        result = flatten(f(*args[:index], x, *args[index + 1 :]))[0]
+        results = result[:1] if name in ("lstsq", "eig") else result
+        # Even powers hide the free signs of vectors, and the fourth is not constant on them.
+        squares = [(y * y.conj()).real if "complex" in str(y.dtype) else y * y for y in results]
+        return sum([(s * s if len(results) > 1 else s).sum() for s in squares])
+
+    return loss
+
+
+def torch_ways(gpu):
+    import torch
+
+    def finished(step):
+        return lambda x: (step(x), gpu and torch.cuda.synchronize())[0]
+
+    def reverse(loss):
+        return finished(
+            lambda x: (y := loss(x := x.detach().requires_grad_()), torch.autograd.grad(y, x))
+        )
+
+    def compiled(loss):
+        torch.compiler.reset()
+        return reverse(torch.compile(loss, dynamic=False))
+
+    return lambda a: torch.tensor(a, device="cuda" if gpu else "cpu"), {
+        "torch": reverse,
+        "torch, forward": lambda loss: finished(lambda x: torch.func.jvp(loss, (x,), (x,))),
+        "torch, vmap": lambda loss: finished(
+            lambda x: torch.vmap(torch.func.grad(loss))(torch.stack([x, x]))
+        ),
+        "torch, compiled": compiled,
+    }
+
+
+def jax_ways(gpu):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+
+    def finished(step):
+        return lambda x: jax.block_until_ready(step(x))
+
+    return jax.numpy.asarray, {
+        "JAX, jit": lambda loss: finished(jax.jit(jax.value_and_grad(loss))),
+        "JAX, eager": lambda loss: finished(jax.value_and_grad(loss)),
+        "JAX, forward": lambda loss: finished(jax.jit(lambda x: jax.jvp(loss, (x,), (x,)))),
+        "JAX, vmap": lambda loss: finished(
+            jax.jit(lambda x: jax.vmap(jax.grad(loss))(jax.numpy.stack([x, x * 1.001])))
+        ),
+    }
+
+
+def autograd_ways(gpu):
+    import autograd
+
+    return np.array, {
+        "autograd": autograd.value_and_grad,
+        "autograd, forward": lambda loss: lambda x: autograd.make_jvp(loss)(x)(x),
+    }
+
+
+WAYS = {"torch": torch_ways, "jax": jax_ways, "autograd": autograd_ways}
+
+
+def cell(engine, array, way, case, plain):
+    _, f, (home, name), index, _ = case
+    args = [array(a) if isinstance(a, np.ndarray) else a for a in plain]
+
+    def run(function):
+        step = way(loss_of(function, name, index, args))
+        return lambda: step(args[index])
+
+    ours, theirs = run(f), native(engine, home, name) if home else None
+    expected = ours()
+    try:
+        theirs = run(theirs)
+        require_equal(theirs(), expected, 1e-7)
+    except Exception:  # It lacks the function or the derivative, or gets another one.
+        a, b = side_by_side(ours, lambda: f(*plain), rtol=None, seconds=0.1, rounds=2)
+        return f"[{a / b:.2g}]" if a < 100 * b else f"[{a / b:.0f}]"
+    a, b = side_by_side(ours, theirs, rtol=None, seconds=0.2)
+    return f"{b / a:.2f}" if b < 10 * a else f"{b / a:.0f}"
+
+
+def main(argv=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("-k", action="append", help="only functions whose name holds this")
+    parser.add_argument("--engine", action="append", choices=WAYS)
+    parser.add_argument("--way", action="append", help="a column, such as 'JAX, forward'")
+    parser.add_argument("--all-ways", action="store_true", help="forward, vmap and compiled too")
+    parser.add_argument("--gpu", action="store_true")
+    options = parser.parse_args(argv)
+    warnings.simplefilter("ignore")
+    columns = {}
+    for engine in options.engine or installed_engines():
+        array, ways = WAYS[engine](options.gpu)
+        chosen = ways if options.all_ways else options.way or list(ways)[:1]
+        columns |= {label: (engine, array, ways[label]) for label in chosen if label in ways}
+
+    def rows():
+        for case in cases():
+            if any(text in case[0] for text in options.k or [""]):
+                cells = [[cell(*c, case, plain) for plain in case[-1]] for c in columns.values()]
+                yield case[0], *(" / ".join(pair) for pair in cells)
+
+    print_table(("Function", *columns), rows())
+
+
+if __name__ == "__main__":
+    main()
