@@ -47,7 +47,7 @@ class Bessel:
 
     def _from_neighbours(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
         # y has all its digits in this range, even if it was rounded to single precision.
-        reusable = wrt in [(1,), (1, 1)] and (abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-30)
+        reusable = wrt in [(1,), (1, 1)] and (abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-290)
         cases = [
             (reusable, lambda y, v, z: self._from_one_side(y, v, z, wrt)),
             (True, lambda y, v, z: self._from_both_sides(y, v, z, wrt)),
