@@ -11,6 +11,7 @@ from engines import to_numpy as numpy_of
 from interop.rules.functional import _blocks as blocks
 from interop.rules.functional import sum_map
 
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in NAMES]
 X = np.linspace(0.1, 2.0, 30).reshape(2, 3, 5)
 
 
@@ -24,7 +25,7 @@ def _blocks(request, monkeypatch):
 in_blocks_too = pytest.mark.usefixtures("_blocks")
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), ()])
 def test_value_and_both_modes(engine, axis):
@@ -39,7 +40,7 @@ def test_value_and_both_modes(engine, axis):
     assert_close(engine.jvp(f, engine.array(X), engine.array(X))[1], np.sum(X * np.cos(X), axis))
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 @each_mode
 def test_second_order_in_x_and_a_captured_parameter(engine, mode):
@@ -52,7 +53,7 @@ def test_second_order_in_x_and_a_captured_parameter(engine, mode):
         assert_close(outer(engine, mode(engine, f))(w), np.sum((2 * X + (1.4 * X) ** 2) * e))
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 @each_mode
 @pytest.mark.parametrize("x", [X, np.arange(9)], ids=["floats", "integers"])
@@ -61,14 +62,14 @@ def test_only_a_captured_parameter_is_tracked(engine, mode, x):
     assert_close(found, 6.0 * x.sum())
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 def test_a_function_that_is_not_holomorphic(engine):
     z = X + 1j * X[::-1]
     assert_close(grad(engine, lambda z: sum_map(lambda v: abs(v) ** 2, z))(engine.array(z)), 2 * z)
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 @pytest.mark.parametrize("shape", [X.shape, (5,), (3, 1)])
 def test_a_function_that_broadcasts_against_a_captured_array(engine, shape):
@@ -78,14 +79,14 @@ def test_a_function_that_broadcasts_against_a_captured_array(engine, shape):
     assert_close(found, 2 * (X - target))
 
 
-@each()
+@each(ENGINES)
 @in_blocks_too
 def test_a_function_that_mixes_elements_is_not_split(engine):
     found = grad(engine, lambda x: sum_map(lambda v: (v - engine.np.mean(v)) ** 2, x))
     assert_close(found(engine.array(X)), 2 * (X - X.mean()))
 
 
-@each()
+@each(ENGINES)
 def test_a_captured_constant_that_has_no_derivative(engine):
     scale = interop.primitive(lambda a, v: a * v, elementwise=True)
     scale.partials(lambda y, a, v: (interop.not_implemented("a is fixed"), a))
@@ -97,7 +98,7 @@ def test_a_captured_constant_that_has_no_derivative(engine):
         grad(engine, lambda a: sum_map(lambda v: scale(a, v), X))(a)
 
 
-@each()
+@each(ENGINES)
 def test_a_variable_that_changes_before_the_backward_pass(engine):
     def powers(x):
         total = 0
@@ -119,6 +120,7 @@ def _cube(v):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 @in_blocks_too
 def test_compiled_and_mapped(engine):
     def f(x):
@@ -228,3 +230,16 @@ def test_a_sharded_array(engine, kind):
     with jax.set_mesh(jax.make_mesh((4,), ("i",), (axis_type,))):
         both = jax.jit(jax.value_and_grad(by_shards if kind == "shard_map" else f))
         assert_close(both(jax.device_put(x, jax.P("i"))), (np.sin(x).sum(), np.cos(x)))
+
+
+@each([name for name in NAMES if name == "torch"])
+@in_blocks_too
+def test_torch_func_and_a_graph_that_is_kept(engine):
+    torch, x = engine.torch, engine.array(X)
+    y, pullback = torch.func.vjp(lambda x: sum_map(torch.sin, x), x)
+    assert_close([pullback(y * 0 + 2), pullback(y * 0 + 3)], [2 * np.cos(X), 3 * np.cos(X)])
+    assert_close(torch.func.jacrev(lambda x: sum_map(torch.sin, x))(x), np.cos(X))
+    y = sum_map(torch.sin, x.requires_grad_())
+    (2 * y).backward(retain_graph=True)
+    (3 * y).backward()
+    assert_close(x.grad, 5 * np.cos(X))

@@ -5,10 +5,11 @@ import pytest
 import scipy.linalg
 
 import interop
-from engines import COMPILING, MODES, assert_close, each, each_mode, grad, to_numpy, tree_map
+from engines import COMPILING, MODES, NAMES, assert_close, each, each_mode, grad, to_numpy, tree_map
 from interop.rules.functional import sum_map
 from interop.rules.ode import ConvergenceError, odeint
 
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name != "autograd")) for name in NAMES]
 TS = np.array([0.0, 0.3, 1.0])
 
 
@@ -52,7 +53,7 @@ def test_float32_with_times_that_need_float64():
     assert_close(found, np.exp(-TS), rtol=1e-5)
 
 
-@each()
+@each(ENGINES)
 def test_derivatives_in_every_argument(engine):
     """With `y' = -rate t y`, the solution is `y0 exp(-rate (t^2 - t0^2) / 2)`."""
 
@@ -75,7 +76,7 @@ def test_derivatives_in_every_argument(engine):
     assert_close(found, (ys, ys / 2 + by_time @ weights + 2 * by_rate), rtol=1e-7)
 
 
-@each()
+@each(ENGINES)
 @each_mode
 @pytest.mark.slow
 def test_strong_decay_keeps_its_relative_accuracy(engine, mode):
@@ -85,7 +86,7 @@ def test_strong_decay_keeps_its_relative_accuracy(engine, mode):
     assert_close(compiled(engine, mode(engine, f))(engine.array(50.0)), -np.exp(-50), rtol=1e-5)
 
 
-@each()
+@each(ENGINES)
 @pytest.mark.slow
 def test_a_stiff_system_through_many_checkpoints(engine):
     """Backward in time the fast mode would grow by e^400."""
@@ -99,7 +100,7 @@ def test_a_stiff_system_through_many_checkpoints(engine):
     assert_close(found, (flow @ np.ones(2), by_matrix), rtol=1e-6)
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_a_state_at_rest_whose_derivative_is_not(engine, mode):
     def f(force):
@@ -109,7 +110,7 @@ def test_a_state_at_rest_whose_derivative_is_not(engine, mode):
     assert_close(compiled(engine, mode(engine, f))(engine.array(0.0)), expected, rtol=1e-7)
 
 
-@each()
+@each(ENGINES)
 def test_trees_complex_values_and_a_constant_whose_derivative_is_nan(engine):
     def f(y, t, params):
         return {"z": 1j * params["speed"] * y["z"], "x": y["x"] ** params["power"]}
@@ -153,7 +154,7 @@ def test_times_must_be_a_real_vector(ts):
         odeint(decay, 1.0, ts, 1.0)
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_second_order_is_refused(engine, mode):
     first = mode(engine, lambda rate: odeint(decay, 1.0, TS / 100, rate)[-1])
@@ -162,7 +163,7 @@ def test_second_order_is_refused(engine, mode):
             compiled(engine, outer(engine, first))(engine.array(1.0))
 
 
-@each()
+@each(ENGINES)
 @pytest.mark.slow
 def test_fitting_a_neural_ode(engine):
     rng = np.random.default_rng(0)

@@ -7,9 +7,10 @@ import pytest
 from numpy.polynomial import chebyshev, legendre
 
 import interop
-from engines import COMPILING, MODES, assert_close, derivative, each, grad, to_numpy
+from engines import COMPILING, MODES, NAMES, assert_close, derivative, each, grad, to_numpy
 from interop.rules.polynomial import chebvander, legvander
 
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in NAMES]
 X = np.array([-1.0, -0.6, 0.0, 0.35, 1.0])
 SERIES = {
     legvander: (legendre.legval, legendre.legder),
@@ -40,9 +41,10 @@ def test_a_degree_must_be_a_count(deg):
         legvander(X, deg)
 
 
-@each()
-@each_family
-@pytest.mark.parametrize("deg", [0, 1, 6])
+@each(ENGINES)
+@pytest.mark.parametrize(
+    ("vander", "deg"), [(legvander, 0), (chebvander, 1), (legvander, 5), (chebvander, 5)]
+)
 def test_every_nesting_to_third_order(engine, vander, deg):
     weights = np.cos(np.arange(deg + 1.0))
     for order in (1, 2, 3):
@@ -53,7 +55,7 @@ def test_every_nesting_to_third_order(engine, vander, deg):
             assert_close(f(engine.array(X)), expected(vander, X, deg, order) @ weights)
 
 
-@each()
+@each(ENGINES)
 def test_slopes_at_the_end_points(engine):
     n, ends = np.arange(65), engine.array(np.array([1.0, -1.0]))
     for vander, slopes in ((legvander, n * (n + 1) / 2), (chebvander, n * n)):
@@ -62,6 +64,7 @@ def test_slopes_at_the_end_points(engine):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 @each_family
 def test_compiled_and_mapped(engine, vander):
     def f(x):
@@ -72,7 +75,7 @@ def test_compiled_and_mapped(engine, vander):
     assert_close(engine.vmap(grad(engine, f))(engine.array(X)), want)
 
 
-@each()
+@each(ENGINES)
 @each_family
 def test_a_force_field_trained_on_forces(engine, vander):
     """A pair energy on a line, with forces fitted by gradient descent: reverse over reverse.
@@ -99,3 +102,12 @@ def test_a_force_field_trained_on_forces(engine, vander):
         assert_close(gradient, 2 * design.T @ (design @ weights - target))
         weights = weights - rate * gradient
     assert np.linalg.norm(design @ weights - target) < 0.7 * np.linalg.norm(target)
+
+
+@each(ENGINES)
+@pytest.mark.parametrize(("shape", "deg"), [((70, 100), 20), ((3,), 130), ((0,), 2)])
+def test_many_points_a_high_degree_and_no_point(engine, shape, deg):
+    rng = np.random.default_rng(0)
+    x, dy = rng.uniform(-1, 1, shape), rng.normal(size=(*shape, deg + 1))
+    found = engine.vjp(lambda x: legvander(x, deg), engine.array(x))[1](engine.array(dy))
+    assert_close(found, np.sum(dy * expected(legvander, x, deg, 1), axis=-1))

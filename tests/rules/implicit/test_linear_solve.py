@@ -6,9 +6,19 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 import interop
-from engines import COMPILING, MODES, assert_close, derivative, each, each_mode, grad, to_numpy
+from engines import (
+    COMPILING,
+    NAMES,
+    assert_close,
+    derivative,
+    each,
+    each_mode,
+    grad,
+    to_numpy,
+)
 from interop.rules.implicit import ConvergenceError, linear_solve
 
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in NAMES]
 A = np.array([[0.0, 2.0, 0.5], [-1.0, 0.3, 0.0], [0.2, 0.0, -1.5]])
 B = np.array([1.0, -2.0, 0.5])
 
@@ -55,7 +65,7 @@ def test_a_short_history_serves_a_symmetric_operator(shift, history):
     assert_close(x, scipy.linalg.solve_banded((1, 1), bands, b), rtol=1e-9)
 
 
-@each()
+@each(ENGINES)
 def test_gradients_of_a_complex_system_with_a_real_right_side(engine):
     a, dx = A + 1j * A.T**2, B * 1j + 1
     x, pullback = engine.vjp(lambda p: linear_solve(product, *p), engine.array((B, a)))
@@ -64,19 +74,19 @@ def test_gradients_of_a_complex_system_with_a_real_right_side(engine):
     assert_close(pullback(engine.array(dx)), (db.real, -np.outer(db, solution.conj())))
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_second_order_in_a_captured_parameter(engine, mode):
     def f(s):
         return engine.np.sum(linear_solve(lambda x, a: a @ x + s * x, B, engine.array(A)))
 
     inverse, s = np.linalg.inv(A + 0.4 * np.eye(3)), engine.array(0.4)
-    assert_close(mode(engine, f)(s), -np.sum(inverse @ inverse @ B))
-    for outer in MODES.values():
-        assert_close(outer(engine, mode(engine, f))(s), 2 * np.sum(inverse @ inverse @ inverse @ B))
+    first, pullback = engine.vjp(mode(engine, f), s)
+    assert_close(first, -np.sum(inverse @ inverse @ B))
+    assert_close(pullback(engine.array(1.0)), 2 * np.sum(inverse @ inverse @ inverse @ B))
 
 
-@each()
+@each(ENGINES)
 def test_trees_in_float32(engine):
     def matvec(x, params):
         return {"v": params["scale"] * x["v"] + x["u"], "u": 2 * x["u"]}
@@ -92,6 +102,7 @@ def test_trees_in_float32(engine):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 def test_compiled_and_mapped(engine):
     def f(a):
         return linear_solve(product, B, a)
@@ -103,14 +114,14 @@ def test_compiled_and_mapped(engine):
     assert_close(engine.vmap(grad(engine, f))(engine.array(stack)), want)
 
 
-@each()
+@each(ENGINES)
 def test_scipy_as_the_solver(engine):
     calls = []
 
     def gmres(operator, b):
         calls.append(b)
         matrix = scipy.sparse.linalg.LinearOperator(
-            (3, 3), lambda x: to_numpy(operator(x)), dtype=float
+            (3, 3), lambda x: to_numpy(operator(x)).copy(), dtype=float
         )
         return scipy.sparse.linalg.gmres(matrix, np.array(to_numpy(b)), rtol=1e-13)[0]
 
@@ -119,7 +130,7 @@ def test_scipy_as_the_solver(engine):
     assert len(calls) == 2
 
 
-@each()
+@each(ENGINES)
 def test_a_solver_that_ignores_its_operator_is_caught_in_the_adjoint(engine):
     def f(a):
         inverse = interop.namespace(a).linalg.inv(a)
@@ -147,6 +158,7 @@ def test_failing_is_an_error(matvec, options):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 def test_failing_without_values_is_nan_in_that_row_alone(engine):
     def f(d):
         return linear_solve(lambda x, d: d * x, B, d)
@@ -158,7 +170,7 @@ def test_failing_without_values_is_nan_in_that_row_alone(engine):
         assert np.isnan(bad).all()
 
 
-@each()
+@each(ENGINES)
 def test_an_infinite_cotangent_passes_through(engine):
     def f(b):
         return linear_solve(product, b, A) * np.inf

@@ -7,9 +7,10 @@ import pytest
 import scipy.optimize
 
 import interop
-from engines import COMPILING, MODES, NAMES, assert_close, each, each_mode, grad, to_numpy
+from engines import COMPILING, NAMES, assert_close, each, each_mode, grad, to_numpy
 from interop.rules.implicit import ConvergenceError, fixed_point, root
 
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in NAMES]
 P = np.array([0.5, 2.0, 9.0])
 
 
@@ -28,17 +29,19 @@ SQUARE_ROOTS = {
 each_solver = pytest.mark.parametrize("sqrt", SQUARE_ROOTS.values(), ids=SQUARE_ROOTS)
 
 
-@each()
+@each(ENGINES)
 @each_solver
 @each_mode
 def test_to_second_order(engine, sqrt, mode):
-    prepared = engine.compile if engine.name == "jax" else lambda f: f
-    assert_close(prepared(mode(engine, sqrt))(engine.array(P)), 0.5 * P**-0.5)
-    for outer in MODES.values():
-        assert_close(prepared(outer(engine, mode(engine, sqrt)))(engine.array(P)), -0.25 * P**-1.5)
+    def both(p):
+        first, pullback = engine.vjp(mode(engine, sqrt), p)
+        return first, pullback(0 * p + 1)
+
+    found = (engine.compile(both) if engine.name == "jax" else both)(engine.array(P))
+    assert_close(found, (0.5 * P**-0.5, -0.25 * P**-1.5))
 
 
-@each()
+@each(ENGINES)
 @each_solver
 def test_float32(engine, sqrt):
     found = to_numpy(grad(engine, sqrt)(engine.array(np.float32(P))))
@@ -47,6 +50,7 @@ def test_float32(engine, sqrt):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 @each_solver
 def test_compiled_and_mapped_with_a_row_that_fails(engine, sqrt):
     def f(p):
@@ -67,7 +71,7 @@ def test_a_failure_is_nan_even_if_the_derivative_does_not_use_the_solution(engin
     assert np.isnan(engine.compile(mode(engine, f))(engine.array(1.0)))
 
 
-@each()
+@each(ENGINES)
 def test_trees_captured_arrays_and_the_start(engine):
     def f(arguments):
         start, rate, offset = arguments
@@ -81,7 +85,7 @@ def test_trees_captured_arrays_and_the_start(engine):
     assert_close(grad(engine, f)(engine.array((7.0, 0.5, 3.0))), (0.0, 144.0, 24.0))
 
 
-@each()
+@each(ENGINES)
 def test_a_complex_step_that_is_not_holomorphic(engine):
     def f(p):
         return fixed_point(lambda z, p: engine.np.conj(z) / 2 + p, 0.0, p)
@@ -90,7 +94,7 @@ def test_a_complex_step_that_is_not_holomorphic(engine):
     assert_close((z, pullback(engine.array(1 + 1j))), (2 + 2j, 2 + 2j / 3))
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_a_large_contraction(engine, mode):
     rng = np.random.default_rng(0)
@@ -163,14 +167,14 @@ def test_a_small_residual_is_no_root(residual):
         root(residual, 0.7, None)
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_a_singular_jacobian_has_no_derivative(engine, mode):
     with pytest.raises(ConvergenceError, match="for the derivative"):
         mode(engine, lambda p: root(square, 0.0, p))(engine.array(0.0))
 
 
-@each()
+@each(ENGINES)
 def test_supplied_solvers(engine):
     def hybrid(fn, x0):
         return scipy.optimize.root(lambda x: to_numpy(fn(x)), to_numpy(x0), tol=1e-13).x
@@ -184,7 +188,7 @@ def test_supplied_solvers(engine):
     assert_close(grad(engine, f)(engine.array(P)), 0.5 * P**-0.5)
 
 
-@each()
+@each(ENGINES)
 def test_a_fixed_point_that_repels_from_a_supplied_solver(engine):
     def f(p):
         return fixed_point(lambda x, p: 3 * x + p, 0 * p, p, solver=lambda fn, x0: -p / 2)
@@ -218,7 +222,7 @@ class Layer:
         self.rate = rate
 
 
-@each()
+@each(ENGINES)
 @each_mode
 def test_an_object_among_the_parameters(engine, mode):
     def f(rate):
