@@ -10,7 +10,7 @@ import interop
 from interop import Array, Example, ZeroTangent
 
 from . import _samples, _ties
-from ._arguments import matrix, require_choice
+from ._arguments import matrix, require_choice, truth
 from ._kernels import lu_factor
 from ._matrices import (
     adjoint,
@@ -90,6 +90,8 @@ def _leading_square(q: Array, r: Array) -> Array:
     lost = xp.abs(diagonal(constant))[..., None, :] <= _ties.tolerance(r) * largest(
         constant, axis=-2
     )
+    if truth(xp.any(lost)) is False:
+        return square
     square = xp.where(lost & on_diagonal(k, r), xp.nan, square)
     if q.shape[-2] > k or is_complex(r):
         return square
@@ -135,11 +137,12 @@ def _reverse(a: Array, mode: str) -> Any:
         along = adjoint(q) @ dq if present(cotangents[0]) else xp.zeros_like(r[..., :k])
         dturn = along - dr @ adjoint(r)
         dc = _below_diagonal(dturn - adjoint(dturn))
-        dx = q @ (dc - along) + dq if a.shape[-2] > k else q @ dc
+        tall = a.shape[-2] > k
+        dx = q @ (dc - along) + dq if tall else dc  # Otherwise Q is a factor of every term.
         leading = adjoint(solve_triangular(_leading_square(q, r), adjoint(dx), upper=True))
         if a.shape[-1] > k:
             leading = xp.concat([leading, xp.zeros_like(a[..., k:])], axis=-1)
-        return q @ dr + leading
+        return q @ dr + leading if tall else q @ (dr + leading)
 
     return QRResult(q, r), pullback
 

@@ -52,8 +52,10 @@ def solve(
     u, s, v = factors
     norm, row, column = largest(s)[..., None], values[..., None, :], s[..., :, None]
     along_u, along_v = adjoint(u) @ r[0], adjoint(v) @ r[1]
-    even = _ties.reciprocal(row - column, norm, excluded, broadening) * ((along_u + along_v) / 2)
-    odd = _ties.reciprocal(row + column, norm, excluded, broadening) * ((along_u - along_v) / 2)
+    # Doubling the values, which are few, halves the weights.
+    scales = 2 * norm, excluded, None if broadening is None else 2 * broadening
+    even = _ties.reciprocal(2 * row - 2 * column, *scales) * (along_u + along_v)
+    odd = _ties.reciprocal(2 * row + 2 * column, *scales) * (along_u - along_v)
     if u.shape[-2] == u.shape[-1]:
         return u @ (even + odd), v @ (even - odd)
     beyond = _ties.reciprocal(row, 0 * norm, vanishing[..., None, :], broadening)

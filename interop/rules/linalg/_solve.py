@@ -9,7 +9,7 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
 from . import _samples
-from ._arguments import floating, require_matrix, require_operand, unless_failed
+from ._arguments import floating, require_matrix, require_operand, truth, unless_failed
 from ._kernels import LU, lu_factor, lu_solve
 from ._matrices import adjoint, dense, diagonal, epsilon, identity, indices, lazily, present
 
@@ -87,7 +87,9 @@ def inverse(a: Array, lu: LU) -> Array:
 
 def inverse_or_nan(a: Array, lu: LU) -> Array:
     xp, singular = interop.namespace(lu.packed), is_singular(lu.packed)[..., None, None]
-    return inverse(a, LU(xp.where(singular, xp.nan, lu.packed), lu.pivots))
+    if truth(xp.any(singular)) is not False:
+        lu = LU(xp.where(singular, xp.nan, lu.packed), lu.pivots)
+    return inverse(a, lu)
 
 
 @interop.primitive
