@@ -53,7 +53,16 @@ def newer_python():
             return python
     if not shutil.which("micromamba"):
         sys.exit("The newest JAX needs Python 3.12 or newer: put one, or micromamba, on the PATH.")
-    run("micromamba", "create", "-qy", "-p", ROOT / ".venv-python", "-c", "conda-forge", "python=3.13")
+    run(
+        "micromamba",
+        "create",
+        "-qy",
+        "-p",
+        ROOT / ".venv-python",
+        "-c",
+        "conda-forge",
+        "python=3.13",
+    )
     return ROOT / ".venv-python/bin/python"
 
 

@@ -15,13 +15,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from interop_conformance.api import make_settings
 from interop_conformance.config import configured_targets
+from interop_conformance.inspecting import add_commands
 from interop_conformance.isolation.pool import default_workers, run_all
 from interop_conformance.isolation.worker import TIMEOUT, Worker
 from interop_conformance.reports import html, machine, terminal
 from interop_conformance.reports.wording import printable
 from interop_conformance.results import CHECKS, Report, UsageError, without_idle
 from interop_conformance.running import Entry
-from interop_conformance.targets import LIBRARY, parse_argument
+from interop_conformance.targets import LIBRARY, installed_targets, parse_argument
 
 _FORMATS = {"json": machine.as_json, "junit": machine.as_junit, "html": html.as_html}
 
@@ -35,12 +36,14 @@ def _positive(text: str) -> float:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="interop", description="Derivative rules on any engine.")
     parser.add_argument("--version", action="version", version=version("rule-interop"))
-    check = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    check = commands.add_parser(
         "check",
         help="check rules against finite differences",
         description="Check derivative rules against finite differences, on every engine.",
         epilog="Exit status: 0 if the report is ok, 1 if not, 2 for a wrong call.",
     )
+    check.set_defaults(run=_check_and_report)
     add = check.add_argument
     add(
         "targets",
@@ -49,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a module or .py file, or either with :name (default: the targets in [tool.interop] "
         "of pyproject.toml, or else the rule library)",
     )
+    add("--installed", action="store_true", help="also every installed package of rules")
     add("--engine", action="append", metavar="NAME", help="repeatable (default: all installed)")
     add("--only", action="append", metavar="CHECK", help=f"repeatable: {', '.join(CHECKS)}")
     add("-k", default="", metavar="TEXT", help="only functions whose name contains TEXT")
@@ -73,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for name in _FORMATS:
         add(f"--{name}", type=Path, metavar="FILE", help="also write the report in this format")
+    add_commands(commands)
     return parser
 
 
@@ -80,22 +85,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     parser = _parser()
     options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if word.startswith("-")]:
+    if unknown := [word for word in rest if word.startswith("-") or "targets" not in options]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    options.targets += rest  # argparse stops reading targets at the first option.
+    if rest:
+        options.targets += rest  # argparse stops reading targets at the first option.
     try:
-        files = {name: path for name in _FORMATS if (path := getattr(options, name))}
-        for path in files.values():
-            _require_writable(path)
-        report = _check(options)
-        try:
-            for name, path in files.items():
-                path.write_text(_FORMATS[name](report), encoding="utf-8")
-        finally:
-            terminal.show(report, Console())
+        return int(options.run(options))
     except (UsageError, OSError) as error:
-        print(f"interop check: {printable(str(error))}", file=sys.stderr)
+        print(f"interop {options.command}: {printable(str(error))}", file=sys.stderr)
         return 2
+
+
+def _check_and_report(options: argparse.Namespace) -> int:
+    files = {name: path for name in _FORMATS if (path := getattr(options, name))}
+    for path in files.values():
+        _require_writable(path)
+    report = _check(options)
+    try:
+        for name, path in files.items():
+            path.write_text(_FORMATS[name](report), encoding="utf-8")
+    finally:
+        terminal.show(report, Console())
     return 0 if report.ok else 1
 
 
@@ -116,7 +126,7 @@ def _check(options: argparse.Namespace) -> Report:
     for argument in options.arg:
         parse_argument(argument)
     targets, root = options.targets, Path.cwd()
-    if not targets:
+    if not targets and not options.installed:
         try:
             targets, root = configured_targets(root)
         except ValueError as error:
@@ -131,7 +141,10 @@ def _check(options: argparse.Namespace) -> Report:
 
         try:
             workers = [start()]
-            functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
+            if options.installed:
+                targets = targets + _importable(workers[0], report)
+            if targets or not options.installed:
+                functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
             entries = _examples(workers[0], functions, options.example, report)
             count = min(options.jobs or default_workers(len(entries)), len(entries))
             _run(workers + [start() for _ in range(count - 1)], entries, report)
@@ -140,8 +153,26 @@ def _check(options: argparse.Namespace) -> Report:
     rank = {function.name: index for index, function in enumerate(functions)}
     report.results = without_idle(report.results)
     order = settings.steps.index
-    report.results.sort(key=lambda r: (rank[r.name], r.example or 0, order((r.engine, r.check))))
+    report.results.sort(
+        key=lambda r: (rank.get(r.name, -1), r.example or 0, order((r.engine, r.check)))
+    )
     return report
+
+
+def _importable(worker: Worker, report: Report) -> list[str]:
+    """The installed rule modules that can be imported. Each of the others is a failure."""
+    importable, settings = [], report.settings
+    if not (targets := installed_targets()):
+        raise UsageError("nothing to check: no installed package has an interop.rules entry point")
+    for target in targets:
+        try:
+            worker.functions([target])
+            importable.append(target)
+        except UsageError as error:
+            entry = Entry(target, target, target=(target,))
+            first = [(engine, settings.checks[0]) for engine in settings.engines]
+            report.results += [entry.result(settings, step, "fail", str(error)) for step in first]
+    return importable
 
 
 def _examples(

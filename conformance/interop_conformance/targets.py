@@ -10,6 +10,7 @@ import importlib.util
 import sys
 import zlib
 from collections.abc import Sequence
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,14 @@ from interop_conformance.subjects import Subject, subject_of
 LIBRARY = "interop.rules"
 
 
+def installed_targets() -> list[str]:
+    """The rule modules that installed packages name in the entry-point group `interop.rules`."""
+    points = sorted(entry_points(group="interop.rules"), key=lambda point: point.name)
+    return list(
+        dict.fromkeys(point.module + f":{point.attr}" * bool(point.attr) for point in points)
+    )
+
+
 def list_functions(
     targets: Sequence[str], engines: Sequence[str], keyword: str = "", arguments: Sequence[str] = ()
 ) -> list[Entry]:
@@ -34,7 +43,7 @@ def list_functions(
     seen: set[int] = set()
     options = tuple(f"--arg={argument}" for argument in arguments)
     for target in targets:
-        home, found = _split(target)[0], _functions(target)
+        home, found = _split(target)[0], functions_in(target)
         if not found:
             raise UsageError(
                 f"{target} has nothing to check: it holds no public interop.primitive and no "
@@ -59,7 +68,7 @@ def list_functions(
 
 
 def load_subject(entry: Entry, engines: Sequence[str]) -> Subject:
-    (fn,) = _functions(entry.target[0]).values()
+    (fn,) = functions_in(entry.target[0]).values()
     return dataclasses.replace(subject_of(fn, engines), name=entry.name)
 
 
@@ -84,7 +93,7 @@ def _split(target: str) -> tuple[str, str | None]:
 
 
 @functools.cache
-def _functions(target: str) -> dict[str, Any]:
+def functions_in(target: str) -> dict[str, Any]:
     home, name = _split(target)
     if name is not None:
         try:
