@@ -102,7 +102,9 @@ def test_a_wheel_with_one_engine_and_rule_packages(name, wheels, tmp_path):
 
 @pytest.mark.slow
 def test_an_install_from_a_git_url(tmp_path):
-    scripts = install(tmp_path / "env", f"rule-interop[autograd] @ git+{ROOT.as_uri()}")
+    scripts = install(
+        tmp_path / "env", f"rule-interop[autograd] @ git+file://localhost{ROOT.as_posix()}"
+    )
     assert "jv" in run(scripts / "interop", "check", "-k", "jv", cwd=tmp_path)
 
 
@@ -117,6 +119,7 @@ def test_an_adapter_is_loaded_on_meeting_its_arrays():
         import sys, autograd, interop
         f = interop.primitive(lambda x: x)
         f.partials(lambda y, x: 5.0)
-        print(f(1.0), "interop_autograd" in sys.modules, autograd.grad(f)(1.0), "torch" in sys.modules)
+        print(f(1.0), "interop_autograd" in sys.modules)
+        print(autograd.grad(f)(1.0), "torch" in sys.modules)
     """
     assert run(sys.executable, "-c", code).split() == ["1.0", "False", "5.0", "False"]

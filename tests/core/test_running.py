@@ -167,3 +167,11 @@ def test_a_loop_must_keep_the_type_of_its_state(engine):
         f = interop.primitive(lambda x, b=body: interop.while_loop(lambda s: s[0] < 1, b, (0, x)))
         with pytest.raises(RuleError, match=message):
             engine.adapter.register(f)(X)
+
+
+@each()
+@pytest.mark.parametrize("scale", [1e-160, 1e160])
+def test_the_namespace_finds_eigenvalues_at_extreme_scales(engine, scale):
+    eigvals = interop.primitive(lambda a: interop.namespace(a).linalg.eigvals(a))
+    values = engine.adapter.register(eigvals)(scale * np.array([[1.0, 1], [0, 2]]))
+    assert_close(values, scale * np.array([1, 2]))

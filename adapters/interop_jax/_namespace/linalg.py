@@ -53,7 +53,12 @@ class EigResult(NamedTuple):
 def eig(x: Array, /) -> EigResult:
     # JAX asks before it differentiates eigenvectors, which higher orders of eigenvalues need too.
     x = jnp.asarray(x, jnp.result_type(x, float))
-    return EigResult(*lax.linalg.eig(x, compute_left_eigenvectors=False, enable_eigvec_derivs=True))
+    options = {"compute_left_eigenvectors": False, "enable_eigvec_derivs": True}
+    # SciPy 1.17's LAPACK, which JAX uses, scales an extreme matrix and forgets to scale back.
+    largest = lax.stop_gradient(jnp.max(jnp.abs(x), axis=(-2, -1), keepdims=True, initial=0))
+    unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
+    values, vectors = lax.linalg.eig(x / unit, **options)  # type: ignore[arg-type]
+    return EigResult(values * unit[..., 0], vectors)
 
 
 def eigvals(x: Array, /) -> Array:

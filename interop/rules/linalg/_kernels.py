@@ -1,16 +1,12 @@
 """LU and triangular solves on constants. A singular matrix gives infinities, never an error.
 
-The Array API has none of these. The engines' namespaces add them, and `_lapack` has NumPy's.
+The Array API has none of these. interop's namespaces add them.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 import interop
 from interop import Array
-
-from . import _lapack
 
 
 class LU(NamedTuple):
@@ -21,8 +17,7 @@ class LU(NamedTuple):
 
 
 def _library(*arrays: Array) -> Any:
-    plain = all(isinstance(x, np.ndarray) for x in arrays)
-    return _lapack if plain else interop.namespace(*arrays).linalg
+    return interop.namespace(*arrays).linalg
 
 
 def _stacked(x: Array, batch: tuple[int, ...], axes: int = 2) -> Array:

@@ -12,7 +12,6 @@ from interop import Array
 
 from . import _expm
 from ._frechet import Linear
-from ._lapack import routine
 from ._matrices import unit_of
 
 Linearized = tuple[Array, Linear]
@@ -21,6 +20,10 @@ _BLOCK = 48
 # Eight nodes give log(I + X) and its derivative to rounding, for a norm of X up to this.
 _NEAR_IDENTITY = 0.25
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
+
+
+def _routine(name: str, *arrays: Array) -> Any:
+    return scipy.linalg.get_lapack_funcs(name, arrays)
 
 
 def sylvester(a: Array, b: Array, c: Array) -> Array:
@@ -33,7 +36,7 @@ def sylvester(a: Array, b: Array, c: Array) -> Array:
     if m == n == 1:
         return c / (a + b)
     if max(m, n) <= _BLOCK:
-        x, scale, perturbed = routine("trsyl", a, b, c)(a, b, c)
+        x, scale, perturbed = _routine("trsyl", a, b, c)(a, b, c)
         if not perturbed:
             return x / scale
     if m >= n:
@@ -73,7 +76,7 @@ def log(t: Array) -> Linearized:
         steps.append(step)
     x, doubling = root - eye, 2.0 ** len(steps)
     np.fill_diagonal(x, np.expm1(np.log(eigenvalues / unit) / doubling))  # The difference cancels.
-    invert = routine("trtri", x)
+    invert = _routine("trtri", x)
     inverses = [invert(eye + (node + 1) / 2 * x)[0] for node in _NODES]
     terms = list(zip(_WEIGHTS / 2, inverses))
     value = doubling * x @ sum(weight * inverse for weight, inverse in terms)
@@ -108,7 +111,7 @@ def of_singular(t: Array, function: Callable[[Array], Linearized], noise: float)
     corner. A zero eigenvalue that is defective has no root, and the result is then NaN.
     """
     select = (np.diagonal(t) != 0).astype(np.int32)
-    t, q, *_ = routine("trsen", t)(select, t, np.eye(len(t), dtype=t.dtype), job="N")
+    t, q, *_ = _routine("trsen", t)(select, t, np.eye(len(t), dtype=t.dtype), job="N")
     k = np.count_nonzero(select)
     value = np.zeros_like(t)
     if np.abs(t[k:, k:]).max() > noise:
