@@ -4,6 +4,7 @@ Each function returns its value and a closure for the derivative, which holds th
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import scipy.linalg
