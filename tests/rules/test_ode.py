@@ -194,3 +194,14 @@ def test_a_torch_module(engine, passed):
     found = torch.autograd.grad(odeint(f, np.ones(2), TS, params)[-1].sum(), net.weight)
     expected = scipy.linalg.expm_frechet(to_numpy(net.weight).T, np.ones((2, 2)))[1]
     assert_close(found, expected, rtol=1e-7)
+
+
+@each(ENGINES)
+@each_mode
+def test_a_derivative_can_fail_where_the_solution_does_not(engine, mode):
+    def f(force):
+        return odeint(lambda y, t, p: p * engine.np.sin(1e4 * t), 0, TS, force, max_steps=20)
+
+    assert_close(f(engine.array(0.0)), np.zeros(3))
+    with pytest.raises(ConvergenceError, match=r"the (adjoint|tangent) could not be followed"):
+        mode(engine, f)(engine.array(0.0))
