@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from interop._arrays import NUMPY, Arrays, is_numeric
+from interop._arguments import Held, as_it_is_now, listed_numbers_as_array, take_arrays
+from interop._arrays import NUMPY, Arrays
 from interop._discovery import owner_name, running
 from interop._errors import RuleError
 from interop._host.jobs import ValueJob
 from interop._layout import SINGLE, Layout, TreeMismatchError
+from interop._outputs import is_output_array, layout_of, texts
 from interop._spec import Array
 from interop._tangents import describe
-from interop._trees import flatten, leaf_paths
+from interop._trees import flatten
 
 if TYPE_CHECKING:
     from interop._engine import Engine
@@ -22,39 +25,6 @@ if TYPE_CHECKING:
     from interop._rules import Choice
 
 T = TypeVar("T")
-
-
-def take_arrays(
-    on: Arrays, tree: Any, mismatch: Callable[[str, str], RuleError]
-) -> tuple[Layout, list[Array]]:
-    """The layout of `tree` and its arrays, with NumPy arrays and floats converted to `on`'s."""
-    leaves, structure = flatten(tree)
-    places, foreign = [], []
-    for place, leaf in enumerate(leaves):
-        owner = owner_name(type(leaf))
-        if type(leaf) in on.array_types:
-            places.append(place)
-        elif owner is not None:
-            raise mismatch(leaf_paths(structure)[place], owner)
-        elif is_numeric(leaf):
-            places.append(place)
-            foreign.append(place)
-    if foreign:
-        beside = [on.like(leaves[place]) for place in places if place not in foreign]
-        # NumPy's arrays first, since they too decide the precision of Python's numbers.
-        for place in sorted(foreign, key=lambda place: type(leaves[place]) in (float, complex)):
-            strong = type(leaves[place]) not in (float, complex)
-            leaves[place] = on.asarray(leaves[place], beside)
-            if strong:
-                beside.append(on.like(leaves[place]))
-    return Layout(structure, leaves, places), [leaves[place] for place in places]
-
-
-class _Held:
-    """A static argument, as a leaf that is no array."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 class Call:
@@ -92,12 +62,16 @@ class Call:
             xs = list(args)
         else:
             if primitive.ufunc is not None:
-                args = tuple(map(_listed_numbers_as_array, args))
+                args = tuple(map(listed_numbers_as_array, args))
             self.layout, xs = take_arrays(engine, args, self._two_engines)
         self.count, self.kwargs = len(xs), kwargs
         if kwargs:
             xs += self._take_keyword_arrays()
         self.choice = choice = primitive.choices.get(engine.name) or primitive.choose(self, xs)
+        if (kwargs or self.layout is not None) and (choice.eligible or primitive.host):
+            self.kwargs = {name: as_it_is_now(value) for name, value in self.kwargs.items()}
+            if self.layout is not None:
+                self.layout.leaves = list(map(as_it_is_now, self.layout.leaves))
         return engine.prepare(xs, primitive.host or choice.any_host)
 
     def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
@@ -107,11 +81,12 @@ class Call:
                 raise RuleError(
                     f"argument '{self.primitive.signature.name(position)}' of {self.name} is "
                     f"static, but was given a {self.engine.name} array. Pass a Python value; "
-                    "under a compiler, one that is fixed when it compiles."
+                    "under a compiler, one that is fixed when it compiles, which for torch a "
+                    "NumPy array is not."
                 )
-        held = tuple(_Held(a) if position in static else a for position, a in enumerate(args))
+        held = tuple(Held(a) if position in static else a for position, a in enumerate(args))
         self.layout, xs = take_arrays(self.engine, held, self._two_engines)
-        self.layout.leaves = [v.value if type(v) is _Held else v for v in self.layout.leaves]
+        self.layout.leaves = [v.value if type(v) is Held else v for v in self.layout.leaves]
         return xs
 
     def _take_keyword_arrays(self) -> list[Array]:
@@ -156,7 +131,7 @@ class Call:
             return [stop(y) for y in self.value([stop(x) for x in xs])]
         if self.choice.eligible or self.primitive.host:
             return self.engine.apply(self, xs)
-        return self.value(xs)
+        return self.engine.apply_without_rules(self, xs)
 
     def _apply_widened(self, xs: list[Array]) -> list[Array]:
         engine = self.engine
@@ -188,7 +163,13 @@ class Call:
 
     def restate(self, error: Exception, on: Arrays) -> None:
         """Raise a `RuleError` in place of an engine's error that a misused rule has caused."""
-        cause = None if isinstance(error, RuleError) else self.engine.diagnose(error)
+        if isinstance(error, TypeError) and _failed_to_call(error):
+            raise RuleError(
+                f"a rule of {self.name}, or its pullback, cannot be called: {error}. A rule takes "
+                "the keyword arguments of its function, and a pullback takes one argument, dy, "
+                "which has the tree of y."
+            ) from error
+        cause = None if isinstance(error, RuleError) else self.engine.diagnose(error, on is NUMPY)
         if cause is not None:
             raise (
                 self.captured() if cause == "captured" or on is NUMPY else self.escaped()
@@ -199,16 +180,18 @@ class Call:
         if type(y) in on.array_types and (self.output is None or self.output is SINGLE):
             self.output = SINGLE
             return [y]
+        if type(y) is int and on is NUMPY and self.choice.eligible:
+            y = float(y)  # A lone `return 0` from a function with a derivative is not a count.
         if self.output is None:
-            leaves, structure = flatten(y)
-            places = [i for i, leaf in enumerate(leaves) if _is_output_array(on, leaf)]
-            self.output = Layout(structure, leaves, places) if structure or not places else SINGLE
+            self.output = layout_of(self, on, y)
+        elif self.output is not SINGLE and texts(flatten(y)[0]) != texts(self.output.leaves):
+            raise self._other_output("", f"a tree with other text than {texts(self.output.leaves)}")
         try:
             ys = self.output.gather(y, [True] * len(self.output.places))
         except TreeMismatchError as error:
             raise self._other_output(error.path, error.detail) from None
         for index, value in enumerate(ys):
-            if not _is_output_array(on, value):
+            if not is_output_array(on, value):
                 found = f"{describe(value)} where an array belongs"
                 raise self._other_output(self.output.paths()[index], found)
         beside = [on.like(x) for x in xs]
@@ -282,17 +265,8 @@ class Call:
         )
 
 
-def _is_output_array(on: Arrays, value: Any) -> bool:
-    """Integers from array code are static, as sizes are; from host code they may be results."""
-    if isinstance(value, int | np.integer | np.bool_):
-        return on is NUMPY or not isinstance(value, int)
-    return isinstance(value, np.ndarray | float | complex | np.inexact) or bool(
-        owner_name(type(value))
-    )
-
-
-def _listed_numbers_as_array(value: Any) -> Any:
-    """A ufunc reads a list of numbers as an array, not as a tree."""
-    if type(value) in (list, tuple) and not any(owner_name(type(v)) for v in flatten(value)[0]):
-        return np.asarray(value)
-    return value
+def _failed_to_call(error: TypeError) -> bool:
+    """Whether the arguments did not fit a rule, as opposed to an error within it."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    ours = frame.f_globals["__name__"] in ("interop._written", "interop._partials")
+    return ours and "argument" in str(error)

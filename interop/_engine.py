@@ -88,13 +88,17 @@ class Engine(Arrays, ABC):
     def stop_gradient(self, x: Array) -> Array: ...
 
     @abstractmethod
-    def diagnose(self, error: Exception) -> str | None:
-        """What an error from array code means: "escaped" if a tracked array reached NumPy or
-        Python, "captured" if one was used without being passed, and otherwise None."""
+    def diagnose(self, error: Exception, host: bool) -> str | None:
+        """What an error from array or host code means: "escaped" if a tracked array reached NumPy
+        or Python, "captured" if one was used without being passed, and otherwise None."""
 
     @abstractmethod
     def may_be_tracked(self, x: Array) -> bool:
         """False only if the engine will never ask for a derivative with respect to `x`."""
+
+    def apply_without_rules(self, call: Call, xs: list[Array]) -> list[Array]:
+        """Array code that the engine differentiates itself."""
+        return call.value(xs)
 
     def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         """The outputs of array code, found without values. Only a compiling engine is asked."""

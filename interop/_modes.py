@@ -207,6 +207,9 @@ def _require_array_code(call: Call, mode: Mode) -> None:
         kind = "rrule" if mode == "reverse" else "frule"
         rules, engine = call.primitive.rules, call.engine.name
         excluded = {why for rule in rules if (why := exclusion(call.primitive, rule, engine))}
+        excluded |= {
+            "its when= is false" for r in rules if r.when and r not in call.choice.eligible
+        }
         others = "it has no rule" + "".join(f" (one is out: {why})" for why in sorted(excluded))
         raise UnsupportedError(
             f"{call.name} is host code, which {call.engine.name} cannot differentiate, and "

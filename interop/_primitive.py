@@ -173,6 +173,11 @@ class Primitive(Generic[P, R]):
         return self._decorator("partials", fn, options)
 
     def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
+        if unknown := options.keys() - RuleOptions.__optional_keys__:
+            raise RuleError(
+                f"the {kind} of {self.__name__} has no option {min(unknown)}=: "
+                f"choose from {sorted(RuleOptions.__optional_keys__)}"
+            )
         attach = functools.partial(self._attach, kind, sys._getframe(2), **options)
         return attach if fn is None else attach(fn)
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from interop._arguments import take_arrays
 from interop._arrays import Like, is_numeric
-from interop._call import take_arrays
 from interop._discovery import loaded, owner_name, running, running_name
 from interop._engine import Engine
 from interop._errors import RuleError

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
+
+from interop._errors import RuleError
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -30,7 +33,21 @@ class Spec:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def _has_no_value(self, other: object = None) -> NoReturn:
+        raise RuleError(
+            f"out= and when= get {self!r} for an array or a Python float, and not its value. Use "
+            "its shape and dtype, or name the argument in static= of interop.primitive."
+        )
+
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = _has_no_value
+
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | complex):
+            self._has_no_value()
         return isinstance(other, Spec) and (self.shape, self.dtype) == (other.shape, other.dtype)
 
     def __hash__(self) -> int:

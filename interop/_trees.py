@@ -7,7 +7,8 @@ has to read it, and because dataclasses and engines' containers need no registra
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+import functools
+from collections import defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -30,7 +31,7 @@ def _family(kind: type) -> str | None:
     if owner_name(kind):
         return None
     if issubclass(kind, tuple | list):
-        return "namedtuple" if hasattr(kind, "_fields") and hasattr(kind, "_make") else "sequence"
+        return "namedtuple" if hasattr(kind, "_fields") else "sequence"
     if issubclass(kind, dict):
         return "dict"
     return opener_name(kind) or ("dataclass" if dataclasses.is_dataclass(kind) else None)
@@ -41,6 +42,12 @@ def field_names(kind: type) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(kind))
 
 
+@functools.cache
+def _plain_namedtuple(name: str, fields: tuple[str, ...]) -> type:
+    """For SciPy's result tuples, which cannot be rebuilt from their fields."""
+    return namedtuple(name, fields)
+
+
 def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     """One level of a container, or None for a leaf."""
     kind = type(value)
@@ -49,6 +56,8 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     family = None if kind in PLAIN else _family(kind)
     if family is None:
         return None
+    if family == "namedtuple" and not hasattr(kind, "_make"):
+        kind = _plain_namedtuple(kind.__name__, kind._fields)
     if family in ("sequence", "namedtuple"):
         return (family, kind, None), value
     if family == "dict":

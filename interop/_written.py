@@ -167,6 +167,7 @@ def tangent(call: Call, rule: Rule, on: Arrays, index: int, entry: Any, like: Li
         raise RuleError(
             f"for output{call.output.paths()[index]} of shape {tuple(like[0])}, the {rule!r} of "
             f"{call.name} gave {describe(entry)} as the tangent. Give an array that broadcasts "
-            "to the output's shape, or interop.ZeroTangent."
+            "to the output's shape, or interop.ZeroTangent. (An frule's first argument is a "
+            "tuple, even of one tangent.)"
         )
     return projected

@@ -14,7 +14,7 @@ from interop._discovery import (
 )
 from interop._engine import Engine, Flat
 from interop._host import tokens
-from interop._host.jobs import HostJob, LinearizeJob, PullJob, ValueJob
+from interop._host.jobs import HostJob, LinearizeJob, PullJob
 from interop._layout import Layout
 from interop._modes import (
     Pullback,
@@ -50,7 +50,6 @@ __all__ = [
     "Registered",
     "Rule",
     "Structure",
-    "ValueJob",
     "engine_names",
     "flatten",
     "folded",

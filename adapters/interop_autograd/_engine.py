@@ -111,7 +111,9 @@ class AutogradEngine(Engine):
     def may_be_tracked(self, x: Array) -> bool:
         return type(x) is ArrayBox
 
-    def diagnose(self, error: Exception) -> str | None:
+    def diagnose(self, error: Exception, host: bool) -> str | None:
+        if host and "ArrayBox" not in str(error):  # NumPy has many reasons to say the rest.
+            return None
         complaint = isinstance(error, TypeError | ValueError) and _ESCAPED.search(str(error))
         return "escaped" if complaint else None
 

@@ -126,7 +126,7 @@ class JaxEngine(Engine):
     ) -> list[Array]:
         return jax.lax.while_loop(cond, body, vary(xs, xs))
 
-    def diagnose(self, error: Exception) -> str | None:
+    def diagnose(self, error: Exception, host: bool) -> str | None:
         if isinstance(error, jax.errors.UnexpectedTracerError):
             return "captured"
         return "escaped" if isinstance(error, _ESCAPED) else None

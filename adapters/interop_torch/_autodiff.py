@@ -16,11 +16,7 @@ from interop_torch._internals import (
     in_functorch,
     without_saved_tensor_hooks,
 )
-from interop_torch._tracking import NoEscape, silent_levels
-
-
-def is_inexact(x: Tensor) -> bool:
-    return x.is_floating_point() or x.is_complex()
+from interop_torch._tracking import NoEscape, is_inexact, silent_levels
 
 
 def vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:

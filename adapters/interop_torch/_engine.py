@@ -16,7 +16,7 @@ from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._internals import in_compiler, in_dual_level, in_functorch
-from interop_torch._tracking import EscapeError, is_tracked
+from interop_torch._tracking import EscapeError, NoEscape, is_tracked
 
 _ESCAPED = re.compile(
     r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
@@ -87,6 +87,12 @@ class TorchEngine(Engine):
             return _export.apply(call, xs)
         return _rules.apply(call, xs)
 
+    def apply_without_rules(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
+        if not is_tracked(xs):
+            return call.value(xs)
+        with NoEscape():
+            return call.value(xs)
+
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)
@@ -100,7 +106,7 @@ class TorchEngine(Engine):
 
     def may_be_tracked(self, x: Tensor) -> bool:
         if self.fuses:  # A graph may later run on tracked tensors.
-            return x.is_floating_point() or x.is_complex()
+            return self.is_inexact(x)
         return is_tracked([x])
 
     def while_loop(
@@ -108,7 +114,7 @@ class TorchEngine(Engine):
     ) -> list[Array]:
         return _loops.while_loop(cond, body, xs)
 
-    def diagnose(self, error: Exception) -> str | None:
+    def diagnose(self, error: Exception, host: bool) -> str | None:
         if isinstance(error, EscapeError) or _ESCAPED.search(str(error)):
             return "escaped"
         return "captured" if _CAPTURED.search(str(error)) else None

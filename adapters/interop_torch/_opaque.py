@@ -38,10 +38,6 @@ def find(key: str) -> Any:
     return _objects[key]
 
 
-def forget(key: str) -> None:
-    del _objects[key]
-
-
 class Opaque(ABC):
     """A function of tensors whose results share no memory with them, and are contiguous."""
 

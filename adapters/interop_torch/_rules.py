@@ -215,7 +215,8 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
         ys, residual, pullback = untracked(lambda plain: linearize(call, plain), xs)
         lifted, kept = lift(pullback, residual, _is_tensor, _INERT) or (None, [])
         derivative = ByRule(call, xs, None if lifted is None else pullback, lifted)
-        return attach(derivative, xs, _apart_wrapped(ys, xs), kept)
+        # Under torch.func an alias has a version counter of its own, so an edit would go unseen.
+        return attach(derivative, xs, _apart_wrapped(ys, [*xs, *kept]), kept)
     if not in_forward_mode(xs):
         return call.value(xs)
     if forward_is_innermost():

@@ -29,6 +29,10 @@ Under torch.func, a tensor cannot be asked for its tangent at any level but the 
 """
 
 
+def is_inexact(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
 def in_reverse_mode(xs: Sequence[Tensor | None]) -> bool:
     if not torch.is_grad_enabled():
         return False
@@ -44,7 +48,7 @@ def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:
     """False only if no tensor has a tangent."""
     if not in_dual_level():
         return False
-    inexact = [x for x in xs if x is not None and (x.is_floating_point() or x.is_complex())]
+    inexact = [x for x in xs if x is not None and is_inexact(x)]
     if in_functorch():
         open_levels = forward_levels() - silent_levels.get()
         if open_levels != 1 or not forward_is_innermost():
@@ -82,6 +86,7 @@ _ESCAPES = frozenset(
     {Tensor.__float__, Tensor.__complex__, Tensor.__array__, Tensor.item, Tensor.tolist}
     | {Tensor.numpy, torch.tensor}
 )
+_ESCAPES_FROM_LISTS = frozenset({torch.as_tensor, torch.asarray})
 
 
 class NoEscape(TorchFunctionMode):
@@ -90,7 +95,7 @@ class NoEscape(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        if func in _ESCAPES:
+        if func in _ESCAPES or (func in _ESCAPES_FROM_LISTS and isinstance(args[0], list | tuple)):
             tensors = [leaf for leaf in flatten(args[:1])[0] if isinstance(leaf, Tensor)]
             if is_tracked(tensors):
                 raise EscapeError(f"{func.__name__} would drop the derivative of its argument")

@@ -51,7 +51,9 @@ def _elementwise(call: Call, inputs: Sequence[Spec], args: Sequence[Any]) -> Any
     if ufunc is None:
         dtypes: Sequence[Any] = [np.result_type(*(x.dtype for x in operands), 1.0)]
     else:
-        given = [int if type(a) in (int, bool) else a.dtype for a in args]
+        given = [
+            a.dtype if hasattr(a, "dtype") else int if type(a) is bool else type(a) for a in args
+        ]
         dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[ufunc.nin :]
     specs = tuple(Spec(shape, _in_precision_of(operands, dtype)) for dtype in dtypes)
     return specs if len(specs) > 1 else specs[0]
@@ -85,6 +87,9 @@ def conform(
 ) -> list[Array]:
     """`ys`, held to `specs`. With only `elementwise` to go by, in the operands' precision."""
     primitive = call.primitive
+    for y in ys:
+        if y.dtype.kind == "O":
+            raise RuleError(f"{call.name} returned an array of objects: cast it to floats")
     if primitive.elementwise and primitive.out is None:
         operands = xs[: call.count]
         if specs is None and len({(a.shape, a.dtype) for a in (*operands, *ys)}) == 1:
