@@ -1,4 +1,4 @@
-"""Asking for a value that compiled or mapped code does not have."""
+"""What array code can learn of where, and whether, its values are computed."""
 
 from array_api_compat import is_lazy_array
 
@@ -15,3 +15,11 @@ def truth(flag: Array) -> bool | None:
         except (TypeError, RuntimeError):
             pass
     return None
+
+
+def compiles_loops_for_a_cpu(x: Array) -> bool:
+    """Whether a `while_loop` on `x` would be machine code that keeps its state in the cache."""
+    if not is_lazy_array(x):
+        return False
+    devices = interop.namespace(x).__array_namespace_info__().devices()
+    return all("cpu" in str(each).lower() for each in devices if each is not None)

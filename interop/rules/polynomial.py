@@ -20,11 +20,14 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
 from ._callbacks import is_inexact
+from ._solving import row, with_row
+from ._values import compiles_loops_for_a_cpu, truth
 
 __all__ = ["chebvander", "legvander"]
 
 _BLOCK = 2**16
 _MAX_MATRIX_DEGREE = 128
+_MIN_LOOP_DEGREE = 16
 
 
 class _Family(NamedTuple):
@@ -98,7 +101,9 @@ def _rows(x: Array, family: _Family, deg: int, order: int) -> Iterator[Array]:
 def _basis(x: Array, *, family: _Family, deg: int, order: int) -> Array:
     """The derivatives of this order, along a new last axis. Each is contiguous in memory."""
     xp, rows = interop.namespace(x), _rows(x, family, deg, order)
-    if interop.engine_of(x).fuses:
+    if deg - order >= _MIN_LOOP_DEGREE and _is_large_and_traced(x):
+        table = _table_by_loop(x, family, deg, order)
+    elif interop.engine_of(x).fuses:
         table = xp.stack([*[xp.zeros_like(x)] * min(order, deg + 1), *rows])
     else:
         # Made from x, so that under vmap it has the batch axes of x.
@@ -107,6 +112,28 @@ def _basis(x: Array, *, family: _Family, deg: int, order: int) -> Array:
         for n, values in enumerate(rows, order):
             table[n] = values
     return xp.moveaxis(table, 0, -1)
+
+
+def _is_large_and_traced(x: Array) -> bool:
+    if not compiles_loops_for_a_cpu(x) or math.prod(x.shape) < _BLOCK // 2:
+        return False
+    return truth(interop.namespace(x).all(x == 0)) is None
+
+
+def _table_by_loop(x: Array, family: _Family, deg: int, order: int) -> Array:
+    """Given the rows to stack, a compiler may repeat the recurrence for each of them."""
+    xp = interop.namespace(x)
+    pairs = [family.coefficients(n, order) for n in range(order, deg + 1)]
+    coefficients, zeros = xp.asarray(pairs, dtype=x.dtype), xp.zeros_like(x)
+
+    def turn(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        n, previous, current, table = state
+        a, b = row(coefficients, n - order)
+        return n + 1, current, a * x * current - b * previous, with_row(table, n, current)
+
+    table = xp.broadcast_to(zeros, (deg + 1, *x.shape))
+    state = (order, zeros, zeros + float(family.first(order)), table)
+    return interop.while_loop(lambda state: state[0] <= deg, turn, state)[3]
 
 
 @_basis.frule

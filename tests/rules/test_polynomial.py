@@ -111,3 +111,15 @@ def test_many_points_a_high_degree_and_no_point(engine, shape, deg):
     x, dy = rng.uniform(-1, 1, shape), rng.normal(size=(*shape, deg + 1))
     found = engine.vjp(lambda x: legvander(x, deg), engine.array(x))[1](engine.array(dy))
     assert_close(found, np.sum(dy * expected(legvander, x, deg, 1), axis=-1))
+
+
+@each([name for name in NAMES if name == "jax"])
+@pytest.mark.slow
+@each_family
+@pytest.mark.parametrize("sharding", ["Auto", "Explicit"])
+def test_a_large_compiled_basis(engine, vander, sharding):
+    jax, x = engine.jax, np.linspace(-1, 1, 2**15)
+    both = jax.jit(lambda x: jax.jvp(lambda x: vander(x, 17), (x,), (0 * x + 1,)))
+    with jax.set_mesh(jax.make_mesh((4,), ("i",), (getattr(jax.sharding.AxisType, sharding),))):
+        found = both(jax.device_put(x, jax.P("i")))
+    assert_close(found, [expected(vander, x, 17, order) for order in (0, 1)])

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
-from array_api_compat import device, is_lazy_array
+from array_api_compat import device
 
 import interop
 from interop import Array
 
 from .._callbacks import is_inexact
 from .._solving import row, with_row
-from .._values import truth
+from .._values import compiles_loops_for_a_cpu, truth
 
 T = TypeVar("T")
 Elementwise = Callable[[Array], Array]
@@ -61,11 +61,10 @@ def by_rows(
     CPU, a compiler alone would store each costly intermediate that is used twice.
     """
     xp, size = interop.namespace(x), math.prod(x.shape)
-    if not is_lazy_array(x) or size < _LOOP_BLOCKS * _CPU_BLOCK:
+    if not compiles_loops_for_a_cpu(x) or size < _LOOP_BLOCKS * _CPU_BLOCK:
         return None
-    devices = [str(each).lower() for each in xp.__array_namespace_info__().devices() if each]
     width = next((n for n in range(_CPU_BLOCK, _CPU_BLOCK // 128, -1) if size % n == 0), None)
-    flag = _is_elementwise(f, x) if width and all("cpu" in each for each in devices) else None
+    flag = _is_elementwise(f, x) if width else None
     if flag is None or truth(flag) is False:
         return None
     rows = xp.reshape(x, (-1, width))
