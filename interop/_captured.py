@@ -37,7 +37,7 @@ def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
     if isinstance(fn, Closure):
         return fn
     code, captured = lift_captured(fn, lambda value: owner_name(type(value)) is not None)
-    return Closure(code, captured) if captured else code.restore([])  # type: ignore[no-any-return]
+    return Closure(code, captured) if captured else code.restore([])
 
 
 def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:

@@ -245,7 +245,7 @@ class Primitive(Generic[P, R]):
 
     def examples(self, fn: F, /) -> F:
         """Attach the inputs that conformance checks: a function of a NumPy `Generator` that
-        yields `Example`s. A later function from the same module replaces the earlier one."""
+        yields each `Example`. A later function from the same module replaces the earlier one."""
         self._examples[sys._getframe(1).f_globals.get("__name__", "__main__")] = fn
         return fn
 
