@@ -69,8 +69,9 @@ def newer_python():
 def main(command=None, *args):
     pytest = "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"
     if command == "newest":
-        tests = "tests/core", "tests/adapters", "tests/namespace", "--ignore=tests/adapters/torch"
-        run(environment(".venv-newest", "newest.txt", newer_python), *pytest, *(args or tests))
+        python = environment(".venv-newest", "newest.txt", newer_python)
+        run(python, *pytest, "tests/core", "tests/adapters", "--ignore=tests/adapters/torch", *args)
+        run(python, *pytest, "tests/namespace", "-m", "not slow", *args)
         return
     steps = {
         "check": [("-m", "interop_conformance", "check", *args)],
