@@ -103,15 +103,20 @@ class Case(NamedTuple):
     rtol: float = 1e-8
 
 
-def sum_map_case(engine, rng):
+def sum_map_case(engine, rng, size=4_000_000):
     xp = engine.np
 
     def f(x):
         return xp.tanh(x * x + 1) * xp.exp(x)
 
-    x = rng.normal(size=4_000_000)
-    title = "`sum_map`, five operations on 4 million elements"
+    x = rng.normal(size=size)
+    title = f"`sum_map`, five operations on {size:,} elements"
     return Case(title, x, lambda x: sum_map(f, x), lambda x: xp.sum(f(x)))
+
+
+def sum_map_32_mib_case(engine, rng):
+    """From 32 MiB, glibc maps each temporary afresh, which is most of an eager engine's time."""
+    return sum_map_case(engine, rng, 2**22)
 
 
 def _vander_case(vander, following, engine, rng):
@@ -283,7 +288,7 @@ def concat_case(engine, rng):
 
 
 CASES = [
-    *(sum_map_case, legvander_case, chebvander_case),
+    *(sum_map_case, sum_map_32_mib_case, legvander_case, chebvander_case),
     *(fixed_point_dense_case, fixed_point_elementwise_case, linear_solve_case, root_case),
     *(odeint_case, tanh_case, diagm_case, masked_min_case, concat_case),
 ]

@@ -16,7 +16,7 @@ from interop_torch._internals import (
     in_functorch,
     without_saved_tensor_hooks,
 )
-from interop_torch._tracking import NoEscape, is_inexact, silent_levels
+from interop_torch._tracking import guarded, is_inexact, silent_levels
 
 
 def vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
@@ -28,7 +28,7 @@ def _functional_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
     inexact: list[bool] = []
 
     def split(*values: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        with NoEscape():
+        with guarded():
             ys = fn(list(values))
         inexact[:] = map(is_inexact, ys)
         # func.vjp refuses a function with no output to differentiate.
@@ -48,7 +48,7 @@ def _plain_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
     recording = torch.is_grad_enabled()
     with torch.enable_grad():
         inputs = [x.view_as(x) if x.requires_grad else _leaf(x).requires_grad_() for x in xs]
-        with NoEscape():
+        with guarded():
             ys = fn(inputs)
     outer = recording and (any(x.requires_grad for x in xs) or _reaches_beyond(ys, inputs))
 
@@ -104,11 +104,11 @@ def jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], lis
 
 
 def _functional_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
-    def guarded(*values: Tensor) -> list[Tensor]:
-        with NoEscape():
+    def checked(*values: Tensor) -> list[Tensor]:
+        with guarded():
             return [values[0], *fn(list(values))]  # func.jvp refuses an empty result.
 
-    ys, dys = torch.func.jvp(guarded, tuple(xs), tuple(ts))  # type: ignore[misc]
+    ys, dys = torch.func.jvp(checked, tuple(xs), tuple(ts))  # type: ignore[misc]
     inexact = [is_inexact(y) for y in ys[1:]]
     return ys[1:], place(pick(dys[1:], inexact), inexact)
 
@@ -116,6 +116,6 @@ def _functional_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[
 def _same_level_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
     """`forward_ad` cannot nest, so this uses its one level, on tensors that have no tangent."""
     duals = [forward_ad.make_dual(x, t) for x, t in zip(xs, ts)]
-    with NoEscape():
+    with guarded():
         pairs = [forward_ad.unpack_dual(y) for y in fn(duals)]
     return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]

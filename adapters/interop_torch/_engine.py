@@ -15,8 +15,13 @@ from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
-from interop_torch._internals import in_compiler, in_dual_level, in_functorch
-from interop_torch._tracking import EscapeError, NoEscape, is_tracked
+from interop_torch._internals import (
+    in_compiler,
+    in_dual_level,
+    in_functorch,
+    outside_innermost_mode,
+)
+from interop_torch._tracking import EscapeError, guarded, is_guarded, is_tracked
 
 _ESCAPED = re.compile(
     r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
@@ -85,12 +90,15 @@ class TorchEngine(Engine):
     def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
         if _export.outlives_python(xs):
             return _export.apply(call, xs)
+        if is_guarded():  # Rules run on detached tensors, which have nothing to lose.
+            with outside_innermost_mode():
+                return _rules.apply(call, xs)
         return _rules.apply(call, xs)
 
     def apply_without_rules(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
         if not is_tracked(xs):
             return call.value(xs)
-        with NoEscape():
+        with guarded():
             return call.value(xs)
 
     run_host = staticmethod(_host.run_host)

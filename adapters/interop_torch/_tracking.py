@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from interop_torch._internals import (
     forward_levels,
     in_dual_level,
     in_functorch,
+    innermost_mode,
     layers,
 )
 
@@ -100,3 +102,12 @@ class NoEscape(TorchFunctionMode):
             if is_tracked(tensors):
                 raise EscapeError(f"{func.__name__} would drop the derivative of its argument")
         return func(*args, **(kwargs or {}))
+
+
+def is_guarded() -> bool:
+    return type(innermost_mode()) is NoEscape
+
+
+def guarded() -> AbstractContextManager[Any]:
+    """`NoEscape`, once: each layer of it slows every operation."""
+    return nullcontext() if is_guarded() else NoEscape()
