@@ -229,9 +229,15 @@ def compile_hessian(f):
     return compiled(func.hessian(lambda x, w: f(x, w).sum()))(*data(False))
 
 
-@transform(2, slow=True)
-def compile_jvp_of_jvp(f):
+def _compile_jvp_of_jvp(f):
     return compiled(func.jacfwd(func.jacfwd(f)))(*data(False))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["all", "host_only"])
+def test_compile_jvp_of_jvp(kind):
+    """On real values: torch itself cannot compile this of a real tensor times a complex one."""
+    check_cell(_compile_jvp_of_jvp, 2, kind, False, torch)
 
 
 @transform(slow=True)
