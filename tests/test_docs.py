@@ -23,8 +23,12 @@ def code_of(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M))
 
 
+# The blocks of real-libraries.md are quotations from docs/examples, which tests/examples runs.
+PROGRAMS = [page for page in PAGES if code_of(page) and page.name != "real-libraries.md"]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PROGRAMS, ids=lambda page: page.name)
 def test_the_code_of_a_page(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page) + CHECK_WHAT_IT_DEFINED, "utf-8")

@@ -230,9 +230,14 @@ def test_compiled_code_steps_outside_the_graph_for_a_closure_over_a_tensor():
         torch.testing.assert_close(torch.autograd.grad(f(x, w), (x, w)), (w, x))
 
 
+TRACERS = [lambda f, x: make_fx(f)(x)]
+if hasattr(torch.jit, "trace"):  # The latest releases have dropped it.
+    TRACERS.append(torch.jit.trace)
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace.* is deprecated")
 @pytest.mark.parametrize("kind", ["rrule", "host_only"])
-@pytest.mark.parametrize("trace", [lambda f, x: torch.jit.trace(f, x), lambda f, x: make_fx(f)(x)])
+@pytest.mark.parametrize("trace", TRACERS)
 def test_a_traced_graph_keeps_the_rule(kind, trace):
     traced = trace(lambda x: kinds.KINDS[kind](x, 1.0) + x, torch.ones(4, 4))
     x = matrices()[0]
