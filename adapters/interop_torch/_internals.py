@@ -21,7 +21,7 @@ any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 
 # There is no public way to leave a TorchFunctionMode for a while.
-innermost_mode = torch.overrides._get_current_function_mode
+innermost_mode: Callable[[], Any] = torch.overrides._get_current_function_mode
 outside_innermost_mode = torch.overrides._pop_mode_temporarily
 
 # An operator's autograd kernel passes the call on with this.

@@ -59,14 +59,13 @@ def load(name):
         return Engine(
             xp, library.tensor, func.grad, lambda f, x, t: func.jvp(f, (x,), (t,))[1], False
         )
-    unoptimized = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
     return Engine(
         xp,
         library.device_put,
         library.grad,
         lambda f, x, t: library.jvp(f, (x,), (t,))[1],
         True,
-        lambda f, *args: library.jit(f, compiler_options=unoptimized)(*args),
+        lambda f, *args: library.jit(f)(*args),
     )
 
 
