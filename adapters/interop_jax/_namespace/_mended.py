@@ -28,7 +28,7 @@ def copysign(x1: Any, x2: Any, /) -> Array:
 
 def hypot(x1: Any, x2: Any, /) -> Array:
     origin = (x1 == 0) & (x2 == 0)
-    return jnp.where(origin, 0, jnp.hypot(x1, x2))
+    return jnp.where(origin, 0, jnp.hypot(jnp.where(origin, 1, x1), x2))
 
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
