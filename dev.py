@@ -36,7 +36,7 @@ def environment(folder, requirements, base=lambda: sys.executable):
     if not python.exists():
         run(base(), "-m", "venv", ROOT / folder)
     if not stamp.exists() or stamp.read_text() != wanted:
-        print(f"Installing into {folder}, which takes a few minutes the first time.", flush=True)
+        print(f"Installing into {folder}, which takes a minute or more.", file=sys.stderr)
         run(python, "-m", "pip", "install", "-q", "-r", f"requirements/{requirements}", "-e", ".")
         stamp.write_text(wanted)
     return python
