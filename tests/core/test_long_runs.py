@@ -42,7 +42,8 @@ def test_ten_thousand_steps_hold_memory_flat_with_no_collector(engine, compiled)
 
     def growth(steps):
         tracemalloc.start()
-        train(200)  # Until what is cached has all been made since tracing began.
+        # Until what is cached, as in the 4,096 slots of Python's method cache, has been traced.
+        train(1500)
         before = tracemalloc.get_traced_memory()[0]
         train(steps)
         after = tracemalloc.get_traced_memory()[0]
@@ -54,7 +55,7 @@ def test_ten_thousand_steps_hold_memory_flat_with_no_collector(engine, compiled)
     gc.disable()
     try:
         objects = len(gc.get_objects())
-        train(9300)
+        train(8000)
         # A leak of one object a step, or of one of these arrays, would be far over these.
         assert growth(500) < 50_000
         assert len(gc.get_objects()) - objects < 3000
