@@ -26,6 +26,7 @@ from interop._discovery import engine_names, loaded, owner_name
 from interop._dispatch import find_engine
 from interop._errors import RuleError
 from interop._examples import Example
+from interop._host import threads
 from interop._rules import Choice, Kind, Rule, as_names, exclusion, source_location, with_rule
 from interop._signature import Signature
 
@@ -128,6 +129,8 @@ class Primitive(Generic[P, R]):
             return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
         if kwargs and self.ufunc is not None:
             args, kwargs = self.signature.bind(args, kwargs)  # type: ignore[assignment]
+        if self.ufunc is not None and not kwargs and (allowed := threads.allowance.get()):
+            return threads.run_ufunc(self.ufunc, args, allowed)  # type: ignore[no-any-return]
         return self.fn(*args, **kwargs)
 
     @overload

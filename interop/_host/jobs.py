@@ -341,10 +341,14 @@ def host_value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code on NumPy arrays."""
     ufunc = call.primitive.ufunc
     args, kwargs = call.arguments(xs if ufunc else list(map(private, xs)))
-    if ufunc and not kwargs and max([x.size for x in xs], default=0) >= threads.MIN_SIZE:
-        y = threads.run_ufunc(ufunc, args, min(call.engine.threads(), threads.thread_limit()))
-    else:
-        y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
+    mark = threads.allowance.set(call.engine.threads)
+    try:
+        if ufunc and not kwargs:
+            y = call.within(NUMPY, threads.run_ufunc, ufunc, args, call.engine.threads)
+        else:
+            y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
+    finally:
+        threads.allowance.reset(mark)
     return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]
 
 

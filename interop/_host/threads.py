@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import contextvars
 import itertools
+import math
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-MIN_SIZE = 2048
+_MIN_SIZE = 2048
 _MIN_SECONDS = 1e-3
 """Work that takes less than this gains nothing from starting threads."""
+
+allowance: contextvars.ContextVar[Callable[[], int] | None] = contextvars.ContextVar(
+    "interop.threads", default=None
+)
+"""While host code computes a value for an engine, what gives that engine's number of threads."""
+
+_pace: dict[str, float] = {}
+"""By name, the seconds for each element that a ufunc last took. It only ever steers the split."""
 
 
 def thread_limit() -> int:
@@ -24,23 +33,46 @@ def thread_limit() -> int:
     return max(1, min(cores or 1, int(setting) if setting.isdigit() else sys.maxsize))
 
 
-def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], threads: int) -> Any:
-    """`ufunc(*args)`. A first slice is timed, which tells whether the rest is worth splitting."""
-    shape = np.broadcast_shapes(*map(np.shape, args))
-    calls_python = all("O" in loop for loop in ufunc.types)  # As one from np.frompyfunc does.
-    if threads < 2 or calls_python or _is_strict():
+def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], allowed: Callable[[], int]) -> Any:
+    """`ufunc(*args)`, on up to `allowed()` threads if that is safe and the work is long enough."""
+    large = any(type(a) is np.ndarray and a.size >= _MIN_SIZE for a in args)
+    if not (large and len(args) == ufunc.nin and all(map(_is_plain, args))):
         return ufunc(*args)
-    axis = int(np.argmax(shape))
-    length = shape[axis]
+    whole = np.broadcast(*args)
+    if whole.size and whole.size * _pace.get(ufunc.__name__, math.inf) >= _MIN_SECONDS:
+        threads = min(allowed(), thread_limit())
+        calls_python = all("O" in loop for loop in ufunc.types)  # As one from np.frompyfunc does.
+        if threads > 1 and not calls_python and not _is_strict():
+            return _split(ufunc, args, whole.shape, threads)
+    return _timed(ufunc, args)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether this is numbers, of a type that has no say in what a ufunc does."""
+    if type(value) is np.ndarray or isinstance(value, np.generic):
+        return value.dtype.kind in "buifc"
+    return type(value) in (bool, int, float, complex)
+
+
+def _timed(ufunc: np.ufunc, args: Sequence[Any]) -> Any:
+    began = time.perf_counter()
+    y = ufunc(*args)
+    if size := np.size(y[0] if ufunc.nout > 1 else y):
+        _pace[ufunc.__name__] = (time.perf_counter() - began) / size
+    return y
+
+
+def _split(ufunc: np.ufunc, args: Sequence[Any], shape: tuple[int, ...], threads: int) -> Any:
+    """A first slice gives the results' dtypes, and tells whether the rest is worth threads."""
+    length = max(shape)
+    leading = (slice(None),) * shape.index(length)
     full = [np.broadcast_to(a, shape) if np.ndim(a) else a for a in args]
 
     def part(arrays: Sequence[Any], start: int, stop: int) -> tuple[Any, ...]:
-        index = (slice(None),) * axis + (slice(start, stop),)
-        return tuple(a[index] if np.ndim(a) else a for a in arrays)
+        return tuple(a[(*leading, slice(start, stop))] if np.ndim(a) else a for a in arrays)
 
-    head, began = -(-length // 64), time.perf_counter()
-    first = ufunc(*part(full, 0, head))
-    worthwhile = (time.perf_counter() - began) * length / head >= _MIN_SECONDS
+    head = -(-length // 64)
+    first = _timed(ufunc, part(full, 0, head))
     firsts = first if ufunc.nout > 1 else (first,)
     results = tuple(np.empty(shape, y.dtype) for y in firsts)
     for target, y in zip(part(results, 0, head), firsts):
@@ -49,22 +81,23 @@ def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], threads: int) -> Any:
     def fill(start: int, stop: int) -> None:
         ufunc(*part(full, start, stop), out=part(results, start, stop))
 
-    if worthwhile:
-        from concurrent.futures import ThreadPoolExecutor
-
-        # Several slices a thread, since the cost of a special function varies with its input.
-        edges = np.linspace(head, length, 4 * threads + 1).astype(int)
-        with ThreadPoolExecutor(threads) as pool:
-            # The context carries np.errstate.
-            runs = [
-                pool.submit(contextvars.copy_context().run, fill, *e)
-                for e in itertools.pairwise(edges)
-            ]
-        for run in runs:
-            run.result()
+    if math.prod(shape) * _pace[ufunc.__name__] >= _MIN_SECONDS:
+        _share(fill, head, length, threads)
     else:
         fill(head, length)
     return results if ufunc.nout > 1 else results[0]
+
+
+def _share(fill: Callable[[int, int], None], start: int, stop: int, threads: int) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Several slices a thread, since the cost of a special function varies with its input.
+    slices = itertools.pairwise(np.linspace(start, stop, 4 * threads + 1).astype(int))
+    with ThreadPoolExecutor(threads) as pool:
+        # The context carries np.errstate.
+        runs = [pool.submit(contextvars.copy_context().run, fill, *each) for each in slices]
+    for run in runs:
+        run.result()
 
 
 def _is_strict() -> bool:

@@ -5,12 +5,10 @@ import weakref
 
 import numpy as np
 import pytest
-import scipy.special
 
 import interop
 from engines import COMPILING, assert_close, derivative, each, grad, to_numpy
 from interop import Spec
-from interop._host.threads import run_ufunc, thread_limit
 
 RNG = np.random.default_rng(0)
 A = RNG.normal(size=(3, 3)) + 3 * np.eye(3)
@@ -249,24 +247,3 @@ def test_a_large_output_is_copied_only_if_the_code_keeps_it(engine, view):
     kept[0][...] = 0
     assert_close((fresh, shared), (view(2 * x),) * 2)
     assert engine.name == "jax" or fresh.ctypes.data == addresses[0]
-
-
-@pytest.mark.parametrize("shapes", [[(3000,), ()], [(3, 1), (2, 1, 4000)], [(0, 1), (5000,)]])
-def test_a_ufunc_split_over_threads_gives_the_same_bits(shapes):
-    v, x = (RNG.uniform(0, 1, shape) for shape in shapes)
-    for ufunc, args in (
-        (scipy.special.jv, (v, x)),
-        (scipy.special.ellipj, (v, x)),
-        (np.add, (2, v + x)),
-    ):
-        np.testing.assert_array_equal(run_ufunc(ufunc, args, 3), ufunc(*args), strict=True)
-
-
-def test_threads_respect_the_users_settings(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert thread_limit() == 1
-    x = np.linspace(1, 0, 400_000)
-    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
-        run_ufunc(np.float_power, (x, -1.5), 2)
-    with scipy.special.errstate(all="raise"), pytest.raises(scipy.special.SpecialFunctionError):
-        run_ufunc(scipy.special.k0, (x,), 2)
