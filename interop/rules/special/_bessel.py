@@ -30,14 +30,16 @@ _ORDER = Limit("v", 1, "a Bessel function can be differentiated only once in its
 # Each derivative of a scaled function cancels a further two digits.
 _SCALED = Limit("v x", 3, "a scaled Bessel function has derivatives up to third order")
 
-differentiate(jv, "v x", bessel.jv, _ORDER)
-differentiate(yv, "v x", bessel.yv, _ORDER)
-differentiate(iv, "v x", bessel.iv, _ORDER)
-differentiate(kv, "v x", bessel.kv, _ORDER)
-differentiate(kve, "v x", bessel.kve, _ORDER, _SCALED, redo=scipy.special.kve)
-_ive_partials = differentiate(ive, "v x", bessel.ive, _ORDER, _SCALED, redo=bessel.holomorphic_ive)
-differentiate(j0, "x", bessel.j0)
-differentiate(k0, "x", bessel.k0)
+differentiate(jv, "v x", bessel.jv, _ORDER, slope=bessel.jv.slope)
+differentiate(yv, "v x", bessel.yv, _ORDER, slope=bessel.yv.slope)
+differentiate(iv, "v x", bessel.iv, _ORDER, slope=bessel.iv.slope)
+differentiate(kv, "v x", bessel.kv, _ORDER, slope=bessel.kv.slope)
+differentiate(kve, "v x", bessel.kve, _ORDER, _SCALED, slope=bessel.kve.slope, redo=kve)
+_ive_partials = differentiate(
+    ive, "v x", bessel.ive, _ORDER, _SCALED, slope=bessel.ive.slope, redo=bessel.holomorphic_ive
+)
+differentiate(j0, "x", bessel.j0, slope=bessel.j0_slope)
+differentiate(k0, "x", bessel.k0, slope=bessel.k0_slope)
 
 
 @ive.rrule(host=False, when=lambda v, x: np.dtype(getattr(x, "dtype", int)).kind == "c")

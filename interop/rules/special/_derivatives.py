@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import interop
 from interop import Array, Thunk
-from interop.rules.special._kernels.arrays import Kernel, Wrt, evaluate
+from interop.rules.special._kernels.arrays import Kernel, Slope, Wrt, evaluate
 
 
 class Limit(NamedTuple):
@@ -27,16 +27,20 @@ def differentiate(
     arguments: str,
     kernel: Kernel,
     *limits: Limit,
+    slope: Slope | None = None,
+    argument: int = -1,
     redo: Kernel | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
     """Give `function` its rule, and return that: `(y, *args) -> partials`.
 
-    `arguments` are the names, with spaces between. For `kernel` and `redo`, see `evaluate`.
+    `arguments` are the names, with spaces between. `slope` is in the one at position `argument`.
+    For it, `kernel` and `redo`, see `evaluate`.
     """
     names = arguments.split()
+    slopes: dict[Wrt, Slope | None] = {(argument % len(names),): slope}
 
     def compute(*args: Any, wrt: Wrt) -> Array:
-        return evaluate(kernel, args[-1], *args[:-1], wrt=wrt, redo=redo)
+        return evaluate(kernel, args[-1], *args[:-1], wrt=wrt, slope=slopes.get(wrt), redo=redo)
 
     def partial(args: Sequence[Array], y: Array, wrt: Wrt) -> Any:
         for limit in limits:

@@ -20,13 +20,16 @@ stdtrit = interop.primitive(scipy.special.stdtrit)
 
 _SECOND = Limit("a b df x t p", 2, "distribution functions have derivatives up to second order")
 
-differentiate(gammainc, "a x", gamma.gammainc, _SECOND)
-differentiate(gammaincc, "a x", gamma.gammaincc, _SECOND)
-differentiate(betainc, "a b x", beta.betainc, _SECOND)
-differentiate(stdtr, "df t", student.stdtr, _SECOND)
-differentiate(gammaincinv, "a p", gamma.gammaincinv, _SECOND, redo=scipy.special.gammaincinv)
-differentiate(betaincinv, "a b p", beta.betaincinv, _SECOND, redo=scipy.special.betaincinv)
-differentiate(stdtrit, "df p", student.stdtrit, _SECOND, redo=scipy.special.stdtrit)
+differentiate(gammainc, "a x", gamma.gammainc, _SECOND, slope=gamma.density)
+differentiate(gammaincc, "a x", gamma.gammaincc, _SECOND, slope=gamma.gammaincc_slope)
+differentiate(betainc, "a b x", beta.betainc, _SECOND, slope=beta.density)
+differentiate(stdtr, "df t", student.stdtr, _SECOND, slope=student.density)
+for _quantile, _names, _kernel, _slope in (
+    (gammaincinv, "a p", gamma.gammaincinv, gamma.gammaincinv_slope),
+    (betaincinv, "a b p", beta.betaincinv, beta.betaincinv_slope),
+    (stdtrit, "df p", student.stdtrit, student.stdtrit_slope),
+):
+    differentiate(_quantile, _names, _kernel, _SECOND, slope=_slope, redo=_quantile)
 
 
 def _near(rng: np.random.Generator, *values: float) -> interop.Array:

@@ -13,8 +13,8 @@ from interop.rules.special._kernels import elliptic
 ellipk = interop.primitive(scipy.special.ellipk)
 ellipe = interop.primitive(scipy.special.ellipe)
 
-differentiate(ellipk, "m", elliptic.ellipk)
-differentiate(ellipe, "m", elliptic.ellipe)
+differentiate(ellipk, "m", elliptic.ellipk, slope=elliptic.ellipk_slope, redo=ellipk)
+differentiate(ellipe, "m", elliptic.ellipe, slope=elliptic.ellipe_slope, redo=ellipe)
 
 
 @ellipk.examples

@@ -16,8 +16,8 @@ wofz = interop.primitive(scipy.special.wofz)
 # Each order can cancel a further digit or two.
 _FOURTH = Limit("x z", 4, "erfcx and wofz have derivatives up to fourth order")
 
-differentiate(erfcx, "x", faddeeva.erfcx, _FOURTH)
-differentiate(wofz, "z", faddeeva.wofz, _FOURTH)
+differentiate(erfcx, "x", faddeeva.erfcx, _FOURTH, slope=faddeeva.erfcx_slope, redo=erfcx)
+differentiate(wofz, "z", faddeeva.wofz, _FOURTH, slope=faddeeva.wofz_slope, redo=wofz)
 
 
 @erfcx.examples

@@ -28,7 +28,14 @@ def lambertw(z: Array, k: Array = 0, tol: float = 1e-8) -> Array:
     return scipy.special.lambertw(z, k, tol).astype(_precision(z))
 
 
-differentiate(lambertw, "z k tol", lambert.lambertw, Limit("k tol", 0, "it selects the solution"))
+differentiate(
+    lambertw,
+    "z k tol",
+    lambert.lambertw,
+    Limit("k tol", 0, "it selects the solution"),
+    slope=lambert.slope,
+    argument=0,
+)
 
 
 @lambertw.examples

@@ -122,6 +122,10 @@ def _cases(functions, orders, points):
         *_cases("hyp2f1", "0 2 3", COMPLEX_GAUSS),
         *_cases("hyp2f1", "0 1 2", [(0.6, 1.3, 2.4, 1.0), (3.0, -2.5, 2.0, 1.0)]),
         *_cases("erfcx", "0 00", [(x,) for x in (*beside(6.4, -6.4, 30), -25.0, 1e30)]),
+        *_cases("gammainc", "1", GAMMA),
+        *_cases("betainc", "2", [(a, 40.0, x) for a in beside(60) for x in (1e-4, 0.6, 0.999)]),
+        *_cases("stdtr", "1", [(df, t) for df in (1e-4, *beside(100)) for t in (0.0, -2.0, 300.0)]),
+        *_cases("ellipk ellipe", "0 00", [(m,) for m in beside(0.02, -0.02, 0.08, -0.08)]),
         *_cases("lambertw", "0 00", [(-1 / np.e + d, k) for d in (1e-15, 1e-4) for k in (0, -1)]),
     ],
 )

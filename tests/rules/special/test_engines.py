@@ -60,6 +60,23 @@ def test_elements_do_not_affect_each_other():
         np.testing.assert_allclose(together[::499], alone, rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("gammainc", ([[0.5], [3.0], [500.0]], [0.0, 2.0, 480.0, np.inf])),
+        ("betainc", ([[1.0], [300.0]], 2.5, [0.0, 0.3, 0.99, 1.0])),
+        ("stdtrit", ([[3.0], [1e6]], [0.0, 0.2, 0.9])),
+        ("ive", ([[-1.5], [2.0]], [0.5, 30.0, 1e4])),
+    ],
+)
+def test_short_formulas_and_kernels_share_a_broadcast_array(name, args):
+    function, (*parameters, x) = getattr(special, name), map(np.array, args)
+    _, _, jvp = operations("autograd")
+    together = jvp(lambda x: function(*parameters, x), x, np.ones_like(x))
+    alone = [elementwise(function, row, (len(parameters),)) for row in np.broadcast(*args)]
+    np.testing.assert_allclose(together.ravel(), alone, rtol=1e-14)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_integer_orders_and_negative_arguments(engine):
     x = np.array([-60.0, -1.5, 0.0, 2.0])
@@ -99,7 +116,9 @@ def test_the_slope_of_jv_costs_one_bessel_call():
         return scipy.special.jv(v, x)
 
     v, x = np.full(100, 1.3), np.linspace(0.1, 50, 100)
-    slope = dataclasses.replace(bessel.jv, function=counted)(scipy.special.jv(v, x), v, x, wrt=(1,))
+    kernel = dataclasses.replace(bessel.jv, function=counted)
+    slope, accurate = kernel.slope(scipy.special.jv(v, x), v, x)
+    assert accurate.all()
     np.testing.assert_allclose(slope, scipy.special.jvp(v, x), atol=1e-14)
     assert sizes == [100]
 

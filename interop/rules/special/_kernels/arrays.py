@@ -9,28 +9,49 @@ from numpy.typing import NDArray
 Vector = NDArray[Any]
 Wrt = tuple[int, ...]
 Kernel = Callable[..., Vector]
+Sloped = tuple[Vector, Any]  # a first derivative, and where it is accurate
+Slope = Callable[..., Sloped]
 
 # A kernel passes over its arrays hundreds of times, so they should stay in the cache.
 BLOCK = 8192
 
 
-def evaluate(kernel: Kernel, y: Any, *args: Any, wrt: Wrt, redo: Kernel | None = None) -> Vector:
-    """Run `kernel` in double precision, block by block. The result has y's shape and dtype.
+# Kernels compute both sides of a `where`, and report failure as NaN.
+@np.errstate(all="ignore")
+def evaluate(
+    kernel: Kernel, y: Any, *args: Any, wrt: Wrt, slope: Slope | None, redo: Kernel | None
+) -> Vector:
+    """A derivative with y's shape and dtype: by `slope` where that holds, and else by `kernel`.
 
-    `redo` computes y again, for a kernel that needs more of its digits than it may have.
+    `redo` computes y again, for formulas that need more of its digits than it may have.
     """
     y = np.asarray(y)
-    columns = [np.broadcast_to(array, y.shape).reshape(-1) for array in (y, *args)]
-    result = np.empty(y.size, y.dtype)
-    # Kernels compute both sides of a `where`, and report failure as NaN.
-    with np.errstate(all="ignore"):
-        for start in range(0, y.size, BLOCK):
-            block = slice(start, start + BLOCK)
-            value, *arguments = (as_double(column[block]) for column in columns)
-            if redo is not None and value.dtype != y.dtype:
-                value = redo(*arguments)
-            result[block] = kernel(value, *arguments, wrt=wrt)
-    return result.reshape(y.shape)
+    value, *arguments = map(as_double, (y, *args))
+    shape = value.shape
+    if redo is not None and value.dtype != y.dtype:
+        value = redo(*arguments)
+    arrays = value, *arguments
+    if slope is None:
+        result = _by_blocks(kernel, [_spread(a, shape).reshape(-1) for a in arrays], wrt)
+    else:
+        result, accurate = slope(*arrays)
+        result = _spread(result, shape)
+        rest = ~(np.isfinite(result) & accurate)
+        if rest.any():
+            result[rest] = _by_blocks(kernel, [_spread(a, shape)[rest] for a in arrays], wrt)
+    return result.astype(y.dtype, copy=False).reshape(y.shape)
+
+
+def _spread(array: Vector, shape: tuple[int, ...]) -> Vector:
+    return array if array.shape == shape else np.broadcast_to(array, shape).copy()
+
+
+def _by_blocks(kernel: Kernel, columns: list[Vector], wrt: Wrt) -> Vector:
+    result = np.empty_like(columns[0])
+    for start in range(0, result.size, BLOCK):
+        block = slice(start, start + BLOCK)
+        result[block] = kernel(*(column[block] for column in columns), wrt=wrt)
+    return result
 
 
 def as_double(array: Vector) -> Vector:
@@ -45,7 +66,9 @@ def piecewise(cases: Iterable[tuple[Any, Any]], *arrays: Vector) -> Vector:
     result = np.full(arrays[0].shape, np.nan, np.result_type(*arrays))
     pending = np.ones(result.shape, bool)
     for condition, method in cases:
-        chosen = np.flatnonzero(pending & condition)
+        if condition is False:
+            continue
+        (chosen,) = (pending & condition).nonzero()
         if chosen.size == result.size:
             result[:] = method(*arrays)
             break

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.polynomial import polynomial
 from scipy import special
 
-from interop.rules.special._kernels import bessel_order, debye, dual
-from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, undefined, zero
+from interop.rules.special._kernels import bessel_order, debye, dual, threaded
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, piecewise, undefined, zero
 
 # For each kind, (below, above) in 2 f'(v) = below f(v - 1) + above f(v + 1).
 _NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
@@ -39,6 +39,11 @@ class Bessel:
         ]
         return piecewise(cases, y, v, z)
 
+    def slope(self, y: Vector, v: Vector, z: Vector) -> Sloped:
+        wrt = (1,)
+        special_case = np.logical_or(self._is_flat(v, z, wrt), self._is_unreliable(v, z, wrt))
+        return self._from_one_side(y, v, z, wrt), _is_reusable(y, z) & ~special_case
+
     def _rate(self, z: Vector) -> Vector:
         """c."""
         if self.scaled and self.kind == "i":
@@ -46,8 +51,7 @@ class Bessel:
         return np.full(z.shape, float(self.scaled))
 
     def _from_neighbours(self, y: Vector, v: Vector, z: Vector, wrt: Wrt) -> Vector:
-        # y has all its digits in this range, even if it was rounded to single precision.
-        reusable = wrt in [(1,), (1, 1)] and (abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-290)
+        reusable = wrt in [(1,), (1, 1)] and _is_reusable(y, z)
         cases = [
             (reusable, lambda y, v, z: self._from_one_side(y, v, z, wrt)),
             (True, lambda y, v, z: self._from_both_sides(y, v, z, wrt)),
@@ -60,12 +64,13 @@ class Bessel:
         Take the neighbour that is smaller near z = 0, so that the terms do not cancel there.
         """
         below, above = _NEIGHBOURS[self.kind]
-        upward = (v >= 0) | (v % 1 != 0) if self.kind in "ji" else v <= 0
-        step = np.where(upward, 1, -1)
+        upward = (v >= 0) | _is_fractional(v) if self.kind in "ji" else v <= 0
+        step = np.where(upward, 1.0, -1.0)
         neighbour = np.where(upward, above, below) * self.function(v + step, z)
-        first, c = neighbour + step * v / z * y, self._rate(z)
+        first = neighbour + step * v / z * y
         if len(wrt) == 1:
-            return np.asarray(first + c * y)
+            return np.asarray(first + self._rate(z) * y if self.scaled else first)
+        c = self._rate(z)
         second = (v * (v - step) / z / z + below * above) * y - neighbour / z
         return np.asarray(second + c * (2 * first + c * y))
 
@@ -127,7 +132,7 @@ class Bessel:
         if self.kind != "i" or 0 in wrt:
             return False
         complex_routine = np.iscomplexobj(z) or (self.scaled & (z > 0))
-        fractional = (v < 0) & (v % 1 != 0) & (v >= -bessel_order.LARGEST_ORDER)
+        fractional = (v < 0) & _is_fractional(v) & (v >= -bessel_order.LARGEST_ORDER)
         return np.asarray(fractional & complex_routine & (z != 0) & np.isfinite(z))
 
     def _from_own_values(self, v: Vector, z: Vector, wrt: Wrt) -> Vector:
@@ -158,11 +163,13 @@ class Bessel:
             return False
         size = abs(z)
         far = (size > 2 * abs(v)) & np.isfinite(z) & debye.holds(abs(v), z)
+        if not far.any():
+            return False
         # Away from the imaginary axis one exponential dominates, and its expansion is everything.
         dominant = abs(z.real) * (1 - (v / size) ** 2) > 25
         if self.kind == "k":
             dominant |= (z.real >= 0) | (abs(z.imag) > 2 * abs(v) + 40)
-        mirrors = (v % 1 == 0) & (self.kind == "i" and 0 not in wrt)
+        mirrors = ~_is_fractional(v) & (self.kind == "i" and 0 not in wrt)
         return np.asarray(far & dominant & (np.iscomplexobj(z) or (z > 0) | mirrors))
 
     def _by_expansion(self, v: Vector, z: Vector, wrt: Wrt) -> Vector:
@@ -185,6 +192,15 @@ class Bessel:
         return piecewise(cases, v, z)
 
 
+def _is_reusable(y: Vector, z: Vector) -> Vector:
+    """Where y has all its digits, even if it was rounded to single precision, and y / z too."""
+    return np.asarray((abs(y) > 1e-30) & np.isfinite(y) & (abs(z) > 1e-290))
+
+
+def _is_fractional(v: Vector) -> Vector:
+    return np.asarray(v != np.floor(v))
+
+
 def _small_order(z: Vector) -> Vector:
     """A small fraction of the change in order over which K changes."""
     return np.asarray(0.02 / np.maximum(1, -np.log(abs(z))))
@@ -192,7 +208,7 @@ def _small_order(z: Vector) -> Vector:
 
 def scaled_i(v: Any, z: Any) -> Any:
     """SciPy's ive, mended where that has the wrong phase: at negative orders with Re z < 0."""
-    value = special.ive(v, z)
+    value = threaded.ive(v, z)
     if not np.iscomplexobj(value):
         return value
     v, z = np.asarray(v, float), np.asarray(z, complex)
@@ -209,22 +225,29 @@ def holomorphic_ive(v: Vector, z: Vector) -> Vector:
     return value * np.exp(-1j * np.sign(z.real) * z.imag) if np.iscomplexobj(z) else value
 
 
-jv = Bessel("j", special.jv)
-yv = Bessel("y", special.yv)
-iv = Bessel("i", special.iv)
-kv = Bessel("k", special.kv)
+jv = Bessel("j", threaded.jv)
+yv = Bessel("y", threaded.yv)
+iv = Bessel("i", threaded.iv)
+kv = Bessel("k", threaded.kv)
 ive = Bessel("i", holomorphic_ive, scaled=True)
-kve = Bessel("k", special.kve, scaled=True)
+kve = Bessel("k", threaded.kve, scaled=True)
+
+
+def j0_slope(y: Vector, x: Vector) -> Sloped:
+    # SciPy's j0 and j1 are quick, but they round their phase, which is near x.
+    return -threaded.j1(x), abs(x) < 1e3
 
 
 def j0(y: Vector, x: Vector, *, wrt: Wrt) -> Vector:
     def as_jv(x: Vector) -> Vector:
-        return jv(special.jv(0, x), np.zeros_like(x), x, wrt=(1,) * len(wrt))
+        return jv(threaded.jv(0, x), np.zeros_like(x), x, wrt=(1,) * len(wrt))
 
-    # SciPy's j0 and j1 are quick, but they round their phase, which is near x.
-    quick = len(wrt) == 1 and abs(x) < 1e3
-    return piecewise([(quick, lambda x: -special.j1(x)), (np.isinf(x), zero), (True, as_jv)], x)
+    return piecewise([(np.isinf(x), zero), (True, as_jv)], x)
+
+
+def k0_slope(y: Vector, x: Vector) -> Sloped:
+    return -threaded.k1(x), True
 
 
 def k0(y: Vector, x: Vector, *, wrt: Wrt) -> Vector:
-    return -special.k1(x) if len(wrt) == 1 else kv(y, np.zeros_like(x), x, wrt=(1,) * len(wrt))
+    return kv(y, np.zeros_like(x), x, wrt=(1,) * len(wrt))

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from scipy import special
 
-from interop.rules.special._kernels import dual
-from interop.rules.special._kernels.arrays import Vector, Wrt, undefined
+from interop.rules.special._kernels import dual, threaded
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, undefined
 from interop.rules.special._kernels.distribution import (
     SHARP_SHAPE,
     Distribution,
@@ -28,6 +28,10 @@ from interop.rules.special._kernels.quadrature import integrate, reach
 
 # The distribution's width is about 1/√min(a, b), and rounding x moves it by 1e-16.
 _LARGEST_SHAPE = 1e9
+# Up to this a + b, the terms of the log-density are small enough to be summed as they are.
+_MODERATE_TOTAL = 100.0
+# Nearer to 1 than this, a quantile x has lost the digits of 1 - x, on which its derivatives depend.
+_CLOSE_TO_ONE = 1e-2
 
 
 @dataclass
@@ -172,6 +176,16 @@ def _derivative(
     )
 
 
+def density(value: Vector, a: Vector, b: Vector, x: Vector) -> Sloped:
+    exponent = (a - 1) * np.log(x) + (b - 1) * np.log1p(-x) - threaded.betaln(a, b)
+    return np.exp(exponent), (np.minimum(a, b) > 1e-100) & (a + b <= _MODERATE_TOTAL)
+
+
+def betaincinv_slope(x: Vector, a: Vector, b: Vector, p: Vector) -> Sloped:
+    slope, accurate = density(p, a, b, x)
+    return 1 / slope, accurate & np.isfinite(slope) & (1 - x >= _CLOSE_TO_ONE)
+
+
 def betainc(value: Vector, a: Vector, b: Vector, x: Vector, *, wrt: Wrt) -> Vector:
     (a, of_a), (b, of_b) = off_zero(a, 0, wrt), off_zero(b, 1, wrt)
     result = _derivative(Beta(a, b, x, 1 - x), wrt, cdf_derivative, Edge.cdf_derivative)
@@ -180,7 +194,6 @@ def betainc(value: Vector, a: Vector, b: Vector, x: Vector, *, wrt: Wrt) -> Vect
 
 def betaincinv(x: Vector, a: Vector, b: Vector, p: Vector, *, wrt: Wrt) -> Vector:
     y = 1 - x
-    # Near 1, x has lost the digits of y on which its derivatives depend.
-    close = y < 1e-2
-    y[close] = special.betainccinv(b[close], a[close], p[close])
+    close = y < _CLOSE_TO_ONE
+    y[close] = threaded.betainccinv(b[close], a[close], p[close])
     return _derivative(Beta(a, b, x, y), wrt, quantile_derivative, Edge.quantile_derivative)

@@ -1,25 +1,51 @@
 """Derivatives of the Faddeeva function w(z) = exp(-z²) erfc(-iz), and of erfcx(x) = w(ix)."""
 
+from functools import cache
+
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 from scipy import special
 
-from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, piecewise
 from interop.rules.special._kernels.dual import polynomial
 
 # Inside this radius the recurrence loses a factor of up to 2|z|² at each order. Outside it, the
 # asymptotic series has double precision within this many terms.
 _RADIUS = 6.4
 _TERMS = 38
+# What stands for f[-1] in the recurrence of erfcx.
+_BEFORE_FIRST = -1 / np.sqrt(np.pi)
+
+
+def erfcx_slope(y: Vector, x: Vector) -> Sloped:
+    slope = _recur(_BEFORE_FIRST, y, x, 1)
+    if np.iscomplexobj(x):
+        return slope, abs(x) < _RADIUS
+    far = x > _RADIUS
+    if far.any():
+        np.copyto(slope, polynomial(_far_slope(), 1 / (x * x)), where=far)
+    return slope, x < 1e150
+
+
+def wofz_slope(y: Vector, z: Vector) -> Sloped:
+    return -2 * z * y + 2j / np.sqrt(np.pi), abs(z) < _RADIUS
+
+
+@cache
+def _far_slope() -> list[float]:
+    """The asymptotic series of erfcx' in 1/x², economized for real x beyond the radius."""
+    series = Polynomial(_coefficients(1, _TERMS)).convert(domain=[0, _RADIUS**-2], kind=Chebyshev)
+    return [0.0, *series.truncate(11).convert(kind=Polynomial).coef]
 
 
 def erfcx(y: Vector, x: Vector, *, wrt: Wrt) -> Vector:
     order = len(wrt)
     cases = [
-        (abs(x) < _RADIUS, lambda x: _by_recurrence(x, order)),
-        (abs(x) < 30, lambda x: _asymptotically(x, order, _TERMS)),
-        (True, lambda x: _asymptotically(x, order, 9)),
+        (abs(x) < _RADIUS, lambda y, x: _recur(_BEFORE_FIRST, y, x, order)),
+        (abs(x) < 30, lambda y, x: _asymptotically(x, order, _TERMS)),
+        (True, lambda y, x: _asymptotically(x, order, 9)),
     ]
-    return piecewise(cases, x)
+    return piecewise(cases, y, x)
 
 
 def wofz(y: Vector, z: Vector, *, wrt: Wrt) -> Vector:
@@ -36,8 +62,10 @@ def _recur(previous: Vector | float, current: Vector, x: Vector, order: int) -> 
     return current
 
 
-def _by_recurrence(x: Vector, order: int) -> Vector:
-    return _recur(-1 / np.sqrt(np.pi), special.erfcx(x), x, order)
+def _coefficients(order: int, terms: int) -> Vector:
+    k = np.arange(terms)
+    sizes = special.poch(0.5, k) * special.poch(2 * k + 1, order) / np.sqrt(np.pi)
+    return np.asarray((-1.0) ** (k + order) * sizes)
 
 
 def _asymptotically(x: Vector, order: int, terms: int) -> Vector:
@@ -46,10 +74,8 @@ def _asymptotically(x: Vector, order: int, terms: int) -> Vector:
     m is 0 on the right and 2 on the left. Near the imaginary axis it is 1: that term is tiny
     there, but it is all of the real part, which is the Voigt profile.
     """
-    k = np.arange(terms)
-    coefficients = (-1.0) ** (k + order) * special.poch(0.5, k) * special.poch(2 * k + 1, order)
     inverse = np.where(np.isinf(x), 0, 1 / x)
-    total: Vector = polynomial(list(coefficients / np.sqrt(np.pi)), inverse * inverse)
+    total: Vector = polynomial(list(_coefficients(order, terms)), inverse * inverse)
     total *= inverse ** (order + 1)
     multiplier = np.where(abs(x.real) < 0.1, 1, 1 - np.sign(x.real))
     square = (x.real - x.imag) * (x.real + x.imag)

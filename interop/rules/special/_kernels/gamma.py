@@ -6,8 +6,8 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from interop.rules.special._kernels import dual
-from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, undefined, zero
+from interop.rules.special._kernels import dual, threaded
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, piecewise, undefined, zero
 from interop.rules.special._kernels.distribution import (
     SHARP_SHAPE,
     Distribution,
@@ -132,6 +132,20 @@ def _fall(s: Vector, a: Vector, x: Vector) -> Vector:
 
 def _edge(a: Vector) -> Edge:
     return Edge(a, special.rgamma(np.minimum(a, 3)), -1.0)  # the scale matters only for a ≤ 2
+
+
+def density(y: Vector, a: Vector, x: Vector) -> Sloped:
+    return np.exp((a - 1) * np.log(x) - x - threaded.gammaln(a)), (a > 1e-300) & (a <= _LARGE_SHAPE)
+
+
+def gammaincc_slope(y: Vector, a: Vector, x: Vector) -> Sloped:
+    slope, accurate = density(y, a, x)
+    return -slope, accurate
+
+
+def gammaincinv_slope(x: Vector, a: Vector, p: Vector) -> Sloped:
+    slope, accurate = density(p, a, x)
+    return 1 / slope, accurate & np.isfinite(slope)
 
 
 def gammainc(y: Vector, a: Vector, x: Vector, *, wrt: Wrt) -> Vector:

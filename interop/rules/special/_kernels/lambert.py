@@ -4,13 +4,19 @@ import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import special
 
-from interop.rules.special._kernels.arrays import Vector, Wrt
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt
 from interop.rules.special._kernels.dual import polynomial
 
 # 1/e as the sum of two doubles, which keeps the digits of z + 1/e.
 _INVERSE_E = (0.36787944117144233, -1.2428753672788363e-17)
 # 1 + W in powers of ±√(2(ez + 1)) (DLMF 4.13.6).
 _AT_BRANCH_POINT = [0, 1, -1 / 3, 11 / 72, -43 / 540, 769 / 17280, -221 / 8505, 680863 / 43545600]
+
+
+def slope(w: Vector, z: Vector, k: Vector, tol: Vector) -> Sloped:
+    # Away from the branch point nothing cancels, so w needs only the digits that the result has.
+    size, above = abs(z), 1 + w
+    return w / (z * above), (abs(above) > 0.5) & (size > 1e-30) & (size < 1e290) & (tol <= 1e-8)
 
 
 def lambertw(y: Vector, z: Vector, k: Vector, tol: Vector, *, wrt: Wrt) -> Vector:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, undefined, zero
+from interop.rules.special._kernels import threaded
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, piecewise, undefined, zero
 from interop.rules.special._kernels.distribution import (
     Distribution,
     cdf_derivative,
@@ -105,6 +106,18 @@ def _beyond_largest(df: Vector, wrt: Wrt) -> Vector:
     """The factor by which a derivative at `df` differs from that at _LARGEST_DF."""
     order = wrt.count(0)
     return np.asarray(np.minimum(_LARGEST_DF / df, 1.0) ** (order + 1 if order else 0))
+
+
+def density(y: Vector, df: Vector, t: Vector) -> Sloped:
+    half = df / 2
+    at_zero = threaded.gammaln(half + 0.5) - threaded.gammaln(half) - np.log(np.pi * df) / 2
+    accurate = (df >= _SMALLEST_DF) & (df < 100) & (abs(t) < 1e100)
+    return np.exp(at_zero - (half + 0.5) * np.log1p(t * t / df)), accurate
+
+
+def stdtrit_slope(t: Vector, df: Vector, p: Vector) -> Sloped:
+    slope, accurate = density(p, df, t)
+    return 1 / slope, accurate
 
 
 def stdtr(y: Vector, df: Vector, t: Vector, *, wrt: Wrt) -> Vector:
