@@ -15,11 +15,18 @@ ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for na
 X = np.linspace(0.1, 2.0, 30).reshape(2, 3, 5)
 
 
+@pytest.fixture
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "_CPU_TEMPORARIES", 96)
+    monkeypatch.setattr(blocks, "_SMALL", 4)
+    monkeypatch.setattr(blocks, "_TURN", 4)
+    monkeypatch.setattr(blocks, "_FEWEST_TURNS", 2)
+
+
 @pytest.fixture(params=["whole", "blocks"])
-def _blocks(request, monkeypatch):
+def _blocks(request):
     if request.param == "blocks":
-        monkeypatch.setattr(blocks, "_CPU_BLOCK", 4)
-        monkeypatch.setattr(blocks, "_LOOP_BLOCKS", 2)
+        request.getfixturevalue("_small_blocks")
 
 
 in_blocks_too = pytest.mark.usefixtures("_blocks")
@@ -77,6 +84,52 @@ def test_a_function_that_broadcasts_against_a_captured_array(engine, shape):
     constant = engine.array(target)
     found = grad(engine, lambda x: sum_map(lambda v: (v - constant) ** 2, x))(engine.array(X))
     assert_close(found, 2 * (X - target))
+
+
+@each(ENGINES)
+@pytest.mark.usefixtures("_small_blocks")
+@pytest.mark.parametrize(("shape", "axis"), [((3, 11), None), ((11,), 0), ((3, 1), 1)])
+def test_derivatives_in_a_captured_array_that_is_cut(engine, shape, axis):
+    rng = np.random.default_rng(0)
+    x, target = rng.normal(size=(3, 11)), rng.normal(size=shape)
+
+    def f(arguments):
+        x, target, scale = arguments
+        return sum_map(lambda v: scale * (v - 2 * target) ** 2, x, axis=axis)
+
+    def derivatives(point):
+        return f(point), grad(engine, f)(point), derivative(engine, f)(point)
+
+    gap, point = x - 2 * target, engine.array((x, target, 0.5))
+    by_target = -2 * gap.sum({(11,): 0, (3, 1): 1}.get(shape, ())).reshape(shape)
+    expected = (
+        np.sum(gap**2 / 2, axis),
+        (gap, by_target, np.sum(gap**2)),
+        np.sum(gap**2 - gap, axis),
+    )
+    compiled = engine.compile(derivatives) if engine.name == "jax" else derivatives
+    assert_close(compiled(point), expected)
+
+
+NOT_BROADCAST = {
+    "its largest": lambda xp, v, t: v * t / xp.maximum(xp.max(t), xp.ones_like(v)),
+    "its length": lambda xp, v, t: v * t / len(t),
+    "a table": lambda xp, v, t: v * t[1 * (v > 1)],
+    "a table and a target": lambda xp, v, t: v * t * t[1 * (v > 1)],
+    "a product": lambda xp, v, t: v * t * (t @ t > 50),
+    "a branch": lambda xp, v, t: v * t if (t > 1).any() else v,
+}
+
+
+@each(ENGINES)
+@pytest.mark.usefixtures("_small_blocks")
+@pytest.mark.parametrize("use", NOT_BROADCAST.values(), ids=NOT_BROADCAST)
+def test_a_captured_array_that_is_needed_whole_is_not_cut(engine, use):
+    """No sample would show the one element that matters."""
+    x, table = np.linspace(0, 2, 130), np.where(np.arange(130) == 1, 9.0, 0.5)
+    captured = engine.array(table)
+    found = engine.vjp(lambda x: sum_map(lambda v: use(engine.np, v, captured), x), engine.array(x))
+    assert_close(found[0], np.sum(use(np, x, table)))
 
 
 @each(ENGINES)
@@ -171,38 +224,77 @@ def test_what_is_no_elementwise_function(f, message):
         sum_map(f, X)
 
 
-@pytest.mark.slow
-@each([name for name in NAMES if name == "autograd"])
-@pytest.mark.parametrize("depth", [1, 12])
-def test_peak_memory_is_little_more_than_the_gradient(engine, depth):
-    def f(v):
-        for _ in range(depth):
-            v = engine.np.tanh(v) * v
-        return v
+def _chain(xp, v, depth):
+    for _ in range(depth):
+        v = xp.tanh(v) * v
+    return v
 
-    x = np.linspace(1, 2, 4_000_000)
-    gradient = grad(engine, lambda x: sum_map(f, x))
-    gradient(x[:2])
+
+def _peak(engine, loss, x):
+    """Bytes for a value and its gradient, the input excluded."""
+    if engine.name == "jax":
+        both = engine.jax.jit(engine.jax.value_and_grad(loss))
+        buffers = both.lower(x).compile().memory_analysis()
+        return buffers.temp_size_in_bytes + buffers.output_size_in_bytes
+    if engine.name == "torch":
+        return _torch_peak(engine.torch, lambda: loss(x.requires_grad_()).backward())
+    grad(engine, lambda x: sum_map(abs, x))(np.ones(2))  # Imports are not to be counted.
     tracemalloc.start()
     try:
-        engine.autograd.value_and_grad(lambda x: sum_map(f, x))(x)
-        peak = tracemalloc.get_traced_memory()[1]
+        engine.autograd.value_and_grad(loss)(x)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak <= 1.25 * x.nbytes
 
 
-@each([name for name in NAMES if name == "jax"])
-def test_compiled_peak_memory_is_little_more_than_the_gradient(engine):
-    def f(v):
-        for _ in range(5):
-            v = engine.np.tanh(v) * v
-        return v
+def _torch_peak(torch, run):
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        run()
+    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
+    return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
 
-    x = engine.jax.ShapeDtypeStruct((4_000_000,), np.float64)
-    both = engine.jax.jit(engine.jax.value_and_grad(lambda x: sum_map(f, x)))
-    buffers = both.lower(x).compile().memory_analysis()
-    assert buffers.temp_size_in_bytes + buffers.output_size_in_bytes <= 1.25 * 8 * x.size
+
+PEAKS = {
+    "shallow": ((4_000_000,), None, None, 1),
+    "deep": ((4_000_000,), None, None, 20),
+    "a prime size and a target": ((4_000_037,), None, (4_000_037,), 3),
+    "rows": ((2000, 2000), 1, (2000,), 3),
+    "columns": ((2000, 2000), 0, (2000, 1), 3),
+    "few long rows": ((3, 1_333_357), 1, None, 3),
+}
+
+
+@each()
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "axis", "captured", "depth"), PEAKS.values(), ids=PEAKS)
+def test_peak_memory_is_little_more_than_the_gradient(engine, shape, axis, captured, depth):
+    x, target = np.full(shape, 9.0), engine.array(np.ones(captured)) if captured else 1.0
+
+    def loss(x):
+        return engine.np.sum(sum_map(lambda v: _chain(engine.np, v - target, depth), x, axis=axis))
+
+    assert _peak(engine, loss, engine.array(x)) <= 1.25 * x.nbytes
+
+
+@each([name for name in NAMES if name == "torch"])
+@pytest.mark.slow
+def test_peak_memory_when_mapped(engine):
+    torch, x = engine.torch, engine.array(np.ones((2, 4_000_000)))
+
+    def loss(x):
+        return sum_map(lambda v: _chain(torch, v, 3), x)
+
+    assert _torch_peak(torch, lambda: torch.vmap(torch.func.grad(loss))(x)) <= 1.25 * x.nbytes
+    x.requires_grad_()
+    assert _torch_peak(torch, lambda: torch.vmap(loss)(x).sum().backward()) <= 1.25 * x.nbytes
+
+
+@each([name for name in NAMES if name == "torch"])
+@in_blocks_too
+def test_a_mapped_function_that_mixes_elements_is_not_split(engine):
+    x = np.stack([0 * X, X])
+    found = engine.vmap(lambda x: sum_map(lambda v: (v - v.mean()) ** 2, x))(engine.array(x))
+    assert_close(found, np.array([0, X.var() * X.size]))
 
 
 @each([name for name in NAMES if name == "jax"])

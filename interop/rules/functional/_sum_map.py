@@ -3,23 +3,35 @@
 One sweep over the blocks gives both the sum and the cotangents for `dy = 1`, so reverse mode does
 that in its forward pass. The first call of the pullback scales those in place and gives them away,
 which is why the peak is one array and not two. Any other call sweeps again.
+
+Below `sum_map` the function is `f(x, *others)`, where `others` are the arrays that it had captured
+and that are cut into blocks along with `x`.
 """
 
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import interop
-from interop import Array, Example, ZeroTangent
+from interop import Array, Example, Thunk, ZeroTangent
+from interop.adapter import flatten
 
-from .._callbacks import Places, inexact_places, lazy_cotangent, linearized, with_captured
+from .._callbacks import (
+    Places,
+    inexact_places,
+    is_inexact,
+    lazy_cotangent,
+    linearized,
+    with_captured,
+)
 from .._values import truth
-from ._blocks import Elementwise, block_size, by_halves, by_rows
+from ._blocks import Shape, Shapes, block_size, by_halves, corner, in_blocks, may_be_cut
+from ._probing import Elementwise, with_operands
 
 Axes = tuple[int, ...]
 
@@ -30,12 +42,14 @@ def sum_map(f: Elementwise, x: Array, *, axis: int | Sequence[int] | None = None
 
     Arrays that `f` has captured get their derivatives too.
     """
-    f, x = with_captured("sum_map", "f", f, x)
-    xp = interop.namespace(f, x)
+    closed, x = with_captured("sum_map", "f", f, x)
+    xp = interop.namespace(closed, x)
     x = x if hasattr(x, "shape") else xp.asarray(x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, "sum_map: axis")
-    kept = tuple(size for index, size in enumerate(x.shape) if index not in axes)
-    return xp.reshape(_sum(f, x, axes=axes), kept)
+    opened, others = with_operands(f, x) if may_be_cut(x) else (f, [])
+    others = [a[(None,) * (x.ndim - a.ndim)] if a.ndim < x.ndim else a for a in others]
+    total = _sum(x, opened if others else closed, others, axes=axes)
+    return xp.reshape(total, tuple(size for at, size in enumerate(x.shape) if at not in axes))
 
 
 def _softplus_wave(x: Array) -> Array:
@@ -59,140 +73,147 @@ class _Ticket:
 
 
 # Not in the pullback's closure, since an engine guards the arrays there against being written to.
-_prepared: weakref.WeakKeyDictionary[_Ticket, list[Array]] = weakref.WeakKeyDictionary()
+_prepared: weakref.WeakKeyDictionary[_Ticket, dict[int, Array]] = weakref.WeakKeyDictionary()
 
 
 @interop.primitive
-def _sum(f: Elementwise, x: Array, *, axes: Axes, ticket: _Ticket | None = None) -> Array:
-    """The sum, with the summed axes kept. With a ticket, it may prepare the cotangents too."""
-    xp, limit = interop.namespace(x), block_size(f, x)
-    if len(axes) == x.ndim and (looped := by_rows(lambda x: ([], [xp.sum(f(x))]), f, x)):
-        return xp.reshape(looped[1][0], (1,) * x.ndim)
-    if ticket is not None and math.prod(x.shape) > limit and _can_prepare(f, x, axes):
-        one = xp.ones_like(f(_corner(x)))
-        total, _prepared[ticket] = _sweep(x, f, one, inexact_places((x, f)), limit, axes)
-        return total
-    return by_halves(lambda x: _sum_at_once(f, x, axes), _joiner(axes), limit, x)
+def _sum(
+    x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: _Ticket | None = None
+) -> Array:
+    """The sum, with the summed axes kept. With a ticket, it may prepare cotangents too."""
+    operands, shapes = [x, *others], [_summed(x, axes)]
+    if ticket is not None and (limit := block_size(f, operands)) < math.inf:
+        places = inexact_places((x, f))
+        if (one := _unit_cotangent(x, f, others, places, axes)) is not None:
+            xp = interop.namespace(x)
+
+            def block(x: Array, *others: Array) -> list[Array]:
+                y, pullback = linearized(_mapped, (x, f, others), places)
+                return [
+                    xp.sum(y, axis=axes, keepdims=True),
+                    *pullback(xp.broadcast_to(one, y.shape)),
+                ]
+
+            wanted = [*shapes, *_cotangent_shapes(x, f, others, places)]
+            total, *cotangents = by_halves(block, wanted, limit, operands)
+            _prepared[ticket] = dict(zip(places, cotangents))
+            return total
+    return in_blocks(lambda x, *rest: [_sum_at_once(x, f, rest, axes)], shapes, f, operands)[0]
 
 
-def _can_prepare(f: Elementwise, x: Array, axes: Axes) -> bool:
-    """Whether all the cotangents exist, and are `dy` times those for `dy = 1`."""
-    xp, places, y = interop.namespace(x), inexact_places((x, f)), f(_corner(x))
-    if not xp.isdtype(y.dtype, "real floating") or (places != (0,) and len(axes) < x.ndim):
-        return False
+def _unit_cotangent(
+    x: Array, f: Elementwise, others: list[Array], places: Places, axes: Axes
+) -> Array | None:
+    """A `dy` of 1, if the cotangents at `places` exist and any others are multiples of its."""
+    if not places or (places != (0,) and len(axes) < x.ndim):
+        return None
+    xp, corners = interop.namespace(x), (corner(x), f, [corner(a) for a in others])
     try:
-        _pull_at_once(_corner(x), f, xp.ones_like(y), places=places)
+        y, pullback = linearized(_mapped, corners, places)
+        pullback(xp.ones_like(y))
     except interop.NoDerivativeError:
-        return False
-    return True
-
-
-def _corner(x: Array) -> Array:
-    return x[(slice(0, 1),) * x.ndim]
+        return None
+    is_mapped = truth(xp.all(y == 0)) is None
+    return xp.ones_like(y) if xp.isdtype(y.dtype, "real floating") and not is_mapped else None
 
 
 @_sum.frule(lazy=True)
-def _sum_forward(tangents: Any, f: Elementwise, x: Array, *, axes: Axes, ticket: Any = None) -> Any:
-    df, dx = tangents
-    join = _joiner(axes)
+def _sum_forward(
+    tangents: Any, x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: Any = None
+) -> Any:
+    dx, df, dothers = tangents
+    operands = [x, *others]
+    moves = [dx, *([ZeroTangent] * len(others) if dothers is ZeroTangent else dothers)]
 
-    def block(x: Array, dx: Array = ZeroTangent) -> Any:
-        return interop.frule_via_ad((df, dx), lambda f, x: _sum_at_once(f, x, axes), f, x)
+    def block(x: Array, *pieces: Array) -> list[Array]:
+        given = iter(pieces[len(others) :])
+        dx, *dothers = (ZeroTangent if move is ZeroTangent else next(given) for move in moves)
+        at_once = functools.partial(_sum_at_once, axes=axes)
+        y, dy = interop.frule_via_ad((dx, df, dothers), at_once, x, f, list(pieces[: len(others)]))
+        return [y, None if dy is ZeroTangent else dy]
 
-    def join_pairs(a: Any, b: Any, axis: int) -> Any:
-        return join(a[0], b[0], axis), a[1] if a[1] is ZeroTangent else join(a[1], b[1], axis)
-
-    arrays = (x,) if dx is ZeroTangent else (x, dx)
-    return by_halves(block, join_pairs, block_size(f, x), *arrays)
+    arrays = [*operands, *(move for move in moves if move is not ZeroTangent)]
+    limit = block_size(f, operands)
+    y, dy = by_halves(block, [_summed(x, axes)] * 2, limit, arrays, in_place=False)
+    return y, ZeroTangent if dy is None else dy
 
 
 @_sum.rrule
-def _sum_reverse(f: Elementwise, x: Array, *, axes: Axes, ticket: Any = None) -> Any:
-    own = _Ticket()
+def _sum_reverse(
+    x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: Any = None
+) -> Any:
+    own, start = _Ticket(), len(flatten((x, f))[0])
 
     def pullback(dy: Array) -> Any:
-        return lazy_cotangent((x, f), lambda at: _pull(x, f, dy, places=at, ticket=own))[::-1]
+        def pull(places: Places) -> list[Array]:
+            return _pull(x, f, others, dy, places=places, ticket=own)
 
-    return _sum(f, x, axes=axes, ticket=own), pullback
+        def alone(place: int) -> Thunk:
+            return Thunk(lambda: pull((place,))[0])
+
+        # Each of the others may be as large as x, and is likely to be a constant.
+        rest = [alone(at) if is_inexact(a) else ZeroTangent for at, a in enumerate(others, start)]
+        return *lazy_cotangent((x, f), pull), rest
+
+    return _sum(x, f, others, axes=axes, ticket=own), pullback
 
 
 @interop.primitive
-def _pull(x: Array, f: Elementwise, dy: Array, *, places: Places, ticket: _Ticket) -> list[Array]:
-    """The cotangents of some leaves of `(x, f)`. It writes in place, so it has rules of its own."""
-    xp, prepared = interop.namespace(x), _prepared.pop(ticket, None)
+def _pull(
+    x: Array, f: Elementwise, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
+) -> list[Array]:
+    """The cotangents of some leaves of `(x, f, others)`. It writes in place, so it has rules."""
+
+    def block(x: Array, *rest: Array) -> list[Array]:
+        return _pull_at_once(x, f, rest[:-1], rest[-1], places=places)
+
+    shapes = _cotangent_shapes(x, f, others, places)
+    return _redeemed(ticket, dy, places) or in_blocks(block, shapes, f, [x, *others], dy)
+
+
+def _redeemed(ticket: _Ticket, dy: Array, places: Places) -> list[Array]:
+    """The prepared cotangents times `dy`, if they serve. Either way they are no longer kept."""
+    xp, prepared = interop.namespace(dy), _prepared.pop(ticket, {})
     # A batch of cotangents has no truth, and does not fit in one array.
-    if prepared is not None and truth(xp.all(_corner(dy) == 0)) is not None:
-        if places[0] == 0:
-            prepared[0] *= dy
-        return [c if at == 0 else c * xp.sum(dy) for at, c in zip(places, prepared, strict=True)]
-
-    def block(x: Array) -> tuple[list[Array], list[Array]]:
-        cotangents = _pull_at_once(x, f, xp.reshape(dy, (1,)), places=places)
-        return (cotangents[:1], cotangents[1:]) if places[0] == 0 else ([], cotangents)
-
-    if math.prod(dy.shape) == 1 and (looped := by_rows(block, f, x)):
-        return [*looped[0], *looped[1]]
-    limit = block_size(f, x)
-    if math.prod(x.shape) <= limit:
-        return _pull_at_once(x, f, dy, places=places)
-    return _sweep(x, f, dy, places, limit, tuple(range(x.ndim)))[1]
-
-
-def _sweep(
-    x: Array, f: Elementwise, dy: Array, places: Places, limit: float, axes: Axes
-) -> tuple[Array, list[Array]]:
-    """The sum, and the cotangents at `places`, a block at a time."""
-    xp, join = interop.namespace(x), _joiner(axes)
-    arrays = [x, xp.broadcast_to(dy, x.shape)]
-    if places[0] == 0:
-        # Made from a cotangent, so that under vmap it has every batch axis that the blocks have.
-        (sample,) = _pull_at_once(_corner(x), f, _corner(dy), places=(0,))
-        arrays.append(xp.empty_like(xp.broadcast_to(sample, x.shape)))
-
-    def block(x: Array, dy: Array, *dx: Array) -> tuple[Array, list[Array]]:
-        y, pullback = linearized(_mapped, (x, f), places)
-        cotangents = list(pullback(dy))
-        if dx:
-            dx[0][...] = cotangents.pop(0)
-        return xp.sum(y, axis=axes, keepdims=True), cotangents
-
-    def join_pairs(a: Any, b: Any, axis: int) -> tuple[Array, list[Array]]:
-        return join(a[0], b[0], axis), interop.accumulate(a[1], b[1])
-
-    total, captured = by_halves(block, join_pairs, limit, *arrays)
-    return total, [*arrays[2:], *captured]
+    if not prepared.keys() >= set(places) or (is_one := truth(xp.all(dy == 1))) is None:
+        return []
+    if places[0] == 0 and not is_one:
+        prepared[0] *= dy
+    return [prepared[at] if at == 0 else prepared[at] * xp.sum(dy) for at in places]
 
 
 @_pull.rrule
-def _pull_reverse(x: Array, f: Elementwise, dy: Array, *, places: Places, ticket: _Ticket) -> Any:
+def _pull_reverse(
+    x: Array, f: Elementwise, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
+) -> Any:
     def pullback(seeds: list[Array]) -> Any:
-        at_once = functools.partial(_pull_at_once, places=places)
-        return lazy_cotangent((x, f, dy), lambda at: linearized(at_once, (x, f, dy), at)[1](seeds))
+        at_once, args = functools.partial(_pull_at_once, places=places), (x, f, others, dy)
+        return lazy_cotangent(args, lambda at: linearized(at_once, args, at)[1](seeds))
 
-    return _pull(x, f, dy, places=places, ticket=ticket), pullback
+    return _pull(x, f, others, dy, places=places, ticket=ticket), pullback
 
 
 @_pull.frule(lazy=True)
-def _pull_forward(
-    tangents: Any, x: Array, f: Elementwise, dy: Array, *, places: Places, ticket: _Ticket
-) -> Any:
-    return interop.frule_via_ad(tangents, lambda *all: _pull_at_once(*all, places=places), x, f, dy)
+def _pull_forward(tangents: Any, *args: Any, places: Places, ticket: _Ticket) -> Any:
+    return interop.frule_via_ad(tangents, functools.partial(_pull_at_once, places=places), *args)
 
 
-def _pull_at_once(x: Array, f: Elementwise, dy: Array, *, places: Places) -> list[Array]:
+def _pull_at_once(
+    x: Array, f: Elementwise, others: Sequence[Array], dy: Array, *, places: Places
+) -> list[Array]:
     """One reverse pass serves `x` and all that `f` has captured, holomorphic or not."""
     axes = tuple(axis for axis, size in enumerate(dy.shape) if size == 1)
-    _, pullback = linearized(lambda x, f: _sum_at_once(f, x, axes), (x, f), places)
+    _, pullback = linearized(functools.partial(_sum_at_once, axes=axes), (x, f, others), places)
     return list(pullback(dy))
 
 
-def _sum_at_once(f: Elementwise, x: Array, axes: Axes) -> Array:
-    y = _mapped(x, f)
+def _sum_at_once(x: Array, f: Elementwise, others: Sequence[Array], axes: Axes) -> Array:
+    y = _mapped(x, f, others)
     return interop.namespace(x, y).sum(y, axis=axes, keepdims=True)
 
 
-def _mapped(x: Array, f: Elementwise) -> Array:
-    y = f(x)
+def _mapped(x: Array, f: Elementwise, others: Sequence[Array]) -> Array:
+    y = f(x, *others)
     shape = getattr(y, "shape", () if isinstance(y, int | float | complex) else None)
     if shape != x.shape:
         found = f"a {type(y).__name__}" if shape is None else f"the shape {tuple(shape)}"
@@ -203,8 +224,11 @@ def _mapped(x: Array, f: Elementwise) -> Array:
     return y
 
 
-def _joiner(axes: Axes) -> Callable[[Array, Array, int], Array]:
-    def join(a: Array, b: Array, axis: int) -> Array:
-        return a + b if axis in axes else interop.namespace(a).concat([a, b], axis=axis)
+def _summed(x: Array, axes: Axes) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
-    return join
+
+def _cotangent_shapes(x: Array, f: Elementwise, others: list[Array], places: Places) -> Shapes:
+    """Every block adds to the cotangents of what `f` still holds."""
+    shapes = [tuple(x.shape), *[None] * len(flatten(f)[0]), *(tuple(a.shape) for a in others)]
+    return [shapes[at] for at in places]
