@@ -7,6 +7,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk
+from interop.rules._values import is_known_finite
 from interop.rules.stable._arguments import inexact, quiet
 
 
@@ -31,8 +32,10 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 def _share(own: Array, other: Array) -> Array:
     """exp(own) / (exp(own) + exp(other))."""
     xp = interop.namespace(own, other)
-    gap = xp.where(own == other, 0, other - own)
-    return xp.where(own == -xp.inf, 0, 1 / (1 + xp.exp(gap)))
+    share = xp.reciprocal(xp.exp(other - own) + 1)
+    if is_known_finite(share):
+        return share
+    return xp.where(own == -xp.inf, 0, xp.where(own == other, 0.5, share))
 
 
 @_share.partials

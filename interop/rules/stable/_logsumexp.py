@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules._values import can_branch, mended
 from interop.rules.stable._arguments import (
     Axes,
     Axis,
@@ -158,10 +159,20 @@ def _known_logarithm(a: Array, b: Array, known: Any, *, axes: Axes) -> Any:
     return known
 
 
+def _constant_logarithm(a: Array, b: Array, parts: _Sum, axes: Axes) -> Any:
+    xp, (peak, _, _, total) = interop.namespace(a), interop.stop_gradient(parts)
+    if b is not None or is_complex(a) or not can_branch(a):
+        return interop.stop_gradient(_logarithm(parts, axes))
+    # The rounding of the total shows only if it is near 1, and the peak near 0.
+    safe, constant = (total > 1.5) | (xp.abs(peak) > 1), interop.stop_gradient(a)
+    plain = peak + xp.log(total), xp.sign(total)
+    return mended(plain, safe, lambda: _logarithm(_shifted_sum(constant, b, axes), axes))
+
+
 @quiet
 def _value_and_gradients(a: Array, b: Array, axes: Axes) -> tuple[Any, Array, Any]:
     xp, parts = interop.namespace(a, b), _shifted_sum(a, b, axes)
-    y = _known_logarithm(a, b, interop.stop_gradient(_logarithm(parts, axes)), axes=axes)
+    y = _known_logarithm(a, b, _constant_logarithm(a, b, parts, axes), axes=axes)
     if b is None:
         shares = parts.terms / xp.where(parts.total == 0, 1, parts.total)
         return y, _softmax(a, interop.stop_gradient(shares), axes=axes), None

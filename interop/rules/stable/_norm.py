@@ -1,4 +1,4 @@
-"""Vector and matrix norms, at zero and at scales whose squares overflow or underflow."""
+"""Vector and matrix norms of every order."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 import interop
-from interop import Array, Example, ZeroTangent
+from interop import Array, Example
 from interop.rules.linalg import svd
+from interop.rules.stable import _p_norm
 from interop.rules.stable._arguments import (
     Axes,
     Axis,
@@ -17,11 +18,10 @@ from interop.rules.stable._arguments import (
     axes_of,
     dropped,
     inexact,
-    is_complex,
-    quiet,
     restored,
 )
-from interop.rules.stable._powers import power
+from interop.rules.stable._kink import marked_cotangent, marked_tangent
+from interop.rules.stable._p_norm import extreme
 
 Order = float | str | None
 
@@ -31,9 +31,11 @@ def norm(x: Array, ord: Order = None, axis: Axis = None, keepdims: bool = False)
     """A vector or matrix norm, as `numpy.linalg.norm`.
 
     At a kink the gradient is the subgradient of least norm: 0 at 0, and shared between ties.
+    At 0 the second derivative is NaN, in the directions that leave 0.
     """
     x, axes, p = _read(x, ord, axis)
-    return dropped(_other_norm(x, ord, axes) if p is None else _p_norm(x, p, axes), axes, keepdims)
+    y = _other_norm(x, ord, axes) if p is None else _p_norm.p_norm(x, p, axes)
+    return dropped(y, axes, keepdims)
 
 
 def _read(x: Array, ord: Any, axis: Axis) -> tuple[Array, Axes, float | None]:
@@ -52,23 +54,36 @@ def _read(x: Array, ord: Any, axis: Axis) -> tuple[Array, Axes, float | None]:
 @norm.frule
 def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Array]:
     (x, axes, p), dx = _read(x, ord, axis), as_array(tangents[0])
-    if p is None:
+    y, plain = _p_norm.attempt(x, p, axes)
+    if plain:
+        dy = _p_norm.plain_tangent(x, y, dx, axes=axes)
+    elif plain is None:
+        dy = _p_norm.tested_tangent(x, y, dx, axes=axes)
+    elif p is None:
         y, dy = interop.frule_via_ad((dx,), lambda x: _other_norm(x, ord, axes), x)
     else:
-        y, dy = _forward((dx,), x, p=p, axes=axes)
+        y, dy = _p_norm.forward((dx,), x, p=p, axes=axes)
+    dy = dy if plain else marked_tangent(dy, x, y, dx, axes=axes)
     return dropped(y, axes, keepdims), dropped(dy, axes, keepdims)
 
 
 @norm.rrule
 def _(given: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Any]:
     x, axes, p = _read(given, ord, axis)
+    (y, plain), careful = _p_norm.attempt(x, p, axes), None
     if p is None:
-        y, inner = interop.rrule_via_ad(lambda x: _other_norm(x, ord, axes), x)
-    else:
-        y, inner = _reverse(x, p=p, axes=axes)
+        y, careful = interop.rrule_via_ad(lambda x: _other_norm(x, ord, axes), x)
+    elif plain is False:
+        y, careful = _p_norm.reverse(x, p=p, axes=axes)
 
     def pullback(dy: Array) -> tuple[Any, ...]:
-        return as_tangent_of(given, inner(restored(dy, x, axes))[0]), None, None, None
+        dy = restored(dy, x, axes)
+        if plain:
+            dx = _p_norm.plain_cotangent(x, y, dy)
+        else:
+            dx = careful(dy)[0] if careful else _p_norm.tested_cotangent(x, y, dy, axes=axes)
+            dx = marked_cotangent(dx, x, y)
+        return as_tangent_of(given, dx), None, None, None
 
     return dropped(y, axes, keepdims), pullback
 
@@ -95,102 +110,16 @@ def _vector_norm(x: Array, ord: Any, axes: Axes) -> Array:
         return xp.sum(xp.where(sizes == 0, 0 * xp.sign(sizes), 1), axis=axes, keepdims=True)
     if ord == 1:
         return xp.sum(xp.abs(x), axis=axes, keepdims=True)
-    return _extreme(xp.abs(x), ord, axes)
+    return extreme(xp.abs(x), ord, axes)
 
 
 def _matrix_norm(x: Array, ord: Any, axes: Axes) -> Array:
     xp = interop.namespace(x)
     if ord in ("nuc", 2, -2):
         values = svd(xp.moveaxis(x, axes, (-2, -1)), compute_uv=False)
-        y = xp.sum(values, axis=-1) if ord == "nuc" else _extreme(values, ord, (-1,))
+        y = xp.sum(values, axis=-1) if ord == "nuc" else extreme(values, ord, (-1,))
         return restored(y, x, axes)
     if ord in (1, -1, math.inf, -math.inf):
         summed, compared = axes if abs(ord) == 1 else axes[::-1]
-        return _extreme(xp.sum(xp.abs(x), axis=summed, keepdims=True), ord, (compared,))
+        return extreme(xp.sum(xp.abs(x), axis=summed, keepdims=True), ord, (compared,))
     raise ValueError(f"norm: for a matrix, ord is 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}")
-
-
-def _extreme(sizes: Array, side: float, axes: Axes) -> Array:
-    """The largest of `sizes`, or if `side` is negative the smallest. The largest of none is 0."""
-    xp = interop.namespace(sizes)
-    if side > 0 and not math.prod(sizes.shape):
-        return xp.sum(sizes, axis=axes, keepdims=True)
-    return (xp.max if side > 0 else xp.min)(sizes, axis=axes, keepdims=True)
-
-
-def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
-    """A constant scale, and x in units of it. An infinite scale leaves the infinite entries."""
-    xp = interop.namespace(x)
-    sizes = xp.abs(interop.stop_gradient(x))
-    scale = _extreme(sizes, p, axes)
-    # Some engines divide by way of the reciprocal, so that must be a normal number too.
-    tiny = float(xp.finfo(sizes.dtype).smallest_normal)
-    scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
-    infinite = xp.isinf(sizes if p > 0 else scale)
-    return scale, xp.where(infinite, _direction(interop.stop_gradient(x)), x / scale)
-
-
-def _direction(x: Array) -> Array:
-    """The sign of an infinite number."""
-    xp = interop.namespace(x)
-    if not is_complex(x):
-        return xp.sign(x)
-    real, imag = (xp.where(xp.isinf(part), xp.sign(part), 0) for part in (xp.real(x), xp.imag(x)))
-    return xp.sign(real + 1j * imag)
-
-
-def _reciprocal(size: Array) -> Array:
-    """1 / size, and 0 for 0."""
-    xp = interop.namespace(size)
-    return xp.where(size == 0, 0, 1 / xp.where(size == 0, 1, size))
-
-
-def _unscaled_norm(x: Array, p: float, axes: Axes) -> Array:
-    xp = interop.namespace(x)
-    powers = xp.real(x * xp.conj(x)) if p == 2 else power(xp.abs(x), p)
-    total = xp.sum(powers, axis=axes, keepdims=True)
-    # The norm is 0 here, where the root has no derivative.
-    kink = total == (0 if p > 0 else xp.inf)
-    return xp.where(kink, 0, xp.where(kink, 1, total) ** (1 / p))
-
-
-@quiet
-def _p_norm(x: Array, p: float, axes: Axes) -> Array:
-    """(Σ |x|^p)^(1/p), with the reduced axes kept."""
-    scale, x = _normalized(x, p, axes)
-    return scale * _unscaled_norm(x, p, axes)
-
-
-@quiet
-def _value_and_gradient(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
-    """The gradient is sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
-    xp, (scale, scaled) = interop.namespace(x), _normalized(x, p, axes)
-    size = _unscaled_norm(scaled, p, axes)
-    y = _known_norm(x, scale * interop.stop_gradient(size), p=p, axes=axes)
-    unit = (scaled if p > 0 else xp.where(size == 0, 0, scaled)) * _reciprocal(size)
-    if p == 2:
-        return y, unit
-    if p > 1:
-        return y, xp.sign(unit) * power(xp.abs(unit), p - 1)
-    cusp = unit == 0
-    return y, xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
-
-
-@interop.primitive
-def _known_norm(x: Array, known: Array, *, p: float, axes: Axes) -> Array:
-    """`_p_norm`, for a rule that has computed it and needs it to be differentiable in turn."""
-    return known
-
-
-@_known_norm.frule
-def _forward(
-    tangents: Any, x: Array, known: Array = None, *, p: float, axes: Axes
-) -> tuple[Array, Array]:
-    xp, (y, gradient) = interop.namespace(x), _value_and_gradient(x, p, axes)
-    return y, xp.sum(xp.real(xp.conj(gradient) * tangents[0]), axis=axes, keepdims=True)
-
-
-@_known_norm.rrule
-def _reverse(x: Array, known: Array = None, *, p: float, axes: Axes) -> tuple[Array, Any]:
-    y, gradient = _value_and_gradient(x, p, axes)
-    return y, lambda dy: (dy * gradient, ZeroTangent)

@@ -8,18 +8,31 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules._values import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite, truth
 from interop.rules.stable._arguments import as_operand, inexact, is_complex, quiet
 
 
 @interop.primitive(elementwise=True)
 def expm1(x: Array) -> Array:
     """exp(x) - 1, as `numpy.expm1`. Its derivative keeps its digits far to the left."""
-    return interop.namespace(x).expm1(x)
+    xp, (x,) = interop.namespace(x), inexact(x)
+    if not is_compiled_for_a_cpu(x) or x.dtype not in (xp.float32, xp.float64):
+        return xp.expm1(x)
+    # The compiler shares this exponential with the derivative.
+    near = xp.abs(x) < 0.5
+    small, series = xp.where(near, x, 0), 0.0
+    for k in range(15, 0, -1):
+        series = (series + 1 / math.factorial(k)) * small
+    return xp.where(near, series, xp.exp(x) - 1)
 
 
 @expm1.partials
 def _(y: Array, x: Array) -> Array:
-    return interop.namespace(x).exp(x)  # not y + 1, which is 0 below -37
+    # To the left y + 1 cancels, and below -37 it is 0. Above 1/8 it loses at most two bits.
+    xp = interop.namespace(x)
+    if is_eager_on_a_cpu(y) and not is_complex(y) and 0 not in y.shape:
+        return y + 1 if truth(xp.min(y) > -0.875) else xp.exp(x)
+    return xp.exp(x)
 
 
 @expm1.examples
@@ -67,8 +80,8 @@ def _power_derivative(x: Array, p: Array, *, in_x: int, in_p: int) -> Array:
     """
     xp = interop.namespace(x, p)
     # p (p - 1) ... (p - in_x + 1), and its derivatives in p.
-    falling: list[Any] = [1] + [0] * in_p
-    for i in range(in_x):
+    falling: list[Any] = ([p, 1] if in_x else [1]) + [0] * in_p
+    for i in range(1, in_x):
         falling = [
             f * (p - i) + j * falling[j - 1] if j else f * (p - i) for j, f in enumerate(falling)
         ]
@@ -85,9 +98,11 @@ def _power_derivative(x: Array, p: Array, *, in_x: int, in_p: int) -> Array:
     rest = xp.pow(x, p - in_x)
     if is_complex(x):  # The engines differ on the complex powers of 0.
         rest = xp.where((x == 0) & (xp.real(p) >= in_x), xp.where(p == in_x, 1.0, 0.0), rest)
+    if is_known_finite(product := polynomial * rest):
+        return product
     # 0^p jumps at p = 0. Its derivative in p there is the limit from above.
     vanishes = polynomial == 0 if in_x else (x == 0) & (p == 0)
-    return xp.where(vanishes | (rest == 0), 0, polynomial * rest)
+    return xp.where(vanishes | (rest == 0), 0, product)
 
 
 @_power_derivative.partials

@@ -1,4 +1,7 @@
-"""Products, differentiated without dividing, so that zeros need no special case."""
+"""Products, whose derivatives divide by the entries only where that is shown to be safe.
+
+The careful formulas never divide, so zeros need no special case.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +12,7 @@ import numpy as np
 import interop
 from interop import Array, Example
 from interop.rules.stable._arguments import Axes, Axis, as_array, as_tangent_of, axes_of, restored
+from interop.rules.stable._shortcut import with_shortcut, within
 
 
 @interop.primitive
@@ -21,21 +25,21 @@ def prod(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 @prod.frule
 def _(tangents: Any, a: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Array]:
     xp, a = interop.namespace(a), as_array(a)
-    axes = axes_of("prod", a, axis)
-    dy = xp.sum(as_array(tangents[0]) * _product_of_others(a, axes), axis=axes, keepdims=keepdims)
-    return prod(a, axis, keepdims=keepdims), dy
+    axes, y = axes_of("prod", a, axis), prod(a, axis, keepdims=keepdims)
+    terms = _times_others(a, restored(y, a, axes), as_array(tangents[0]), axes=axes)
+    return y, xp.sum(terms, axis=axes, keepdims=keepdims)
 
 
 @prod.rrule
 def _(given: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Any]:
     xp, a = interop.namespace(given), as_array(given)
-    axes = axes_of("prod", a, axis)
+    axes, y = axes_of("prod", a, axis), prod(a, axis, keepdims=keepdims)
 
     def pullback(dy: Array) -> tuple[Array, None]:
-        da = restored(dy, a, axes) * xp.conj(_product_of_others(a, axes))
-        return as_tangent_of(given, da), None
+        kept = restored(xp.conj(y), a, axes), restored(dy, a, axes)
+        return as_tangent_of(given, _times_others(xp.conj(a), *kept, axes=axes)), None
 
-    return prod(a, axis, keepdims=keepdims), pullback
+    return y, pullback
 
 
 @prod.examples
@@ -44,8 +48,18 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(rng.normal(size=(2, 2)) + 1j, keepdims=True).named("complex")
 
 
-def _product_of_others(a: Array, axes: Axes) -> Array:
-    """For each entry, the product of those before it times the product of those after it."""
+def _times_quotients(a: Array, y: Array, weights: Array, *, axes: Axes) -> tuple[Array, Array]:
+    """Where a partial product is 0 or loses digits to underflow, that of the reciprocals overflows,
+    and stays so. The two products then fail to cancel."""
+    xp = interop.namespace(a)
+    reciprocals = xp.reciprocal(a)
+    safe = xp.abs(y * xp.prod(reciprocals, axis=axes, keepdims=True) - 1) < 0.5
+    return reciprocals * y * weights, safe
+
+
+@with_shortcut(_times_quotients)
+def _times_others(a: Array, y: Array, weights: Array, *, axes: Axes) -> Array:
+    """Each weight, times the product of the entries before it and that of those after it."""
     xp = interop.namespace(a)
     last = tuple(range(a.ndim - len(axes), a.ndim))
     moved = xp.moveaxis(a, axes, last)
@@ -54,7 +68,7 @@ def _product_of_others(a: Array, axes: Axes) -> Array:
     )
     before = _shifted(cumprod(rows, -1))
     after = _reversed(_shifted(cumprod(_reversed(rows), -1)))
-    return xp.moveaxis(xp.reshape(before * after, moved.shape), last, axes)
+    return weights * xp.moveaxis(xp.reshape(before * after, moved.shape), last, axes)
 
 
 @interop.primitive
@@ -65,10 +79,8 @@ def cumprod(a: Array, axis: int | None = None) -> Array:
 
 @cumprod.frule
 def _(tangents: Any, a: Array, axis: int | None) -> tuple[Array, Array]:
-    # y[i] = y[i - 1] a[i], so dy[i] = a[i] dy[i - 1] + y[i - 1] da[i].
     y = cumprod(a, axis)
-    sources = _shifted(_rows(y, axis)) * _rows(tangents[0], axis)
-    return y, _from_rows(_linear_recurrence(_rows(a, axis), sources), axis)
+    return y, _from_rows(_tangent(*(_rows(x, axis) for x in (a, y, tangents[0]))), axis)
 
 
 @cumprod.rrule
@@ -76,9 +88,7 @@ def _(a: Array, axis: int | None) -> tuple[Array, Any]:
     xp, y = interop.namespace(a), cumprod(a, axis)
 
     def pullback(dy: Array) -> tuple[Array, None]:
-        factors = _shifted(_reversed(xp.conj(_rows(a, axis))))
-        totals = _reversed(_linear_recurrence(factors, _reversed(_rows(dy, axis))))
-        da = totals * xp.conj(_shifted(_rows(y, axis)))
+        da = _cotangent(xp.conj(_rows(a, axis)), xp.conj(_rows(y, axis)), _rows(dy, axis))
         return as_tangent_of(a, xp.reshape(_from_rows(da, axis), as_array(a).shape)), None
 
     return y, pullback
@@ -88,6 +98,28 @@ def _(a: Array, axis: int | None) -> tuple[Array, Any]:
 def _(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(np.array([[1.5, 0.0], [0.0, rng.normal()], [-2.0, 0.0]]), 0).named("zeros")
     yield Example(rng.normal(size=(2, 2)) + 1j).named("complex")
+
+
+def _is_moderate(y: Array) -> Array:
+    """Whether the running products, and so the entries, leave most of the range to the tangents."""
+    xp = interop.namespace(y)
+    return within(xp.abs(y), float(xp.finfo(y.dtype).smallest_normal) ** 0.25)
+
+
+def _running_sum(rows: Array) -> Array:
+    return interop.namespace(rows).cumulative_sum(rows, axis=-1)
+
+
+@with_shortcut(lambda a, y, da: (_running_sum(da / a) * y, _is_moderate(y)))
+def _tangent(a: Array, y: Array, da: Array) -> Array:
+    """y[i] = y[i - 1] a[i], so dy[i] = a[i] dy[i - 1] + y[i - 1] da[i]."""
+    return _linear_recurrence(a, _shifted(y) * da)
+
+
+@with_shortcut(lambda a, y, dy: (_reversed(_running_sum(_reversed(dy * y))) / a, _is_moderate(y)))
+def _cotangent(a: Array, y: Array, dy: Array) -> Array:
+    """The transpose of `_tangent`."""
+    return _reversed(_linear_recurrence(_shifted(_reversed(a)), _reversed(dy))) * _shifted(y)
 
 
 def _rows(a: Array, axis: int | None) -> Array:

@@ -2,23 +2,31 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 import interop
-from interop import Array, Example
-from interop.rules.stable._arguments import inexact, quiet
+from interop import Array, Example, ZeroTangent
+from interop.rules._values import is_known_finite
+from interop.rules.stable._arguments import inexact, is_complex, quiet
 
 
 @interop.primitive(elementwise=True)
+@quiet
 def sinc(x: Array) -> Array:
     """sin(πx) / (πx), as `numpy.sinc`. It is 1 at 0, and 0 at other integers and at infinity."""
-    return _by_recurrence(inexact(x)[0], 0)
+    xp, (x,) = interop.namespace(x), inexact(x)
+    quotient = _sin_pi(x) / (math.pi * x)
+    if not is_complex(x) and is_known_finite(quotient):
+        return quotient
+    # Below this, sinc is 1 to rounding, and a complex quotient could underflow.
+    return _fading(x, xp.where(xp.abs(x) < 1e-10, 1, quotient))
 
 
 @sinc.partials
 def _(y: Array, x: Array) -> Array:
-    return _sinc_derivative(x, order=1)
+    return _sinc_derivative(x, y, order=1)
 
 
 @sinc.examples
@@ -30,15 +38,19 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 
 @interop.primitive(elementwise=True)
 @quiet
-def _sinc_derivative(x: Array, *, order: int) -> Array:
-    xp = interop.namespace(x)
+def _sinc_derivative(x: Array, previous: Array, *, order: int) -> Array:
+    """Differentiating x f = sin(πx) / π gives x f[n] + n f[n - 1] = π^(n - 1) sin(πx + nπ/2)."""
+    xp, wave = interop.namespace(x), _cos_pi(x) if order % 2 else _sin_pi(x)
+    if order > 1:
+        wave, previous = (-1) ** (order // 2) * math.pi ** (order - 1) * wave, order * previous
     near = xp.abs(x) < order / (2 * math.pi)
-    return xp.where(near, _by_series(x, order), _by_recurrence(x, order))
+    result = xp.where(near, _by_series(x, order), (wave - previous) / x)
+    return result if is_known_finite(result) else _fading(x, result)
 
 
 @_sinc_derivative.partials
-def _(y: Array, x: Array, *, order: int) -> Array:
-    return _sinc_derivative(x, order=order + 1)
+def _(y: Array, x: Array, previous: Array, *, order: int) -> tuple[Array, Any]:
+    return _sinc_derivative(x, y, order=order + 1), ZeroTangent
 
 
 def _by_series(x: Array, order: int) -> Array:
@@ -46,20 +58,26 @@ def _by_series(x: Array, order: int) -> Array:
     square, total = x * x, 0.0
     for k in reversed(range(order % 2, order % 2 + 12 + 4 * order, 2)):
         sign = (-1) ** ((k + order) // 2)
-        total = total * square + sign * math.pi ** (k + order) / math.factorial(k) / (k + order + 1)
+        total *= square
+        total += sign * math.pi ** (k + order) / math.factorial(k) / (k + order + 1)
     return total * x if order % 2 else total
 
 
-@quiet
-def _by_recurrence(x: Array, order: int) -> Array:
-    """Differentiating x f = sin(πx) / π gives x f[n] + n f[n - 1] = π^(n - 1) sin(πx + nπ/2)."""
+def _sin_pi(x: Array) -> Array:
+    """Taking out the nearest integer is exact, whereas πx is rounded."""
     xp = interop.namespace(x)
-    # Taking out the nearest integer is exact, whereas πx is rounded.
     whole = xp.round(xp.real(x))
-    angle, parity = math.pi * (x - whole), 1 - 2 * (whole - 2 * xp.floor(whole / 2))
-    waves = [parity * wave(angle) for wave in (xp.sin, xp.cos)[: order + 1]]
-    # Below this, sinc is 1 to rounding, and a complex quotient could underflow.
-    result = xp.where(xp.abs(x) < 1e-10, 1, waves[0] / (math.pi * x))
-    for n in range(1, order + 1):
-        result = ((-1) ** (n // 2) * math.pi ** (n - 1) * waves[n % 2] - n * result) / x
-    return xp.where(xp.isinf(whole), 0, result)
+    half = whole * 0.5
+    signed_pi = (xp.floor(half) - half) * (4 * math.pi) + math.pi  # Negative if `whole` is odd.
+    return xp.sin((x - whole) * signed_pi)
+
+
+def _cos_pi(x: Array) -> Array:
+    xp = interop.namespace(x)
+    half = x * 0.5
+    return xp.cos((half - xp.round(xp.real(half))) * (2 * math.pi))
+
+
+def _fading(x: Array, result: Array) -> Array:
+    xp = interop.namespace(x)
+    return xp.where(xp.isinf(xp.real(x)), 0, result)

@@ -78,6 +78,20 @@ def test_pairwise_distances_have_a_hessian(engine, mode):
     np.testing.assert_allclose(computed.reshape(4, 4), np.kron([[1, -1], [-1, 1]], block))
 
 
+@pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.parametrize("ord", [None, 1])
+def test_no_number_stands_for_the_curvature_at_zero(engine, mode, outer, ord):
+    asarray, grad, jvp = operations(engine)
+
+    def slope(x):
+        def loss(x):
+            return norm(x, ord) ** 2
+
+        return grad(loss)(x).sum() if mode == "reverse" else jvp(loss, x, asarray(np.ones(2)))
+
+    assert np.isnan(jacobian(slope, np.zeros(2), engine, outer)).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("ord", "axis"), [(0.5, 0), (-2, 1), (INF, 0), ("nuc", None), (2, None)])
 def test_other_orders_match_differences(ord, axis):

@@ -1,0 +1,143 @@
+"""(Σ |x|^p)^(1/p), at zero and at scales whose powers overflow or underflow."""
+
+import math
+from typing import Any
+
+import interop
+from interop import Array, ZeroTangent
+from interop.rules._values import can_branch, mended, truth
+from interop.rules.stable._arguments import Axes, is_complex, quiet
+from interop.rules.stable._powers import power
+from interop.rules.stable._shortcut import with_shortcut, within
+
+
+def extreme(sizes: Array, side: float, axes: Axes) -> Array:
+    """The largest of `sizes`, or if `side` is negative the smallest. The largest of none is 0."""
+    xp = interop.namespace(sizes)
+    if side > 0 and not math.prod(sizes.shape):
+        return xp.sum(sizes, axis=axes, keepdims=True)
+    return (xp.max if side > 0 else xp.min)(sizes, axis=axes, keepdims=True)
+
+
+def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
+    """A constant scale, and x in units of it. An infinite scale leaves the infinite entries."""
+    xp = interop.namespace(x)
+    sizes = xp.abs(interop.stop_gradient(x))
+    scale = extreme(sizes, p, axes)
+    # Some engines divide by way of the reciprocal, so that must be a normal number too.
+    tiny = float(xp.finfo(sizes.dtype).smallest_normal)
+    scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
+    infinite = xp.isinf(sizes if p > 0 else scale)
+    return scale, xp.where(infinite, _direction(interop.stop_gradient(x)), x / scale)
+
+
+def _direction(x: Array) -> Array:
+    """The sign of an infinite number."""
+    xp = interop.namespace(x)
+    if not is_complex(x):
+        return xp.sign(x)
+    real, imag = (xp.where(xp.isinf(part), xp.sign(part), 0) for part in (xp.real(x), xp.imag(x)))
+    return xp.sign(real + 1j * imag)
+
+
+def _reciprocal(size: Array) -> Array:
+    """1 / size, and 0 for 0."""
+    xp = interop.namespace(size)
+    return xp.where(size == 0, 0, 1 / xp.where(size == 0, 1, size))
+
+
+def _unscaled_norm(x: Array, p: float, axes: Axes) -> Array:
+    xp = interop.namespace(x)
+    powers = xp.real(x * xp.conj(x)) if p == 2 else power(xp.abs(x), p)
+    total = xp.sum(powers, axis=axes, keepdims=True)
+    # The norm is 0 here, where the root has no derivative.
+    kink = total == (0 if p > 0 else xp.inf)
+    return xp.where(kink, 0, xp.where(kink, 1, total) ** (1 / p))
+
+
+@quiet
+def p_norm(x: Array, p: float, axes: Axes) -> Array:
+    """(Σ |x|^p)^(1/p), with the reduced axes kept."""
+    scale, x = _normalized(x, p, axes)
+    return scale * _unscaled_norm(x, p, axes)
+
+
+@quiet
+def _value_and_gradient(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
+    """The gradient is sign(x) (|x| / norm)^(p - 1), which does not depend on the scale."""
+    xp, (scale, scaled) = interop.namespace(x), _normalized(x, p, axes)
+    size = _unscaled_norm(scaled, p, axes)
+    y = _known_norm(x, scale * interop.stop_gradient(size), p=p, axes=axes)
+    unit = (scaled if p > 0 else xp.where(size == 0, 0, scaled)) * _reciprocal(size)
+    if p == 2:
+        return y, unit
+    if p > 1:
+        return y, xp.sign(unit) * power(xp.abs(unit), p - 1)
+    cusp = unit == 0
+    return y, xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
+
+
+@interop.primitive
+def _known_norm(x: Array, known: Array, *, p: float, axes: Axes) -> Array:
+    """`p_norm`, for a rule that has computed it and needs it to be differentiable in turn."""
+    return known
+
+
+@_known_norm.frule
+def forward(
+    tangents: Any, x: Array, known: Array = None, *, p: float, axes: Axes
+) -> tuple[Array, Array]:
+    xp, (y, gradient) = interop.namespace(x), _value_and_gradient(x, p, axes)
+    return y, xp.sum(xp.real(xp.conj(gradient) * tangents[0]), axis=axes, keepdims=True)
+
+
+@_known_norm.rrule
+def reverse(x: Array, known: Array = None, *, p: float, axes: Axes) -> tuple[Array, Any]:
+    y, gradient = _value_and_gradient(x, p, axes)
+    return y, lambda dy: (dy * gradient, ZeroTangent)
+
+
+@quiet
+def attempt(x: Array, p: float | None, axes: Axes) -> tuple[Array, bool | None]:
+    """The root of the sum of squares, and whether plain formulas are right there at every order.
+
+    If that is None, as it cannot be known yet, the norm is right either way.
+    """
+    if p != 2 or not can_branch(x):
+        return None, False
+    xp = interop.namespace(x)
+    y = xp.sqrt(_inner(x, x, axes))
+    safe = _is_moderate(y)
+    if (known := truth(safe)) is None:
+        constant, plain = interop.stop_gradient((x, y))
+        y = _known_norm(x, mended(plain, safe, lambda: p_norm(constant, p, axes)), p=p, axes=axes)
+    return y, known
+
+
+def _is_moderate(y: Array) -> Array:
+    return within(y, float(interop.namespace(y).finfo(y.dtype).eps))
+
+
+def _inner(x: Array, other: Array, axes: Axes) -> Array:
+    xp = interop.namespace(x, other)
+    if len(axes) == 1 and not interop.engine_of(x).fuses:  # This needs no temporary.
+        return xp.expand_dims(xp.real(xp.vecdot(x, other, axis=axes[0])), axis=axes[0])
+    return xp.sum(xp.real(xp.conj(x) * other), axis=axes, keepdims=True)
+
+
+def plain_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> Array:
+    return _inner(x, dx, axes) / y
+
+
+def plain_cotangent(x: Array, y: Array, dy: Array) -> Array:
+    return x * (dy / y)
+
+
+@with_shortcut(lambda x, y, dx, *, axes: (plain_tangent(x, y, dx, axes=axes), _is_moderate(y)))
+def tested_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> Array:
+    return forward((dx,), x, p=2.0, axes=axes)[1]
+
+
+@with_shortcut(lambda x, y, dy, *, axes: (plain_cotangent(x, y, dy), _is_moderate(y)))
+def tested_cotangent(x: Array, y: Array, dy: Array, *, axes: Axes) -> Array:
+    return dy * _value_and_gradient(x, 2.0, axes)[1]

@@ -1,0 +1,48 @@
+"""Plain formulas, taken where a cheap test shows that they agree with the careful ones."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import interop
+from interop import Array
+from interop.rules._values import can_branch, mended
+from interop.rules.stable._arguments import quiet
+
+Formula = Callable[..., Array]
+
+
+def with_shortcut(plain: Callable[..., tuple[Array, Array]]) -> Callable[[Formula], Formula]:
+    """Compute the decorated function by `plain`, which returns its result and whether it is safe.
+
+    Derivatives are always those of the decorated function, so the test need hold only for values.
+    """
+
+    def decorate(careful: Formula) -> Formula:
+        @interop.primitive
+        @quiet
+        @functools.wraps(careful)
+        def shortened(*arrays: Array, **options: Any) -> Array:
+            return mended(*plain(*arrays, **options), lambda: careful(*arrays, **options))
+
+        @shortened.frule(lazy=True)
+        def _(tangents: Any, *arrays: Array, **options: Any) -> Any:
+            return interop.frule_via_ad(tangents, functools.partial(careful, **options), *arrays)
+
+        @shortened.rrule
+        def _(*arrays: Array, **options: Any) -> Any:
+            return interop.rrule_via_ad(functools.partial(careful, **options), *arrays)
+
+        return lambda x, *rest, **options: (shortened if can_branch(x) else careful)(
+            x, *rest, **options
+        )
+
+    return decorate
+
+
+def within(sizes: Array, least: float) -> Array:
+    """Whether all of `sizes` lie between `least` and its reciprocal."""
+    xp = interop.namespace(sizes)
+    if 0 in sizes.shape:
+        return xp.all(sizes > least)
+    return (xp.min(sizes) > least) & (xp.max(sizes) < 1 / least)
