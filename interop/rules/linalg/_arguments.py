@@ -4,10 +4,11 @@ import operator
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_lazy_array
 
 import interop
 from interop import Array
+
+from .._values import truth
 
 
 class LinAlgError(interop.RuleError, np.linalg.LinAlgError):
@@ -87,13 +88,3 @@ def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
     if known:
         raise LinAlgError(message)
     return xp.where(failed[..., None, None], xp.nan, matrices) if known is None else matrices
-
-
-def truth(flag: Array) -> bool | None:
-    """None for an array that is being traced or mapped, and so has no value."""
-    if interop.engine_of(flag).fuses and not is_lazy_array(flag):
-        return None  # An eager engine is compiling, and even to ask would spoil its graph.
-    try:
-        return bool(flag)
-    except (TypeError, RuntimeError):
-        return None

@@ -10,7 +10,7 @@ from interop import Array, Example
 
 from . import _samples
 from ._arguments import LinAlgError, matrix, unless_failed
-from ._matrices import adjoint, diagonal, from_lower, lower_half, onto_lower
+from ._matrices import adjoint, diagonal, from_lower, lower_half
 from ._triangular import solve_triangular
 
 _INDEFINITE = (
@@ -62,8 +62,8 @@ def _reverse(a: Array, *, upper: bool) -> Any:
         transposed = adjoint(_oriented(factor, upper))
         # The other triangle is constant, so even a NaN cotangent there is no matter.
         inner = transposed @ interop.namespace(a).tril(_oriented(dfactor, upper))
-        da = _between_inverses(transposed, lower_half(inner), upper=True)
-        return _oriented(onto_lower(da), upper)
+        da = _between_inverses(transposed, from_lower(inner), upper=True)
+        return _oriented(lower_half(da), upper)
 
     return factor, pullback
 

@@ -25,11 +25,14 @@ def to_factored(
         return y, lambda dy: pullback(dy)[:1]
 
 
-def by_chain_rule(function: interop.Primitive[..., Any]) -> None:
-    """For a `function(a, *options)` composed of primitives: the engine chains their rules."""
+def by_chain_rule(function: interop.Primitive[..., Any], composed: Callable[..., Any]) -> None:
+    """The engine chains the rules of the primitives in `composed(a, *options)`.
+
+    That equals `function`, whose own code uses no private rule, so that `opt_out` leaves none.
+    """
 
     def of_matrix(*options: Any, **keywords: Any) -> Callable[[Array], Any]:
-        return lambda a: function.fn(a, *options, **keywords)
+        return lambda a: composed(a, *options, **keywords)
 
     @function.frule(lazy=True)
     def _forward(tangents: Any, a: Array, *options: Any, **keywords: Any) -> Any:

@@ -8,12 +8,12 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
+from .._values import mended
 from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._kernels import LU, lu_factor, lu_solve
 from ._matrices import (
     adjoint,
-    any_pending,
     conj,
     dense,
     diagonal,
@@ -64,10 +64,10 @@ def _slogdet_examples(rng: np.random.Generator) -> Iterator[Example]:
 def _sign_and_log(lu: LU) -> tuple[Array, Array]:
     xp, pivots = interop.namespace(lu.packed), diagonal(lu.packed)
     sizes = xp.abs(pivots)
-    nonzero = xp.where(sizes == 0, 1.0, sizes)
-    phases = xp.where(lu.pivots == indices(pivots.shape[-1], pivots), pivots, -pivots) / nonzero
-    logs = xp.where(sizes == 0, -xp.inf, xp.log(nonzero))
-    return xp.prod(phases, axis=-1), xp.sum(logs, axis=-1)
+    swapped = xp.where(lu.pivots == indices(pivots.shape[-1], pivots), pivots, -pivots)
+    with np.errstate(divide="ignore"):
+        log = xp.sum(xp.log(sizes), axis=-1)
+    return xp.prod(swapped / xp.where(sizes == 0, 1.0, sizes), axis=-1), log
 
 
 def _trace_of_product(x: Array, y: Array) -> Array:
@@ -133,27 +133,26 @@ def _adjugate(a: Array, lu: LU) -> Array:
     """`det(A) A^-1`, where both come from one LU.
 
     Their errors then cancel however small the pivots are. Only a pivot of exactly zero, or an
-    overflow, needs the SVD; the loop runs once in that case, and otherwise not at all.
+    overflow, needs the SVD.
     """
     xp = interop.namespace(a)
     sign, log = (x[..., None, None] for x in _sign_and_log(lu))
     with np.errstate(all="ignore"):
         root = xp.exp(log / 2)  # The determinant itself may be out of range.
         adjugate = lu_solve(lu, identity(a.shape[-1], a) * (sign * root)) * root
-        failed = ~xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
-    return interop.while_loop(any_pending, _redo_by_svd, (failed, adjugate, a))[1]
+        finite = xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
+    return mended(adjugate, finite, lambda: _redone_by_svd(a, adjugate, ~finite))
 
 
-def _redo_by_svd(state: tuple[Array, ...]) -> tuple[Array, ...]:
+def _redone_by_svd(a: Array, adjugate: Array, failed: Array) -> Array:
     """`adj(U S V^H) = det(U V^H) V adj(S) U^H`."""
-    failed, adjugate, a = state
     xp = interop.namespace(a)
     usable = failed & xp.isfinite(largest(a, axis=(-2, -1)))
     phase, u, s, v = _svd_with_phase(xp.where(usable, a, 0.0))
     zeros, logs = _zeros_and_logs(s[..., None, :])
     others = _product(*(xp.sum(x, axis=-1, keepdims=True) - x for x in (zeros, logs)))
     redone = phase * (v * others) @ adjoint(u)
-    return xp.zeros_like(failed), xp.where(usable, redone, adjugate), a
+    return xp.where(usable, redone, adjugate)
 
 
 def _svd_with_phase(a: Array) -> tuple[Array, Array, Array, Array]:

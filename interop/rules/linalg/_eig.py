@@ -8,13 +8,13 @@ import numpy as np
 import interop
 from interop import Array, Example
 
+from .._values import mended, truth
 from . import _samples, _ties
-from ._arguments import matrix, truth
+from ._arguments import matrix
 from ._frechet import Linear
 from ._kernels import lu_factor
 from ._matrices import (
     adjoint,
-    any_pending,
     column_dots,
     conj,
     dense,
@@ -65,23 +65,21 @@ def _with_independent_vectors(a: Array, w: Array, v: Array) -> tuple[Array, Arra
     """LAPACK keeps tied vectors apart by a perturbation relative to their eigenvalue.
 
     At a repeated zero that fails, and it may return one vector twice although there are two. The
-    shifted matrix has no such zero. The loop runs once where that may help, and else not at all.
+    shifted matrix has no such zero.
     """
     xp, sizes = interop.namespace(w), abs(interop.stop_gradient(w))
     zeros = xp.count_nonzero(sizes <= _ties.tolerance(w) * largest(sizes), axis=-1, keepdims=True)
     if truth(xp.any(zeros > 1)) is False:
         return w, v
-    _, _, w, v = interop.while_loop(any_pending, _shifted, ((zeros > 1) & _dependent(v), a, w, v))
-    return w, v
+    pending = (zeros > 1) & _dependent(v)
+    return mended((w, v), ~pending, lambda: _shifted(a, w, v, pending))
 
 
-def _shifted(state: tuple[Array, ...]) -> tuple[Array, ...]:
-    pending, a, w, v = state
+def _shifted(a: Array, w: Array, v: Array, pending: Array) -> tuple[Array, Array]:
     xp, shift = interop.namespace(a), 2 * largest(w)
     new_w, new_v = _complex_pairs(a + shift[..., None] * identity(a.shape[-1], a))
     better = pending & ~_dependent(new_v)
-    w, v = xp.where(better, new_w - shift, w), xp.where(better[..., None], new_v, v)
-    return xp.zeros_like(pending), a, w, v
+    return xp.where(better, new_w - shift, w), xp.where(better[..., None], new_v, v)
 
 
 @eig.examples

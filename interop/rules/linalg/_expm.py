@@ -15,6 +15,7 @@ from array_api_compat import device
 import interop
 from interop import Array, Example
 
+from .._values import truth
 from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._matrices import diagonal, epsilon, identity, largest, real
@@ -38,7 +39,7 @@ class Intermediates(NamedTuple):
 @interop.primitive
 def expm(A: Array) -> Array:
     """The matrix exponential."""
-    return exponential(*_expanded(A))
+    return _square_out(expand(matrix("expm", "A", A, square=True))).whole()
 
 
 def _expanded(a: Array) -> tuple[Array, Intermediates]:
@@ -54,7 +55,7 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
 
 def _norm(a: Array) -> Array:
     xp = interop.namespace(a)
-    return largest(xp.sum(xp.abs(a), axis=-2, keepdims=True))
+    return largest(xp.sum(xp.abs(interop.stop_gradient(a)), axis=-2, keepdims=True))
 
 
 def _halvings(size: Array) -> Array:
@@ -143,9 +144,11 @@ def _square(state: _Squaring) -> _Squaring:
 def _square_out(known: Intermediates, *derivatives: Array) -> _Squaring:
     xp = interop.namespace(known.polynomial)
     ones = xp.ones_like(real(diagonal(known.polynomial)))[..., None, :]
-    start = _Squaring(known.squarings, known.polynomial, ones, derivatives)
-    end: _Squaring = interop.while_loop(_any_remaining, _square, start)
-    return end
+    state = _Squaring(known.squarings, known.polynomial, ones, derivatives)
+    # Where it can be had, Python's loop is one that an engine can differentiate after `opt_out`.
+    while remaining := truth(_any_remaining(state)):
+        state = _square(state)
+    return interop.while_loop(_any_remaining, _square, state) if remaining is None else state
 
 
 @interop.primitive

@@ -109,10 +109,8 @@ def _derivative(a: Array, e: Array, spectrum: _Spectrum) -> Array:
 def _second_derivative(a: Array, e: Array, d: Array, spectrum: _Spectrum) -> Array:
     """`L2[i, j] = sum over k of f[w_i, w_k, w_j] (E[i, k] D[k, j] + D[i, k] E[k, j])`."""
     xp, (w, v, f) = interop.namespace(a, e, d), spectrum
-    unit, size = (
-        unit_of(a),
-        unit_of(e),
-    )  # In these, every product is the size of a first derivative.
+    # In these units, every product is the size of a first derivative.
+    unit, size = unit_of(a), unit_of(e)
     slab, e, d = _divided_differences.second(f, w, unit), _rotated(v, e / size), _rotated(v, d)
     total, step = xp.zeros_like(e), max(_SLAB // max(math.prod(a.shape), 1), 1)
     for start in range(0, a.shape[-1], step):

@@ -39,20 +39,30 @@ def pinv(
     `rtol` is another name for `rcond`, whose default is `max(m, n)` times the machine epsilon.
     With `hermitian`, only the lower triangle is read. Derivatives hold the rank constant.
     """
+    a, rcond = _read(a, rcond, hermitian, rtol)
+    unit, (left, right), _ = _inverted(a, _singular.decompose(a), rcond)
+    return left @ right / unit
+
+
+def _read(a: Array, rcond: Any, hermitian: bool, rtol: Any) -> tuple[Array, float | None]:
     a = matrix("pinv", "a", a, square=hermitian)
     if rcond is not None and rtol is not None:
         raise LinAlgError("pinv: arguments 'rcond' and 'rtol' mean the same. Pass only one.")
-    a = from_lower(a) if hermitian else a
+    return from_lower(a) if hermitian else a, rtol if rcond is None else rcond
+
+
+def _composed(a: Array, rcond: Any, hermitian: bool, *, rtol: Any) -> Array:
+    a, rcond = _read(a, rcond, hermitian, rtol)
     tall = a.shape[-2] > a.shape[-1]
     a = adjoint(a) if tall else a  # So that the identity below is the smaller one.
-    a, unit, (left, right), _ = _prepare(
-        a, _singular.decompose(a), rtol if rcond is None else rcond
-    )
-    inverse = _apply_pinv(a, identity(a.shape[-2], a), (left @ right,)) / unit
+    factors = _singular.decompose(interop.stop_gradient(a))
+    unit, (left, right), kept = _inverted(a, factors, rcond)
+    scaled = _kept_part(a, factors, kept, rcond) / unit
+    inverse = _apply_pinv(scaled, identity(a.shape[-2], a), (left @ right,)) / unit
     return adjoint(inverse) if tall else inverse
 
 
-_delegate.by_chain_rule(pinv)
+_delegate.by_chain_rule(pinv, _composed)
 
 
 @pinv.examples
@@ -70,7 +80,7 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
     in `pinv`.
     """
     factors = _decomposed(a, b)
-    return *_fit(a, b, factors, rcond), _values(a, factors)
+    return *_fit(a, b, factors, rcond, with_rules=False), factors.s
 
 
 def _decomposed(a: Array, b: Array) -> Factors:
@@ -85,23 +95,28 @@ def _values(a: Array, factors: Factors) -> Array:
     return singular_values(floating(a, factors.u)[0], factors)
 
 
-def _fit(a: Array, b: Array, factors: Factors, rcond: float | None) -> tuple[Array, Array, Array]:
+def _fit(
+    a: Array, b: Array, factors: Factors, rcond: float | None, *, with_rules: bool = True
+) -> tuple[Array, Array, Array]:
     a, b = floating(a, b)
     columns = b[:, None] if b.ndim == 1 else b
-    scaled, unit, product, rank = _prepare(a, factors, rcond)
-    x = _apply_pinv(scaled, columns, product) / unit
+    unit, product, kept = _inverted(a, factors, rcond)
+    if with_rules:
+        x = _apply_pinv(_kept_part(a, factors, kept, rcond) / unit, columns, product) / unit
+    else:
+        x = _apply_pinv.fn(a, columns, product) / unit
     residual = columns - a @ x
     sums = real(column_dots(residual, residual))[..., 0, :]
     return (
         x[..., 0] if b.ndim == 1 else x,
         sums if a.shape[-2] > a.shape[-1] else sums[..., :0],
-        rank,
+        interop.namespace(kept).count_nonzero(kept, axis=-1),
     )
 
 
 @lstsq.frule(lazy=True)
 def _lstsq_forward(tangents: Any, a: Array, b: Array, rcond: float | None) -> Any:
-    factors = _decomposed(a, b)
+    factors = _decomposed(interop.stop_gradient(a), b)
     fit, dfit = interop.frule_via_ad(tangents[:2], lambda a, b: _fit(a, b, factors, rcond), a, b)
     s, ds = interop.frule_via_ad(tangents[:1], lambda a: _values(a, factors), a)
     return (*fit, s), (*dfit, ds)
@@ -109,7 +124,7 @@ def _lstsq_forward(tangents: Any, a: Array, b: Array, rcond: float | None) -> An
 
 @lstsq.rrule(lazy=True)
 def _lstsq_reverse(a: Array, b: Array, rcond: float | None) -> Any:
-    factors = _decomposed(a, b)
+    factors = _decomposed(interop.stop_gradient(a), b)
     fit, of_fit = interop.rrule_via_ad(lambda a, b: _fit(a, b, factors, rcond), a, b)
 
     def pullback(cotangents: Any) -> Any:
@@ -126,22 +141,22 @@ def _lstsq_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [2, 1], (3, 2)), _samples.normal(rng, 3))
 
 
-def _prepare(
-    a: Array, factors: Factors, rcond: float | None
-) -> tuple[Array, Array, Product, Array]:
-    """`a` over its unit, that unit, the pseudoinverse of the quotient, and the rank.
+def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, Product, Array]:
+    """The unit of `a`, the pseudoinverse of `a` over it, and which singular values are kept.
 
-    The rules square the pseudoinverse, which must not overflow; hence the unit. They also take the
-    dropped part of `a` to be zero, which a cut-off above rounding level has to make true first.
+    The rules square the pseudoinverse, which must not overflow; hence the unit.
     """
     (u, s, v), xp, unit = factors, interop.namespace(factors.s), unit_of(a)
     if rcond is None:
         kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
     else:
         kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
-        a = truncate(a, factors, kept, s.shape[-1])
-    inverted = unit / xp.where(kept, s, xp.inf)[..., None, :]
-    return a / unit, unit, (v * inverted, adjoint(u)), xp.count_nonzero(kept, axis=-1)
+    return unit, (v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)), kept
+
+
+def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:
+    """The rules take the dropped part to be zero, which beyond rounding has to be made true."""
+    return a if rcond is None else truncate(a, factors, kept, kept.shape[-1])
 
 
 @interop.primitive

@@ -30,16 +30,29 @@ def low_rank(A: Array, k: int) -> Array:
     Derivatives are exact at ties among the kept values and among the dropped ones. At a tie across
     the cut the nearest matrix is not unique, and they are NaN.
     """
-    a, k = matrix("low_rank", "A", A), integer("low_rank", "k", k)
-    if k < 0:
-        raise LinAlgError(f"low_rank: argument 'k' is {k}. Pass a rank of 0 or more.")
+    a, k = _read(A, k)
     if k >= min(a.shape[-2:]):
         return a + 0
-    factors = _singular.decompose(a)
+    u, s, v = (factor[..., :k] for factor in _singular.decompose(a))
+    return (u * s[..., None, :]) @ adjoint(v)
+
+
+def _read(a: Array, k: int) -> tuple[Array, int]:
+    a, k = matrix("low_rank", "A", a), integer("low_rank", "k", k)
+    if k < 0:
+        raise LinAlgError(f"low_rank: argument 'k' is {k}. Pass a rank of 0 or more.")
+    return a, k
+
+
+def _composed(a: Array, k: int) -> Array:
+    a, k = _read(a, k)
+    if k >= min(a.shape[-2:]):
+        return a + 0
+    factors = _singular.decompose(interop.stop_gradient(a))
     return truncate(a, factors, indices(factors.s.shape[-1], a) < k, k)
 
 
-_delegate.by_chain_rule(low_rank)
+_delegate.by_chain_rule(low_rank, _composed)
 
 
 @low_rank.examples

@@ -94,11 +94,6 @@ def unit_of(a: Array) -> Array:
     return 2.0 ** xp.floor(xp.log2(xp.where((size > 0) & xp.isfinite(size), size, 1.0)))
 
 
-def any_pending(state: tuple[Array, ...]) -> Array:
-    """The condition of a loop whose state begins with a flag for each matrix."""
-    return interop.namespace(state[0]).any(state[0])
-
-
 def present(tangent: Any) -> bool:
     return tangent is not ZeroTangent
 

@@ -1,6 +1,6 @@
 """The polar decomposition."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,17 @@ def polar(A: Array, side: str = "right") -> tuple[Array, Array]:
     U has orthonormal columns or rows. Derivatives are exact at repeated singular values. They are
     NaN if A is rank deficient, as U is then not unique.
     """
-    a = matrix("polar", "A", A)
+    return _polar(A, side, lambda a: _unitary.fn(a, _singular.decompose(a)))
+
+
+def _polar(a: Array, side: str, of_square: Callable[[Array], Array]) -> tuple[Array, Array]:
+    a = matrix("polar", "A", a)
     require_choice("polar", "side", side, ("right", "left"))
-    u = _orthonormal_factor(a)
+    u = _orthonormal_factor(a, of_square)
     return u, hermitian_part(adjoint(u) @ a if side == "right" else a @ adjoint(u))
 
 
-_delegate.by_chain_rule(polar)
+_delegate.by_chain_rule(polar, lambda a, side: _polar(a, side, _unitary_with_rules))
 
 
 @polar.examples
@@ -36,16 +40,20 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_samples.with_singular_values(rng, [3, 3, 1], dtype=complex)).named("tied")
 
 
-def _orthonormal_factor(a: Array) -> Array:
+def _orthonormal_factor(a: Array, of_square: Callable[[Array], Array]) -> Array:
     if a.shape[-2] < a.shape[-1]:
-        return adjoint(_orthonormal_factor(adjoint(a)))
+        return adjoint(_orthonormal_factor(adjoint(a), of_square))
     if a.shape[-2] > a.shape[-1]:
         q, r = qr(a)
-        return q @ _orthonormal_factor(r)
-    u, s, v = _singular.decompose(a)
-    xp = interop.namespace(s)
+        return q @ of_square(r)
+    return of_square(a)
+
+
+def _unitary_with_rules(a: Array) -> Array:
+    xp, constant = interop.namespace(a), interop.stop_gradient(a)
+    u, s, v = _singular.decompose(constant)
     # By columns, whose sizes the reduction to a triangle has kept.
-    lost = s <= _ties.rounding_error(interop.stop_gradient(a).mT, v)
+    lost = s <= _ties.rounding_error(constant.mT, v)
     return _unitary(a, Factors(u, xp.where(lost, xp.nan, s), v))
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
+from .._values import truth
 from . import _samples, _ties
-from ._arguments import matrix, require_choice, truth
+from ._arguments import matrix, require_choice
 from ._kernels import lu_factor
 from ._matrices import (
     adjoint,
@@ -87,9 +88,8 @@ def _leading_square(q: Array, r: Array) -> Array:
     xp, k = interop.namespace(r), r.shape[-2]
     square = r[..., :k]
     constant = interop.stop_gradient(square)
-    lost = xp.abs(diagonal(constant))[..., None, :] <= _ties.tolerance(r) * largest(
-        constant, axis=-2
-    )
+    rounding = _ties.tolerance(r) * largest(constant, axis=-2)
+    lost = xp.abs(diagonal(constant))[..., None, :] <= rounding
     if truth(xp.any(lost)) is False:
         return square
     square = xp.where(lost & on_diagonal(k, r), xp.nan, square)

@@ -1,4 +1,4 @@
-"""A constant SVD, and the reduced resolvent that it gives to `svd`, `low_rank` and `pinv`."""
+"""The thin SVD, and the reduced resolvent that it gives to `svd`, `low_rank` and `pinv`."""
 
 from typing import Any, NamedTuple
 
@@ -22,8 +22,7 @@ class Factors(NamedTuple):
 
 
 def decompose(a: Array) -> Factors:
-    constant = interop.stop_gradient(a)
-    u, s, vh = interop.namespace(constant).linalg.svd(constant, full_matrices=False)
+    u, s, vh = interop.namespace(a).linalg.svd(a, full_matrices=False)
     return Factors(u, s, adjoint(vh))
 
 

@@ -8,10 +8,12 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
+from .._values import truth
 from . import _samples
-from ._arguments import floating, require_matrix, require_operand, truth, unless_failed
+from ._arguments import floating, require_matrix, require_operand, unless_failed
+from ._conditioning import is_singular
 from ._kernels import LU, lu_factor, lu_solve
-from ._matrices import adjoint, dense, diagonal, epsilon, identity, indices, lazily, present
+from ._matrices import adjoint, dense, identity, lazily, present
 
 
 @interop.primitive
@@ -20,16 +22,26 @@ def solve(a: Array, b: Array) -> Array:
 
     A matrix that is singular to rounding is an error; compiled or mapped, its result is NaN.
     """
-    return _like(b)(solve_factored(*_factored(a, b)))
+    a, columns = _operands(a, b)
+    return _like(b)(lu_solve(_regular_factors(a), columns))
 
 
-def _factored(a: Array, b: Array) -> tuple[Array, Array, LU]:
+def _operands(a: Array, b: Array) -> tuple[Array, Array]:
     a, b = floating(a, b)
     require_matrix("solve", "a", a.shape, square=True)
     require_operand("solve", "b", b.shape, a.shape[-1], a.shape[:-2])
-    packed, pivots = lu_factor(interop.stop_gradient(a))
+    return a, _columns(b)(b)
+
+
+def _regular_factors(a: Array) -> LU:
+    lu = lu_factor(a)
     message = "solve: argument 'a' is singular. For a least-squares solution, use lstsq."
-    return a, _columns(b)(b), LU(unless_failed(packed, is_singular(packed), message), pivots)
+    return LU(unless_failed(lu.packed, is_singular(a, lu), message), lu.pivots)
+
+
+def _factored(a: Array, b: Array) -> tuple[Array, Array, LU]:
+    a, columns = _operands(a, b)
+    return a, columns, _regular_factors(interop.stop_gradient(a))
 
 
 def _columns(b: Array) -> Callable[[Array], Array]:
@@ -64,29 +76,12 @@ def _solve_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(a, _samples.normal(rng, 3, 3))
 
 
-def is_singular(packed: Array) -> Array:
-    """Whether the smallest pivot is lost in the rounding of the sum that it was left over from.
-
-    Pivot k is `a[k, k] - L[k, :k] @ U[:k, k]`. Comparing it with those terms, and not with the
-    norm of the matrix, lets through a matrix that is only badly scaled.
-    """
-    xp, n = interop.namespace(packed), packed.shape[-1]
-    sizes = xp.abs(diagonal(packed))
-    if n <= 1:
-        return xp.any(sizes == 0, axis=-1)
-    k = xp.argmin(sizes, axis=-1, keepdims=True)
-    row = xp.take_along_axis(packed, k[..., None], axis=-2)[..., 0, :]
-    column = xp.take_along_axis(packed, k[..., None], axis=-1)[..., 0]
-    terms = xp.sum(xp.abs(xp.where(indices(n, packed) < k, row, 0.0) * column), axis=-1)
-    return xp.min(sizes, axis=-1) <= epsilon(packed) ** 0.9 * terms
-
-
 def inverse(a: Array, lu: LU) -> Array:
     return solve_factored(a, identity(a.shape[-1], a), lu)
 
 
 def inverse_or_nan(a: Array, lu: LU) -> Array:
-    xp, singular = interop.namespace(lu.packed), is_singular(lu.packed)[..., None, None]
+    xp, singular = interop.namespace(a), is_singular(a, lu)[..., None, None]
     if truth(xp.any(singular)) is not False:
         lu = LU(xp.where(singular, xp.nan, lu.packed), lu.pivots)
     return inverse(a, lu)

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import interop
 from interop import Array
 
-from ._arguments import LinAlgError, index_range, truth
+from .._values import truth
+from ._arguments import LinAlgError, index_range
 from ._frechet import Linear
 from ._matrices import (
     adjoint,

@@ -70,9 +70,13 @@ def _sampled_spec(indices: Any, indptr: Any, left: Any, right: Any) -> Spec:
 @interop.primitive(host=True, out=_sampled_spec)
 def sampled(indices: Array, indptr: Array, left: Array, right: Array) -> Array:
     """The entries of `left @ right^H` on a pattern, summed over any stack."""
-    entries = np.empty(len(indices), _csr.result_dtype(left, right))
-    rows = np.repeat(np.arange(len(indptr) - 1), np.diff(indptr).astype(np.intp))
+    counts = np.diff(indptr).astype(np.intp, copy=False)
     left, right = (np.ascontiguousarray(_csr.as_columns(x)) for x in (left, right.conj()))
+    dtype = _csr.result_dtype(left, right)
+    if left.shape[1] == 1:
+        entries = np.repeat(left[:, 0].astype(dtype, copy=False), counts)
+        return np.multiply(entries, right[:, 0].take(indices), out=entries)
+    entries, rows = np.empty(len(indices), dtype), np.repeat(np.arange(len(counts)), counts)
     step = max(_GATHERED // max(left.shape[1], 1), 1)
     for start in range(0, len(entries), step):
         part = slice(start, start + step)

@@ -158,6 +158,30 @@ def test_bad_scaling_and_ill_conditioning_are_not_singularity():
     assert_close(linalg.solve(np.array([[1, 1], [1e-30, 2e-30]]), [2, 3e-30]), np.ones(2))
     a = with_singular_values(rng, np.geomspace(1, 1e-13, 20))
     assert_close(a @ linalg.solve(a, a[:, 0]), a[:, 0])
+    # Its inverse has entries of 2^79, and it is still solved exactly.
+    a = np.eye(80) - 2 * np.eye(80, k=1)
+    a[-1, -1] = 2.0**-40
+    assert linalg.solve(a, np.eye(80)[-1])[0] == 2.0**119
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+@pytest.mark.parametrize("n", [3, 30])
+def test_every_matrix_that_is_singular_to_rounding_is_refused(n, dtype):
+    rng, kind = np.random.default_rng(n), complex if dtype is np.complex128 else float
+    for _ in range(100):
+        a = normal(rng, n, n - 1, dtype=kind) @ normal(rng, n - 1, n, dtype=kind)
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
+            linalg.solve((a * 10 ** rng.uniform(-8, 8, n)).astype(dtype), np.ones(n, dtype))
+
+
+@pytest.mark.slow
+@engines.each(engines.COMPILING)
+def test_a_large_singular_matrix_is_nan_when_compiled(engine):
+    rng = np.random.default_rng(0)
+    stack = np.stack([normal(rng, 70, 69) @ normal(rng, 69, 70), LARGE])
+    found = to_numpy(engine.compile(lambda a: linalg.solve(a, np.ones(70)))(engine.array(stack)))
+    assert np.isnan(found[0]).all()
+    assert_close(found[1], np.linalg.solve(LARGE, np.ones(70)))
 
 
 @each_call

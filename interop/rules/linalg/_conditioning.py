@@ -1,0 +1,47 @@
+"""Whether a factorized matrix is singular to rounding, however its rows and columns are scaled."""
+
+import numpy as np
+
+import interop
+from interop import Array
+
+from .._values import can_branch, mended, truth
+from ._kernels import LU, lu_solve
+from ._matrices import column_dots, diagonal, epsilon, indices, largest
+
+
+@np.errstate(all="ignore")
+def is_singular(a: Array, lu: LU) -> Array:
+    """A flag for each matrix. Only one with a small pivot pays for the whole test."""
+    xp, small = interop.namespace(a), epsilon(a) ** 0.25 * largest(a, axis=-2)[..., 0, :]
+    suspect = xp.any(xp.abs(diagonal(lu.packed)) <= small, axis=-1)
+    if a.shape[-1] == 0 or truth(xp.any(suspect)) is False:
+        return suspect
+    constants = interop.stop_gradient((a, lu))
+
+    def confirmed() -> Array:
+        return suspect & _is_lost_in_rounding(*constants)
+
+    return mended(suspect, ~suspect, confirmed) if can_branch(a) else confirmed()
+
+
+def _is_lost_in_rounding(a: Array, lu: LU) -> Array:
+    """Whether rounding the entries of A could change a solution by a good part of its own size.
+
+    For `z = A^-1 p` and `w = A^-H q`, a change E in A moves `q^H z` by `-w^H E z`, which for
+    `|E| <= eps |A|` reaches `eps |w|^T |A| |z|`. Any p and q will do, but near a singular matrix
+    only those with a part along its null vectors show it. So p is irregular and q follows z, each
+    weighted so that no row or column is drowned by the scale of the others.
+    """
+    xp, sizes, rows = interop.namespace(a), abs(a), largest(a)
+    columns = largest(sizes / rows, axis=-2).mT
+    irregular = xp.sin(xp.astype(indices(a.shape[-1], a) + 1, sizes.dtype) ** 2)[:, None]
+    # The root keeps each intermediate in range for as long as the entries are.
+    root = xp.sqrt(largest(rows, axis=-2))
+    z = lu_solve(lu, xp.astype(rows / root * irregular, a.dtype))
+    z = z / largest(z * columns, axis=-2)
+    q = z * columns * columns
+    w = lu_solve(lu, q * root, adjoint=True)
+    reach = epsilon(a) * column_dots(xp.abs(w), sizes @ xp.abs(z) / root)
+    lost = reach >= xp.abs(column_dots(q, z)) / 4
+    return lost[..., 0, 0] | xp.any(diagonal(lu.packed) == 0, axis=-1)
