@@ -14,6 +14,7 @@ It needs Python 3.11 or newer, and nothing else.
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -33,7 +34,8 @@ def environment(folder, requirements, base=lambda: sys.executable):
     sources = [ROOT / "pyproject.toml", *sorted((ROOT / "requirements").glob("*.txt"))]
     wanted = hashlib.sha256(bytes(ROOT) + b"".join(map(Path.read_bytes, sources))).hexdigest()
     stamp = ROOT / folder / f"{requirements}.sha256"
-    if not python.exists():
+    # Where Python has no ensurepip, a first attempt leaves an interpreter and no pip.
+    if not python.exists() or not any(python.parent.glob("pip*")):
         run(base(), "-m", "venv", ROOT / folder)
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing into {folder}, which takes a minute or more.", file=sys.stderr)
@@ -91,4 +93,6 @@ def main(command=None, *args):
 if __name__ == "__main__":
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("interop needs Python 3.11 or newer.")
+    # Ctrl-C reaches the command too, which needs time to print its results so far.
+    signal.signal(signal.SIGINT, lambda *_: None)
     main(*sys.argv[1:])

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from interop_conformance.api import assert_conforms, check
-    from interop_conformance.results import Report, Result, UsageError
+    from interop_conformance.errors import UsageError
+    from interop_conformance.results import Report, Result
     from interop_conformance.subjects import glue
 
 __all__ = ["Report", "Result", "UsageError", "assert_conforms", "check", "glue"]
 
 # Every pytest run imports this package for its plugin, so NumPy must wait until it is needed.
-_HOMES = {"assert_conforms": "api", "check": "api", "glue": "subjects"}
+_HOMES = {"assert_conforms": "api", "check": "api", "glue": "subjects", "UsageError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

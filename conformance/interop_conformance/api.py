@@ -9,9 +9,11 @@ from typing import Any
 
 from interop import Example
 from interop_conformance.drivers import choose_engines
+from interop_conformance.entries import NO_EXAMPLES, Entry
+from interop_conformance.errors import UsageError
 from interop_conformance.problem import Wrt
-from interop_conformance.results import CHECKS, Report, Settings, UsageError, without_idle
-from interop_conformance.running import NO_EXAMPLES, Entry, Examination
+from interop_conformance.results import CHECKS, Report, Settings, without_idle
+from interop_conformance.running import Examination
 from interop_conformance.subjects import subject_of, target_of
 
 Names = Iterable[str] | str | None
@@ -56,7 +58,8 @@ def check(
     elif args or kwargs:
         cases = [(entry, Example(*args, **kwargs or {}))]
     else:
-        target = tuple(filter(None, [target_of(subject) if wrt is None else None]))
+        # The command has no wrt, so it could not reproduce such a result.
+        target = (found,) if wrt is None and (found := target_of(subject)) else ()
         cases = [
             (dataclasses.replace(entry, index=index, label=example.label, target=target), example)
             for index, example in enumerate(subject.make_examples(seed))

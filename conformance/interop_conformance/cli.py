@@ -1,30 +1,47 @@
-"""The `interop` command."""
+"""The `interop` command's options. Nothing heavy is imported until they are parsed."""
 
 from __future__ import annotations
 
 import argparse
-import os
-import sys
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
-from importlib.metadata import version
+from contextlib import closing, nullcontext
 from pathlib import Path
+from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from interop_conformance.isolation.process import TIMEOUT, Process
+from interop_conformance.results import CHECKS
 
-from interop_conformance.api import make_settings
-from interop_conformance.config import configured_targets
-from interop_conformance.inspecting import add_commands
-from interop_conformance.isolation.pool import default_workers, run_all
-from interop_conformance.isolation.worker import TIMEOUT, Worker
-from interop_conformance.reports import html, machine, terminal
-from interop_conformance.reports.wording import printable
-from interop_conformance.results import CHECKS, Report, UsageError, without_idle
-from interop_conformance.running import Entry
-from interop_conformance.targets import LIBRARY, installed_targets, parse_argument
 
-_FORMATS = {"json": machine.as_json, "junit": machine.as_junit, "html": html.as_html}
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    options = _parse(argv)
+    # The first worker does its imports while this process does its own.
+    with closing(Process()) if options.command == "check" else nullcontext() as started:
+        from interop_conformance import commands
+
+        return commands.run(options, started)
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="interop", description="Derivative rules on any engine.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True)
+    _add_check(commands)
+    _add_inspections(commands)
+    options, rest = parser.parse_known_args(argv)
+    if unknown := [word for word in rest if word.startswith("-") or "targets" not in options]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if rest:
+        options.targets += rest  # argparse stops reading targets at the first option.
+    return options
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib.metadata import version
+
+        print(version("rule-interop"))
+        parser.exit()
 
 
 def _positive(text: str) -> float:
@@ -33,17 +50,13 @@ def _positive(text: str) -> float:
     return float(text)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="interop", description="Derivative rules on any engine.")
-    parser.add_argument("--version", action="version", version=version("rule-interop"))
-    commands = parser.add_subparsers(dest="command", required=True)
+def _add_check(commands: Any) -> None:
     check = commands.add_parser(
         "check",
         help="check rules against finite differences",
         description="Check derivative rules against finite differences, on every engine.",
         epilog="Exit status: 0 if the report is ok, 1 if not, 2 for a wrong call.",
     )
-    check.set_defaults(run=_check_and_report)
     add = check.add_argument
     add(
         "targets",
@@ -75,134 +88,31 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help=f"the longest that one call of a function or rule may take (default: {TIMEOUT:g})",
     )
-    for name in _FORMATS:
+    for name in ("json", "junit", "html"):
         add(f"--{name}", type=Path, metavar="FILE", help="also write the report in this format")
-    add_commands(commands)
-    return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run the command, and return its exit status."""
-    parser = _parser()
-    options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if word.startswith("-") or "targets" not in options]:
-        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    if rest:
-        options.targets += rest  # argparse stops reading targets at the first option.
-    try:
-        return int(options.run(options))
-    except (UsageError, OSError) as error:
-        print(f"interop {options.command}: {printable(str(error))}", file=sys.stderr)
-        return 2
-
-
-def _check_and_report(options: argparse.Namespace) -> int:
-    files = {name: path for name in _FORMATS if (path := getattr(options, name))}
-    for path in files.values():
-        _require_writable(path)
-    report = _check(options)
-    try:
-        for name, path in files.items():
-            path.write_text(_FORMATS[name](report), encoding="utf-8")
-    finally:
-        terminal.show(report, Console())
-    return 0 if report.ok else 1
-
-
-def _require_writable(path: Path) -> None:
-    """Before the run, so that its results are not lost."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error}") from None
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise UsageError(f"cannot write {path}: name a file in a folder that can be written to")
-
-
-def _check(options: argparse.Namespace) -> Report:
-    settings = make_settings(options.engine, options.only, options.seed, options.inductor)
-    if options.jobs is not None and options.jobs < 1:
-        raise UsageError(f"--jobs is {options.jobs}: give at least 1")
-    for argument in options.arg:
-        parse_argument(argument)
-    targets, root = options.targets, Path.cwd()
-    if not targets and not options.installed:
-        try:
-            targets, root = configured_targets(root)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-
-    report, functions = Report(settings), []
-    with ExitStack() as stack:
-
-        def start() -> Worker:
-            worker = Worker(settings, options.timeout, [str(root), *sys.path])
-            return stack.enter_context(closing(worker))
-
-        try:
-            workers = [start()]
-            if options.installed:
-                targets = targets + _importable(workers[0], report)
-            if targets or not options.installed:
-                functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
-            entries = _examples(workers[0], functions, options.example, report)
-            count = min(options.jobs or default_workers(len(entries)), len(entries))
-            _run(workers + [start() for _ in range(count - 1)], entries, report)
-        except KeyboardInterrupt:
-            report.interrupted = True
-    rank = {function.name: index for index, function in enumerate(functions)}
-    report.results = without_idle(report.results)
-    order = settings.steps.index
-    report.results.sort(
-        key=lambda r: (rank.get(r.name, -1), r.example or 0, order((r.engine, r.check)))
+def _add_inspections(commands: Any) -> None:
+    listing = commands.add_parser("list", help="list primitives and the rule for each mode")
+    listing.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="as for check (default: the rule library and every installed rule package)",
     )
-    return report
-
-
-def _importable(worker: Worker, report: Report) -> list[str]:
-    """The installed rule modules that can be imported. Each of the others is a failure."""
-    importable, settings = [], report.settings
-    if not (targets := installed_targets()):
-        raise UsageError("nothing to check: no installed package has an interop.rules entry point")
-    for target in targets:
-        try:
-            worker.functions([target])
-            importable.append(target)
-        except UsageError as error:
-            entry = Entry(target, target, target=(target,))
-            first = [(engine, settings.checks[0]) for engine in settings.engines]
-            report.results += [entry.result(settings, step, "fail", str(error)) for step in first]
-    return importable
-
-
-def _examples(
-    worker: Worker, functions: Sequence[Entry], only: int | None, report: Report
-) -> list[Entry]:
-    entries = []
-    for function in functions:
-        found, results = worker.examples(function)
-        entries += [entry for entry in found if only in (None, entry.index)]
-        report.results += results
-    if not entries and not report.results:
-        raise UsageError(f"nothing to check: there is no example {only}, counting from 0")
-    return entries
-
-
-def _run(workers: Sequence[Worker], entries: Sequence[Entry], report: Report) -> None:
-    console = Console(stderr=True)
-    left = {entry.name: 0 for entry in entries}
-    for entry in entries:
-        left[entry.name] += len(entry.steps(report.settings))
-    name = TextColumn("{task.description}", markup=False)
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), name)
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=sum(left.values()))
-        for result in run_all(workers, entries):
-            report.results.append(result)
-            left[result.name] -= 1
-            bar.update(task, advance=1, description=printable(result.name))
-            if not left[result.name] and not console.is_terminal:
-                done = f"[{sum(not count for count in left.values())}/{len(left)}]"
-                print(done, printable(result.name), file=sys.stderr, flush=True)
+    explaining = commands.add_parser("explain", help="say which rule wins, and why the others lose")
+    explaining.add_argument("target", metavar="MODULE:NAME")
+    explaining.add_argument(
+        "--arg",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="an argument of the call, as for check (default: those of its first example)",
+    )
+    coverage = commands.add_parser(
+        "coverage", help="try which NumPy and SciPy functions each engine differentiates itself"
+    )
+    for parser in (listing, explaining, coverage):
+        parser.add_argument("--engine", action="append", metavar="NAME", help="repeatable")
+    for parser in (listing, coverage):
+        parser.add_argument("-k", default="", metavar="TEXT", help="only names that hold TEXT")

@@ -1,4 +1,4 @@
-"""Puts an exception or a crash into a few lines, which point at the user's own code."""
+"""The checker's errors, and how any exception or crash is put into a few lines."""
 
 from __future__ import annotations
 
@@ -8,7 +8,12 @@ import traceback
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from interop import RuleError
 from interop.adapter import engine_names
+
+
+class UsageError(RuleError, ValueError):
+    """The checker was called wrongly, so there is no report."""
 
 
 class ShapeError(Exception):

@@ -12,8 +12,7 @@ import numpy as np
 from interop import Array, Example
 from interop.adapter import Structure, flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Driver, load_driver
-from interop_conformance.errors import ShapeError
-from interop_conformance.results import UsageError
+from interop_conformance.errors import ShapeError, UsageError
 from interop_conformance.subjects import Subject
 from interop_conformance.vectors import EPS, Space
 
@@ -68,6 +67,9 @@ class Problem:
 
     def _flatten_arguments(self) -> None:
         args, kwargs, parameters = self.example.args, self.example.kwargs, self.subject.parameters
+        if self.subject.primitive:
+            # A ufunc would take one argument too many for its output, and write to it.
+            self.subject.primitive.signature.bind(args, dict(kwargs))
         named = {name: value for name, value in kwargs.items() if name in parameters}
         self._static = {name: value for name, value in kwargs.items() if name not in named}
         # One copy for all calls on an engine, which matches an unhashable value by identity.
@@ -92,8 +94,8 @@ class Problem:
             return np.array(leaf, leaf.dtype.newbyteorder("="), order="C")
         if array_api_compat.is_torch_array(leaf) or array_api_compat.is_jax_array(leaf):
             raise UsageError(
-                f"an argument of {self.subject.name} is a {type(leaf).__name__}: pass NumPy "
-                "arrays, which the check converts for each engine"
+                f"an argument of {self.subject.name} has the type {type(leaf).__name__}: pass "
+                "NumPy arrays, which the check converts for each engine"
             )
         return leaf
 

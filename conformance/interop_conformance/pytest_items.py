@@ -10,11 +10,13 @@ from typing import Any
 import pytest
 
 from interop_conformance.api import make_settings
+from interop_conformance.entries import Entry
+from interop_conformance.errors import UsageError
 from interop_conformance.isolation.pool import Losses
-from interop_conformance.isolation.worker import TIMEOUT, Worker
+from interop_conformance.isolation.process import TIMEOUT
+from interop_conformance.isolation.worker import Worker
 from interop_conformance.reports.wording import as_paragraph, printable
-from interop_conformance.results import Result, UsageError
-from interop_conformance.running import Entry
+from interop_conformance.results import Result
 
 
 class Check(pytest.Item):

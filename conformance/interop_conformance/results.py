@@ -7,18 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from interop import RuleError
-
 CHECKS = ("value", "vjp", "jvp", "second", "vmap", "compile", "dtype", "purity")
 
 Status: TypeAlias = Literal["pass", "fail", "inconclusive", "unchecked", "unsupported"]
 # Where several results are shown as one, the first of these that occurs stands for them.
 STATUSES: tuple[Status, ...] = ("fail", "inconclusive", "unchecked", "pass", "unsupported")
 ACCEPTABLE = ("pass", "unsupported")
-
-
-class UsageError(RuleError, ValueError):
-    """The checker was called wrongly, so there is no report."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import random
-import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,62 +18,14 @@ from interop import Example
 from interop_conformance.checks import BY_NAME
 from interop_conformance.checks.trial import Failed, Idle, Trial, reason_for
 from interop_conformance.drivers import load_driver
-from interop_conformance.errors import describe_error
+from interop_conformance.entries import Entry
+from interop_conformance.errors import UsageError, describe_error
 from interop_conformance.oracle import Oracle
 from interop_conformance.problem import Problem, Wrt
-from interop_conformance.results import Result, Settings, Status, UsageError
+from interop_conformance.results import Result, Settings
 from interop_conformance.subjects import Subject
 
-NO_EXAMPLES = "there are no examples: attach some with @f.examples, or give arguments"
 _DERIVATIVE_CHECKS = ("vjp", "jvp", "second")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One example of one function: all that is needed to name it, in any process."""
-
-    name: str
-    location: str = ""
-    index: int | None = None
-    label: str | None = None
-    # The command's words for the function, if the command can find it.
-    target: tuple[str, ...] = ()
-    # The only engine on which it runs, if it is one engine's own.
-    engine: str | None = None
-
-    def steps(self, settings: Settings) -> list[tuple[str, str]]:
-        return [step for step in settings.steps if self.engine in (None, step[0])]
-
-    def result(
-        self,
-        settings: Settings,
-        step: tuple[str, str],
-        status: Status,
-        message: str = "",
-        against: str | None = None,
-    ) -> Result:
-        engines = [*filter(None, [against]), step[0]]
-        return Result(
-            self.name,
-            *step,
-            status,
-            message,
-            example=self.index,
-            label=self.label,
-            location=self.location,
-            reproduce=self._reproduce(settings, engines, step[1]),
-        )
-
-    def _reproduce(self, settings: Settings, engines: list[str], check: str) -> str:
-        if not self.target:
-            args = ", *args" * (self.index is None)
-            options = f"engines={engines}, checks={[check]}, seed={settings.seed}"
-            return f"interop_conformance.check({self.name}{args}, {options})"
-        words = ["interop", "check", *self.target]
-        words += [word for engine in engines for word in ("--engine", engine)]
-        words += ["--only", check, "--seed", str(settings.seed)]
-        words += ["--example", str(self.index)] * (self.index is not None)
-        return shlex.join(words + ["--inductor"] * settings.inductor)
 
 
 class Examination:

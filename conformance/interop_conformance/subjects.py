@@ -12,7 +12,7 @@ import numpy as np
 
 from interop import Example, Primitive
 from interop_conformance.drivers import load_driver, owner_of
-from interop_conformance.results import UsageError
+from interop_conformance.errors import UsageError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Examples = Callable[[np.random.Generator], Iterable[Example]]

@@ -19,9 +19,8 @@ import numpy as np
 
 from interop import Primitive
 from interop.adapter import primitives_in
-from interop_conformance.errors import describe_error
-from interop_conformance.results import UsageError
-from interop_conformance.running import Entry
+from interop_conformance.entries import Entry
+from interop_conformance.errors import UsageError, describe_error
 from interop_conformance.subjects import Subject, subject_of
 
 LIBRARY = "interop.rules"
@@ -80,8 +79,9 @@ def parse_argument(text: str) -> Any:
         value = ast.literal_eval(text.strip())
         return np.array(value) if isinstance(value, list) else value
     except (OSError, ValueError, SyntaxError, EOFError) as error:
+        why = f" ({error})" * text.endswith(".npy")
         raise UsageError(
-            f"cannot read --arg {text}: give a .npy file or a literal such as [0.5, 1.0] ({error})"
+            f"cannot read --arg {text}: give a .npy file or a literal such as [0.5, 1.0]{why}"
         ) from None
 
 
@@ -89,7 +89,8 @@ def _split(target: str) -> tuple[str, str | None]:
     home, colon, name = target.rpartition(":")
     # The colon of a Windows drive is followed by a path.
     is_name = colon and all(part.isidentifier() for part in name.split("."))
-    return (home, name) if is_name else (target, None)
+    # pytest writes two colons.
+    return (home.removesuffix(":"), name) if is_name else (target, None)
 
 
 @functools.cache
@@ -117,7 +118,7 @@ def _load(home: str) -> tuple[ModuleType, dict[str, Primitive[..., Any] | Subjec
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        raise UsageError(f"cannot import {home}: {describe_error(error)}") from None
+        raise UsageError(f"cannot import {home}: {_why_not(home, error)}") from None
     inside = [m for n, m in sys.modules.items() if n.startswith(f"{module.__name__}.")]
     glue = {
         name: value
@@ -128,11 +129,23 @@ def _load(home: str) -> tuple[ModuleType, dict[str, Primitive[..., Any] | Subjec
     return module, {**primitives, **glue}
 
 
+def _why_not(home: str, error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError) and f"{home}.".startswith(f"{error.name}."):
+        return (
+            f"there is no module {error.name}. A target is a module, a package or a .py file; name "
+            "one function as MODULE:NAME, or one of the library's with -k NAME"
+        )
+    return describe_error(error)
+
+
 def _import_path(path: Path) -> ModuleType:
     """Import a file as Python would run it: beside its neighbours, and within its package."""
     file = (path / "__init__.py" if path.is_dir() else path).resolve()
     if not file.is_file():
-        raise UsageError(f"cannot import {path}: there is no such Python file or package")
+        why = "there is no such Python file or package"
+        if path.is_dir():
+            why = f"it has no __init__.py, so name its files, as in {path / '*.py'}"
+        raise UsageError(f"cannot import {path}: {why}")
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").is_file() and root != root.parent:
         root, parts = root.parent, [root.name, *parts]

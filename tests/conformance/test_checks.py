@@ -357,3 +357,14 @@ def test_an_output_that_is_only_the_solvers_error_needs_no_resolving(only):
     for factor, status in [(1, "pass"), (1.02, "fail")]:
         pull = lambda xp, dy, x, *, factor=factor: factor * dy[:3] * xp.cos(x)  # noqa: E731
         assert one(with_pullback(solved, pull, accuracy=1e-9), X, only=only).status == status
+
+
+def test_host_code_that_cannot_be_compiled_is_told_why():
+    f = interop.primitive(lambda x: np.cumsum(x), host=True)
+    f.rrule(lambda x: (np.cumsum(x), lambda dy: np.cumsum(dy[::-1])[::-1]))
+    on_jax, on_autograd = check(
+        f, np.ones(3), engines=["jax", "autograd"], checks="compile"
+    ).results
+    assert on_jax.status == on_autograd.status == "unsupported"
+    assert "out=" in on_jax.notes[0]
+    assert not on_autograd.notes

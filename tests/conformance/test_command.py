@@ -91,6 +91,22 @@ broken.examples(lambda rng: 1 / 0)
     assert (status, found) == (1, {"right": "pass", "bare": "unchecked", "broken": "fail"})
 
 
+def test_an_example_with_an_argument_too_many_is_not_taken_for_a_ufuncs_output(run):
+    source = """
+extra = interop.primitive(np.sin)
+extra.partials(lambda y, x: np.cos(x))
+extra.examples(lambda rng: [interop.Example(np.ones(2), np.ones(2))])
+"""
+    status, text, _ = run(source, "rules.py::extra", *QUICK)
+    assert status == 1
+    assert "takes 1 positional" in text
+
+
+def test_the_first_worker_can_start_before_anything_heavy_is_imported():
+    code = "import sys, interop_conformance.cli; sys.exit(bool({'numpy', 'rich'} & {*sys.modules}))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
 @pytest.mark.parametrize(
     ("source", "words", "cause"),
     [
@@ -100,6 +116,8 @@ broken.examples(lambda rng: 1 / 0)
         ("", ["rules.py", "--only", "grad"], "no check 'grad'"),
         ("", ["rules.py", "--arg", "[1,"], "cannot read --arg"),
         ("", ["rules.py", "--html", "."], "cannot write"),
+        ("", ["jv"], "with -k NAME"),
+        ("", ["out/"], "no __init__.py"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [

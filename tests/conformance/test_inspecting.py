@@ -82,3 +82,20 @@ def test_coverage_is_found_by_trying(command):
     assert rows["scipy.special.gammaincinv"] == ["-", "-", "-", "special.gammaincinv"]
     rows = _rows(command("coverage", "-k", "numpy.linalg.inv"))
     assert rows["numpy.linalg.inv"] == ["both", "both", "reverse", "-"]
+
+
+@pytest.mark.parametrize(
+    ("function", "engine", "expected"),
+    [
+        ("scipy.special.yn", "autograd", "reverse"),  # Its order is an integer.
+        ("numpy.tril", "autograd", "both"),
+        ("numpy.vstack", "torch", "both"),
+        ("numpy.cumsum", "torch", "both"),
+        ("numpy.where", "torch", "both"),
+        ("numpy.std", "torch", "both"),
+        ("numpy.linalg.lstsq", "torch", "both"),
+        ("scipy.linalg.polar", "torch", "-"),  # torch.polar makes complex numbers.
+    ],
+)
+def test_coverage_finds_a_call_that_the_engine_takes(command, function, engine, expected):
+    assert _rows(command("coverage", "-k", function, "--engine", engine))[function][0] == expected

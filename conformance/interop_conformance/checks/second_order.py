@@ -13,7 +13,7 @@ from interop_conformance.checks.forms import Mixed, Second
 from interop_conformance.checks.judging import judge
 from interop_conformance.checks.trial import Idle, Trial, available, cause_of, reason_for
 from interop_conformance.oracle import Leaves, pace
-from interop_conformance.oracle.probes import MeasuredProbe
+from interop_conformance.oracle.probes import MeasuredProbe, Probe
 
 _PAIRS = [("vjp", "vjp"), ("jvp", "vjp"), ("vjp", "jvp"), ("jvp", "jvp")]
 
@@ -64,7 +64,7 @@ def _judge_together(form: Second, leaves: Leaves) -> None:
     _judge_along(dataclasses.replace(form, tracked=leaves), form.trial.oracle.joint(leaves))
 
 
-def _judge_along(form: Second, probe: object) -> None:
+def _judge_along(form: Second, probe: Probe | None) -> None:
     if isinstance(probe, MeasuredProbe):
         # As much of the first derivative as leaves the tolerance about what it was.
         ratios = probe.reading(2).bound / probe.reading(1).bound

@@ -9,7 +9,7 @@ import numpy as np
 
 from interop import Array
 from interop_conformance.checks.agreement import plain_weights, require_same
-from interop_conformance.checks.trial import Idle, Trial, restricted
+from interop_conformance.checks.trial import Idle, Trial, reason_for, restricted
 from interop_conformance.checks.value import require_equal_discrete
 from interop_conformance.drivers import Arrays, Driver, Flat
 from interop_conformance.oracle import Leaves
@@ -72,7 +72,7 @@ def _programs(trial: Trial) -> tuple[list[Program], list[Array]]:
 
 def check_vmap(trial: Trial) -> None:
     """A batch of three points gives what a loop over them gives."""
-    trial.driver.vmap(lambda xs: xs, [])
+    trial.driver.vmap(lambda xs: xs, [])  # An engine without it refuses before any work.
     programs, points = _programs(trial)
     leaves, primitive = trial.inputs.leaves, trial.problem.subject.primitive
     choices = [leaves]
@@ -106,15 +106,23 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
 
 def check_compile(trial: Trial) -> None:
     """Compiled at one point and run at another, it gives what eager calls give."""
-    driver, subject = trial.driver, trial.problem.subject
-    driver.jit(lambda xs: xs)
+    trial.driver.jit(lambda xs: xs)  # An engine without it refuses before any work.
     programs, points = _programs(trial)
-    for program in programs:
-        fn = driver.compile(
-            subject.fn, whole=subject.primitive is not None, optimize=trial.inductor
-        )
-        compiled = driver.jit(program.on(driver, fn))
-        for row, when in enumerate(["", " at another point"]):
-            got = compiled(program.arguments(points[row], row))
-            claim = f"when compiled{' and run' * row}{when} differs from eager mode's"
-            program.require_eager(got, program.arguments(points[row], row), claim)
+    try:
+        for program in programs:
+            _compile(program, points)
+    except Exception as error:
+        # This engine has a compiler, so the author can mend this, most often with out=.
+        if trial.is_refusal(error):
+            trial.notes.append(f"not compiled: {reason_for(error)}")
+        raise
+
+
+def _compile(program: Program, points: list[Array]) -> None:
+    trial, driver, subject = program.trial, program.trial.driver, program.trial.problem.subject
+    fn = driver.compile(subject.fn, whole=subject.primitive is not None, optimize=trial.inductor)
+    compiled = driver.jit(program.on(driver, fn))
+    for row, when in enumerate(["when compiled", "when compiled and run at another point"]):
+        got = compiled(program.arguments(points[row], row))
+        claim = f"{when} differs from eager mode's"
+        program.require_eager(got, program.arguments(points[row], row), claim)

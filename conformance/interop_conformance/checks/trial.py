@@ -125,7 +125,7 @@ class Trial:
         if primitive and not primitive.differentiable:
             raise UnsupportedError(f"{primitive.__name__} is declared differentiable=False")
         if not self.inputs.leaves or not self.outputs.leaves:
-            lacking = "output" if self.inputs.leaves else "argument that varies"
+            lacking = "output" if self.inputs.leaves else "argument that varies (write 1.0, not 1)"
             raise Idle(f"nothing was differentiated: there is no float or complex {lacking}")
         if mode not in self._leaves:
             self._leaves[mode] = available(self.inputs, self.inputs.leaves, self._attempt(mode))

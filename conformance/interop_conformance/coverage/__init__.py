@@ -12,7 +12,7 @@ import numpy as np
 
 from interop.adapter import primitives_in
 from interop_conformance.coverage.natives import native
-from interop_conformance.coverage.samples import Sample, sample_for
+from interop_conformance.coverage.samples import samples_for
 from interop_conformance.coverage.trying import ABSENT, Support, try_engine
 from interop_conformance.drivers import Driver
 
@@ -51,17 +51,24 @@ def survey(drivers: Sequence[Driver], keyword: str = "") -> Iterator[Row]:
         if rule is None and not any(natives.values()):
             continue
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            sample = sample_for(fn, module)
-            support = {d.name: _support(d, natives[d.name], sample) for d in drivers}
+            support = {d.name: _support(d, natives[d.name], fn, module) for d in drivers}
         if rule is not None or any(each.any_derivative for each in support.values()):
             yield Row(f"{module}.{name}", support, rule)
 
 
-def _support(driver: Driver, function: Any, sample: Sample | None) -> Support:
-    if function is None:
+def _support(driver: Driver, own: Any, fn: Callable[..., Any], module: str) -> Support:
+    """What the engine has for `own`, its version of `fn`."""
+    if own is None:
         return ABSENT
+    if getattr(fn, "__name__", "") == "lstsq":
+        own, fn = _solution(own), _solution(fn)
     with driver.session():
-        return try_engine(driver, function, sample)
+        return try_engine(driver, own, samples_for(fn, module))
+
+
+def _solution(lstsq: Callable[..., Any]) -> Callable[..., Any]:
+    """Each library returns other things beside it."""
+    return lambda *args: lstsq(*args)[0]
 
 
 def _functions(keyword: str) -> Iterator[tuple[str, str, Callable[..., Any], str | None]]:

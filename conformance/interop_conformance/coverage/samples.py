@@ -1,67 +1,88 @@
-"""A point at which a NumPy or SciPy function has a derivative, found by trying likely arguments."""
+"""Points at which a NumPy or SciPy function has a derivative, found by trying likely arguments."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from interop import Array
-from interop.adapter import flatten
+from interop.adapter import Structure, flatten, unflatten
 
 _STEP = 1e-6
 
 
 class Sample(NamedTuple):
-    arrays: list[Array]
-    rest: tuple[Any, ...]
-    """Static arguments that follow the arrays."""
+    """A call, as the leaves of its arguments."""
+
+    leaves: list[Any]
+    structure: Structure
     value: float
-    directions: list[Array]
-    slopes: list[float]
-    """Of `summary` along each argument's direction, by central differences."""
+    slopes: dict[int, float]
+    """For each float array, that of `summary` along its `direction`, by central differences."""
 
 
-def summary(result: Any) -> Any:
+def direction(array: Array) -> Array:
+    # Symmetric if the array is, since some functions of a matrix read only one triangle.
+    return np.cos(3 * array)
+
+
+def summary(fn: Callable[..., Any], structure: Structure, leaves: Sequence[Any]) -> Any:
     """One number from any result. The squares hide the free sign of a singular vector."""
-    arrays = [
-        leaf for leaf in flatten(result)[0] if "int" not in str(getattr(leaf, "dtype", "int"))
-    ]
+    results = flatten(fn(*unflatten(structure, leaves)))[0]
+    arrays = [leaf for leaf in results if "int" not in str(getattr(leaf, "dtype", "int"))]
     flat = [abs(a.reshape(-1)) for a in arrays if "bool" not in str(a.dtype)]
     return sum(a.sum() + (a * a).sum() + a[0] for a in flat if a.shape[0])
 
 
-def _candidates(fn: Any, module: str) -> Iterator[tuple[list[Array], tuple[Any, ...]]]:
+def _candidates(fn: Any, module: str) -> Iterator[tuple[Any, ...]]:
     vectors = [np.array([0.31, 0.52, 0.43]) + shift for shift in (0.0, 0.17, 0.4, -0.1)]
     matrix = np.array([[2.1, 0.4, 0.2], [0.4, 1.3, 0.3], [0.2, 0.3, 3.2]])
     if isinstance(fn, np.ufunc) and fn.signature is None:
         for scale in (1, 4):
-            yield [scale * v for v in vectors[: fn.nin]], ()
+            pairs = zip(_integral(fn), vectors)
+            yield tuple(np.full(3, 2) if whole else scale * v for whole, v in pairs)
         return
-    firsts = (matrix, vectors[0]) if module.endswith("linalg") else (vectors[0], matrix)
-    for first in firsts:
-        yield [first], ()
-        yield [first, first / 2 + 0.3], ()
-        yield [first, vectors[1]], ()
-        yield [first], (2,)
-        yield [first, vectors[1], vectors[2]], ()
+    x, y, z, _ = vectors
+    for first in (matrix, x) if module.endswith("linalg") else (x, matrix):
+        yield (first,)
+        yield from ((first, second) for second in (first / 2 + 0.3, y, 2))
+        yield first, y, z
+    # The engines are stricter than NumPy: they want an axis, a list, a mask or a count.
+    yield from ((matrix, axes) for axes in (0, 3, (1, 0), (2, 1), np.array([2, 0])))
+    yield ([x, y],)
+    yield "ij,j", matrix, x
+    yield x > 0.4, y, z
+    yield x, np.array(0.7)
+    yield np.array(0.3), np.array(0.7), 3
 
 
-def sample_for(fn: Callable[..., Any], module: str) -> Sample | None:
-    for arrays, rest in _candidates(fn, module):
-        # Symmetric, since some functions of a matrix read only one triangle.
-        directions = [np.cos(3 * array) for array in arrays]
+def _integral(ufunc: np.ufunc) -> list[bool]:
+    """Which arguments are integers, like the order of `yn`, which would truncate a float."""
+    loops = (loop.partition("->")[0] for loop in ufunc.types if loop.endswith("d"))
+    mixed = next((codes for codes in loops if {"d"} < {*codes} <= {*"dilpq"}), "d" * ufunc.nin)
+    return [code != "d" for code in mixed]
 
-        def at(index: int, step: float, arrays: Any = arrays, rest: Any = rest) -> float:
-            moved = [a + (step if i == index else 0) * np.cos(3 * a) for i, a in enumerate(arrays)]
-            return float(summary(fn(*moved, *rest)))
 
+def samples_for(fn: Callable[..., Any], module: str) -> Iterator[Sample]:
+    """The likeliest first."""
+    for args in _candidates(fn, module):
         try:
-            value = at(0, 0)
-            slopes = [(at(i, _STEP) - at(i, -_STEP)) / (2 * _STEP) for i in range(len(arrays))]
+            sample = _measure(fn, *flatten(args))
         except Exception:  # Not the arguments that it takes.
             continue
-        if np.isfinite([value, *slopes]).all() and any(slopes):
-            return Sample(arrays, rest, value, directions, slopes)
-    return None
+        slopes = [*sample.slopes.values()]
+        if np.isfinite([sample.value, *slopes]).all() and any(slopes):
+            yield sample
+
+
+def _measure(fn: Callable[..., Any], leaves: list[Any], structure: Structure) -> Sample:
+    def at(index: int, step: float) -> float:
+        moved = [np.copy(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+        moved[index] += step * direction(leaves[index])
+        return float(summary(fn, structure, moved))
+
+    floats = [i for i, leaf in enumerate(leaves) if getattr(leaf, "dtype", None) == np.float64]
+    slopes = {i: (at(i, _STEP) - at(i, -_STEP)) / (2 * _STEP) for i in floats}
+    return Sample(leaves, structure, at(floats[0], 0), slopes)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from interop_conformance.coverage.samples import Sample, summary
-from interop_conformance.drivers import Arrays, Driver, Flat
+from interop_conformance.coverage.samples import Sample, direction, summary
+from interop_conformance.drivers import Driver, Flat
 
 
 class Support(NamedTuple):
@@ -35,37 +35,47 @@ UNTRIED = Support("not tried", "not tried")
 """The engine has the name, but no call was found on which it agrees with NumPy or SciPy."""
 
 
-def try_engine(driver: Driver, native: Callable[..., Any], sample: Sample | None) -> Support:
-    if sample is None:
-        return UNTRIED
-    arrays = [driver.array(array) for array in sample.arrays]
+def try_engine(driver: Driver, native: Callable[..., Any], samples: Iterable[Sample]) -> Support:
+    """At the first of the samples whose value the engine's function gives too.
 
-    def in_argument(index: int) -> Flat:
-        def fn(values: Arrays) -> Arrays:
-            return [summary(native(*arrays[:index], values[0], *arrays[index + 1 :], *sample.rest))]
+    A mode may be missing only for an odd call, such as `tril` of a vector, so then it goes on.
+    """
+    found = []
+    for sample in samples:
+        leaves = [driver.array(x) if isinstance(x, np.ndarray) else x for x in sample.leaves]
+        try:
+            value = float(summary(native, sample.structure, leaves))
+        except Exception:  # Not the arguments that it takes on this engine.
+            continue
+        if np.isclose(value, sample.value, rtol=1e-6):
+            found.append(_try_modes(driver, native, sample, leaves))
+            if "no" not in found[-1]:
+                break
+    return min(found, key=lambda support: support.count("no"), default=UNTRIED)
 
-        return fn
+
+def _try_modes(
+    driver: Driver, native: Callable[..., Any], sample: Sample, leaves: list[Any]
+) -> Support:
+    def in_leaf(index: int) -> Flat:
+        before, after = leaves[:index], leaves[index + 1 :]
+        return lambda xs: [summary(native, sample.structure, [*before, xs[0], *after])]
 
     def reverse(index: int) -> Any:
-        pullback = driver.vjp(in_argument(index), [arrays[index]])[1]
+        pullback = driver.vjp(in_leaf(index), [leaves[index]])[1]
         gradient = driver.numpy(pullback([driver.array(np.ones(()))])[0])
-        return (gradient * sample.directions[index]).sum()
+        return (gradient * direction(sample.leaves[index])).sum()
 
     def forward(index: int) -> Any:
-        direction = driver.array(sample.directions[index])
-        return driver.numpy(driver.jvp(in_argument(index), [arrays[index]], [direction])[1][0])
+        tangent = driver.array(direction(sample.leaves[index]))
+        return driver.numpy(driver.jvp(in_leaf(index), [leaves[index]], [tangent])[1][0])
 
-    try:
-        if not np.isclose(float(in_argument(0)(arrays)[0]), sample.value, rtol=1e-6):
-            return UNTRIED
-    except Exception:
-        return UNTRIED
     return Support(_judge(reverse, sample), _judge(forward, sample))
 
 
 def _judge(slope_in: Callable[[int], Any], sample: Sample) -> str:
     outcomes = set()
-    for index, expected in enumerate(sample.slopes):
+    for index, expected in sample.slopes.items():
         try:
             slope = float(slope_in(index))
         except Exception:  # Each engine refuses in its own way.

@@ -14,8 +14,8 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeAlias
 
 from interop import Array, UnsupportedError
-from interop.adapter import engine_names, installed_engines, load_engine
-from interop_conformance.results import UsageError
+from interop.adapter import engine_names, installed_engines, load_engine, require_engine
+from interop_conformance.errors import UsageError
 
 Arrays: TypeAlias = Sequence[Array]
 # The checks hand a driver only functions from a list of arrays to a list of arrays.
@@ -109,11 +109,10 @@ def owner_of(fn: Any) -> str | None:
 
 def choose_engines(names: Iterable[str] | str | None) -> tuple[str, ...]:
     """The engines named, or all that are installed. None of them is imported."""
-    installed = installed_engines()
     if names is None:
-        if not installed:
+        if not (installed := installed_engines()):
             raise UsageError(
-                "no engine is installed: install the extra rule-interop[all], or one of "
+                'no engine is installed: in a checkout of interop, pip install ".[all]", or one of '
                 + ", ".join(f"[{name}]" for name in engine_names())
             )
         return tuple(installed)
@@ -121,6 +120,8 @@ def choose_engines(names: Iterable[str] | str | None) -> tuple[str, ...]:
     for name in chosen:
         if name not in engine_names():
             raise UsageError(f"there is no engine {name!r}: choose from {engine_names()}")
-        if name not in installed:
-            raise UsageError(f"{name} is not installed: install the extra rule-interop[{name}]")
+        try:
+            require_engine(name)
+        except ModuleNotFoundError as error:
+            raise UsageError(str(error)) from None
     return chosen

@@ -8,9 +8,9 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
+from interop_conformance.entries import Entry
 from interop_conformance.isolation.worker import Lost, Worker
 from interop_conformance.results import Result
-from interop_conformance.running import Entry
 
 _MODES = ("vjp", "jvp")
 
@@ -50,11 +50,12 @@ def run_all(workers: Sequence[Worker], entries: Sequence[Entry]) -> Iterator[Res
     def work(worker: Worker) -> None:
         try:
             while True:
-                entry = waiting.popleft()
+                try:
+                    entry = waiting.popleft()
+                except IndexError:
+                    return worker.close()
                 for step in sorted(entry.steps(worker.settings), key=lambda s: s[1] not in _MODES):
                     results.put(losses.run(worker, entry, step))
-        except IndexError:
-            worker.close()
         except BaseException as error:
             results.put(error)
 

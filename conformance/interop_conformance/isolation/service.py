@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import faulthandler
 import functools
+import gc
 import os
 import pickle
 import queue
@@ -12,14 +13,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
 from typing import IO, Any
 
 from interop import Example
 from interop_conformance.drivers import load_driver
-from interop_conformance.errors import describe_error
-from interop_conformance.results import Result, Settings, UsageError
-from interop_conformance.running import Entry, Examination
+from interop_conformance.entries import Entry
+from interop_conformance.errors import UsageError, describe_error
+from interop_conformance.results import Result, Settings
+from interop_conformance.running import Examination
 from interop_conformance.subjects import Subject
 from interop_conformance.targets import list_functions, load_subject, parse_argument
 
@@ -92,7 +93,7 @@ def _listen(source: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def serve(path: Sequence[str]) -> None:
+def serve() -> None:
     # The pipes are moved out of the way of whatever a rule prints or reads.
     source, _REPLIES.sink = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -100,7 +101,10 @@ def serve(path: Sequence[str]) -> None:
     faulthandler.enable(all_threads=False)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1)
-    sys.path[:], sys.argv[1:] = path, []
+    sys.path[:] = pickle.load(source)
+    # An engine's imports make some 700,000 objects that stay. At the default threshold of 700
+    # the collector runs a thousand times meanwhile, and walks all of them again and again.
+    gc.set_threshold(50_000)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(source, requests), daemon=True).start()
     while True:
@@ -115,4 +119,4 @@ def serve(path: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1:])
+    serve()

@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import pickle
 import queue
-import re
-import signal
-import subprocess
-import sys
-import tempfile
 import threading
-import time
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import Any
 
-from interop_conformance.errors import last_own_line
-from interop_conformance.results import Result, Settings, UsageError
-from interop_conformance.running import NO_EXAMPLES, Entry
+from interop_conformance.entries import NO_EXAMPLES, Entry
+from interop_conformance.errors import UsageError
+from interop_conformance.isolation.process import Process
+from interop_conformance.results import Result, Settings
 
-TIMEOUT = 60.0
 # Importing an engine or a target is no rule's fault, and can be slow on a cold disk.
 IMPORT_TIMEOUT = 300.0
 
@@ -33,80 +24,33 @@ class Lost(Raised):
     """A request killed the worker, or hung it."""
 
 
-class _Process:
-    def __init__(self, path: Sequence[str]) -> None:
-        self.output = tempfile.TemporaryFile()  # noqa: SIM115
-        self.answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.done: set[object] = set()
-        self.popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", "interop_conformance.isolation.service", *path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self.output,
-            # There is a worker for each core, so threads within one would only contend.
-            env={"OMP_NUM_THREADS": "1", **os.environ},
-            # Ctrl-C is for the parent, which stops the workers once it has their results.
-            start_new_session=True,
-        )
-        threading.Thread(target=self._listen, args=(self.popen.stdout,), daemon=True).start()
-
-    def _listen(self, source: IO[bytes]) -> None:
-        with source, contextlib.suppress(Exception):
-            while True:
-                self.answers.put(pickle.load(source))
-        self.answers.put(("dead", None))
-
-    def send(self, request: object) -> None:
-        assert self.popen.stdin is not None
-        with contextlib.suppress(OSError, ValueError):  # Then its death is the answer.
-            pickle.dump(request, self.popen.stdin)
-            self.popen.stdin.flush()
-
-    def obituary(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.popen.wait(5)
-        code = self.popen.returncode or 0
-        how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-        return f"the interpreter died ({how}){self._whereabouts()}"
-
-    def diagnosis(self, timeout: float) -> str:
-        if sys.platform != "win32":
-            self.popen.send_signal(signal.SIGUSR1)
-            time.sleep(0.3)
-        hang = f"one call took over {timeout:g} s, so it seems to hang (see --timeout)"
-        return hang + self._whereabouts()
-
-    def _whereabouts(self) -> str:
-        """From the last stack that faulthandler wrote, which is the main thread's."""
-        self.output.seek(max(0, self.output.seek(0, os.SEEK_END) - 50_000))
-        _, found, stack = self.output.read().decode(errors="replace").rpartition("call first):")
-        return last_own_line(re.findall(r'File "(.*)", line (\d+)', stack)[::-1] if found else [])
-
-    def stop(self) -> None:
-        if self.popen.poll() is None:
-            self.popen.kill()
-        self.popen.wait()
-        for stream in (self.popen.stdin, self.output):
-            with contextlib.suppress(OSError):
-                stream and stream.close()
-
-
 class Worker:
     """Answers one request at a time, with `timeout` seconds for each call of a function."""
 
-    def __init__(self, settings: Settings, timeout: float, path: Sequence[str]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        timeout: float,
+        path: Sequence[str],
+        started: Process | None = None,
+    ) -> None:
         self.settings, self.timeout, self.path = settings, timeout, path
-        self._process: _Process | None = None
+        self._import_timeout = max(timeout, IMPORT_TIMEOUT)
+        self._process = self._adopt(started) if started else None
         self._lock = threading.Lock()
         self._closed = False
         # Why an example cannot even be set up, so that it is tried only once.
         self._broken: dict[Entry, str] = {}
 
+    def _adopt(self, process: Process) -> Process:
+        process.send(self.path)
+        return process
+
     def _ask(self, timeout: float, name: str, *arguments: Any, once: object = None) -> Any:
         with self._lock:
             if self._closed:
                 raise Lost("the run was stopped")
-            process = self._process = self._process or _Process(self.path)
+            process = self._process = self._process or self._adopt(Process())
         if once in process.done:
             return None
         process.send((name, arguments))
@@ -128,8 +72,8 @@ class Worker:
 
     def functions(self, targets: Sequence[str], *selection: Any) -> list[Entry]:
         try:
-            timeout = max(self.timeout, IMPORT_TIMEOUT)
-            return list(self._ask(timeout, "functions", targets, self.settings.engines, *selection))
+            request = "functions", targets, self.settings.engines, *selection
+            return list(self._ask(self._import_timeout, *request))
         except Raised as error:
             raise UsageError(f"cannot import {', '.join(targets)}: {error}") from None
 
@@ -151,8 +95,9 @@ class Worker:
         """One check. Raises `Lost` if it costs the worker."""
         settings, engine = self.settings, step[0]
         try:
-            timeout = max(self.timeout, IMPORT_TIMEOUT)
-            self._ask(timeout, "load", entry, engine, settings, once=(entry.target, engine))
+            self._ask(
+                self._import_timeout, "load", entry, engine, settings, once=(entry.target, engine)
+            )
             self._prepare(entry)
             # Compiling is one long call.
             slowness = (5 if settings.inductor else 2) if step[1] == "compile" else 1
@@ -177,7 +122,7 @@ class Worker:
         with self._lock:
             process, self._process = self._process, None
         if process:
-            process.stop()
+            process.close()
 
     def close(self) -> None:
         self._closed = True

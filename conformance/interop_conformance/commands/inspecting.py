@@ -15,36 +15,9 @@ from rich.text import Text
 
 from interop import Primitive, RuleError, explain
 from interop_conformance.drivers import choose_engines, load_driver
+from interop_conformance.errors import UsageError
 from interop_conformance.reports.wording import printable
-from interop_conformance.results import UsageError
 from interop_conformance.targets import LIBRARY, functions_in, installed_targets, parse_argument
-
-
-def add_commands(commands: Any) -> None:
-    listing = commands.add_parser("list", help="list primitives and the rule for each mode")
-    listing.add_argument(
-        "targets",
-        nargs="*",
-        metavar="TARGET",
-        help="as for check (default: the rule library and every installed rule package)",
-    )
-    explaining = commands.add_parser("explain", help="say which rule wins, and why the others lose")
-    explaining.add_argument("target", metavar="MODULE:NAME")
-    explaining.add_argument(
-        "--arg",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="an argument of the call, as for check (default: those of its first example)",
-    )
-    coverage = commands.add_parser(
-        "coverage", help="try which NumPy and SciPy functions each engine differentiates itself"
-    )
-    for parser, run in ((listing, _list), (explaining, _explain), (coverage, _coverage)):
-        parser.set_defaults(run=run)
-        parser.add_argument("--engine", action="append", metavar="NAME", help="repeatable")
-        if parser is not explaining:
-            parser.add_argument("-k", default="", metavar="TEXT", help="only names that hold TEXT")
 
 
 def _primitives(target: str) -> dict[str, Primitive[..., Any]]:
@@ -67,7 +40,7 @@ def _show(title: str | None, header: Sequence[str], rows: Sequence[Sequence[str]
     console.print()
 
 
-def _list(options: argparse.Namespace) -> int:
+def list_rules(options: argparse.Namespace) -> int:
     engines, status, shown = options.engine and choose_engines(options.engine), 0, 0
     for target in options.targets or [LIBRARY, *installed_targets()]:
         try:
@@ -108,7 +81,7 @@ def _rows(name: str, f: Primitive[..., Any], engines: Sequence[str] | None) -> I
         yield [name, "host" if f.host else "array", group, *choice]
 
 
-def _explain(options: argparse.Namespace) -> int:
+def explain_choice(options: argparse.Namespace) -> int:
     found = _primitives(options.target)
     if len(found) != 1:
         raise UsageError(
@@ -129,7 +102,7 @@ def _explain(options: argparse.Namespace) -> int:
     return 0
 
 
-def _coverage(options: argparse.Namespace) -> int:
+def coverage(options: argparse.Namespace) -> int:
     from interop_conformance.coverage import survey
 
     drivers = [load_driver(name) for name in choose_engines(options.engine)]

@@ -1,0 +1,139 @@
+"""`interop check`: finds the examples, has workers check them, and reports."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from interop_conformance.api import make_settings
+from interop_conformance.config import configured_targets
+from interop_conformance.entries import Entry
+from interop_conformance.errors import UsageError
+from interop_conformance.isolation.pool import default_workers, run_all
+from interop_conformance.isolation.process import Process
+from interop_conformance.isolation.worker import Worker
+from interop_conformance.reports import html, machine, terminal
+from interop_conformance.reports.wording import printable
+from interop_conformance.results import Report, without_idle
+from interop_conformance.targets import LIBRARY, installed_targets, parse_argument
+
+_FORMATS = {"json": machine.as_json, "junit": machine.as_junit, "html": html.as_html}
+
+
+def check(options: argparse.Namespace, started: Process | None) -> int:
+    files = {name: path for name in _FORMATS if (path := getattr(options, name))}
+    for path in files.values():
+        _require_writable(path)
+    report = _report(options, started)
+    try:
+        for name, path in files.items():
+            path.write_text(_FORMATS[name](report), encoding="utf-8")
+    finally:
+        terminal.show(report, Console())
+    return 0 if report.ok else 1
+
+
+def _require_writable(path: Path) -> None:
+    """Before the run, so that its results are not lost."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error}") from None
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"cannot write {path}: name a file in a folder that can be written to")
+
+
+def _report(options: argparse.Namespace, started: Process | None) -> Report:
+    settings = make_settings(options.engine, options.only, options.seed, options.inductor)
+    if options.jobs is not None and options.jobs < 1:
+        raise UsageError(f"--jobs is {options.jobs}: give at least 1")
+    for argument in options.arg:
+        parse_argument(argument)
+    targets, root = options.targets, Path.cwd()
+    if not targets and not options.installed:
+        try:
+            targets, root = configured_targets(root)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    report, functions = Report(settings), []
+    with ExitStack() as stack:
+
+        def start(process: Process | None = None) -> Worker:
+            worker = Worker(settings, options.timeout, [str(root), *sys.path], process)
+            return stack.enter_context(closing(worker))
+
+        try:
+            workers = [start(started)]
+            if options.installed:
+                targets = targets + _importable(workers[0], report)
+            if targets or not options.installed:
+                functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
+            entries = _examples(workers[0], functions, options.example, report)
+            count = min(options.jobs or default_workers(len(entries)), len(entries))
+            _run(workers + [start() for _ in range(count - 1)], entries, report)
+        except KeyboardInterrupt:
+            report.interrupted = True
+    rank = {function.name: index for index, function in enumerate(functions)}
+    report.results = without_idle(report.results)
+    order = settings.steps.index
+    report.results.sort(
+        key=lambda r: (rank.get(r.name, -1), r.example or 0, order((r.engine, r.check)))
+    )
+    return report
+
+
+def _importable(worker: Worker, report: Report) -> list[str]:
+    """The installed rule modules that can be imported. Each of the others is a failure."""
+    importable, settings = [], report.settings
+    if not (targets := installed_targets()):
+        raise UsageError("nothing to check: no installed package has an interop.rules entry point")
+    for target in targets:
+        try:
+            worker.functions([target])
+            importable.append(target)
+        except UsageError as error:
+            entry = Entry(target, target, target=(target,))
+            first = [(engine, settings.checks[0]) for engine in settings.engines]
+            report.results += [entry.result(settings, step, "fail", str(error)) for step in first]
+    return importable
+
+
+def _examples(
+    worker: Worker, functions: Sequence[Entry], only: int | None, report: Report
+) -> list[Entry]:
+    entries = []
+    for function in functions:
+        found, results = worker.examples(function)
+        entries += [entry for entry in found if only in (None, entry.index)]
+        report.results += results
+    if not entries and not report.results:
+        raise UsageError(f"nothing to check: there is no example {only}, counting from 0")
+    return entries
+
+
+def _run(workers: Sequence[Worker], entries: Sequence[Entry], report: Report) -> None:
+    console = Console(stderr=True)
+    left = {entry.name: 0 for entry in entries}
+    for entry in entries:
+        left[entry.name] += len(entry.steps(report.settings))
+    name = TextColumn("{task.description}", markup=False)
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), name)
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=sum(left.values()))
+        for result in run_all(workers, entries):
+            report.results.append(result)
+            left[result.name] -= 1
+            bar.update(task, advance=1, description=printable(result.name))
+            if not left[result.name] and not console.is_terminal:
+                done = f"[{sum(not count for count in left.values())}/{len(left)}]"
+                print(done, printable(result.name), file=sys.stderr, flush=True)
