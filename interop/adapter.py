@@ -1,5 +1,6 @@
 """What adapters and tools build on. Rule authors need nothing from here."""
 
+from interop import _formulas as formulas
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
 from interop._captured import lift_captured
@@ -53,6 +54,7 @@ __all__ = [
     "engine_names",
     "flatten",
     "folded",
+    "formulas",
     "installed_engines",
     "instances",
     "leaf_paths",

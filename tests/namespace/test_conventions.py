@@ -60,6 +60,10 @@ def assert_gradient(engine, source, x, expected):
         ("xp.std(x)", [2, 2], [0, 0]),
         *[(f"xp.linalg.vector_norm(x, ord={p})", [0, 0], [0, 0]) for p in (1, 2, 3, "xp.inf")],
         ("xp.linalg.vector_norm(x, ord=1)", [0, -1], [0, -1]),
+        ("xp.linalg.vector_norm(x, ord=0.5)", [0, -2], [0, -1]),
+        ("xp.linalg.vector_norm(x, ord=-1)", [0, 2], [0, 0]),
+        ("xp.linalg.vector_norm(x[:0], ord=xp.inf) + x", [3], [1]),
+        ("xp.linalg.matrix_norm(x[:0], ord=xp.inf) + x", [[3]], [[1]]),
         ("xp.linalg.matrix_norm(x)", [[0, 0]], [[0, 0]]),
         ("xp.linalg.matrix_norm(x, ord=1)", [[0], [2]], [[0], [1]]),
     ],
@@ -81,6 +85,8 @@ def test_derivative_at_a_kink(engine, source, x, expected):
         ("xp.linalg.det(x) + xp.linalg.det(x[:0, :0])", [[0]], [[1]]),
         ("xp.linalg.det(x)", [[1, 2], [2, 4]], [[4, -2], [-2, 1]]),
         ("xp.linalg.det(x)", np.diag([1, 2, 0, 3]), np.diag([0, 0, 6, 0])),
+        ("xp.linalg.det(x)", np.diag([2, 0] + [1] * 12), np.diag([0, 2] + [0] * 12)),
+        ("xp.real(xp.linalg.det(x))", np.diag([2j, 0] + [1] * 12), np.diag([0, -2j] + [0] * 12)),
         ("xp.linalg.det(x)", np.zeros((5, 5)), np.zeros((5, 5))),
     ],
 )
@@ -100,6 +106,7 @@ def test_derivative_where_the_usual_formula_breaks(engine, source, x, expected):
         ("xp.linalg.det(x)", [[1, 2, 3], [2, 4, 6], [3, 6, 9]]),
         ("xp.linalg.det(x)", np.diag([1, 2, 0, 3])),
         ("xp.linalg.det(x)", np.diag([1, 0, 0, 3])),
+        ("xp.linalg.det(x)", np.diag([2, 0, 0] + [1] * 10)),
         ("xp.linalg.slogdet(x).logabsdet, xp.linalg.solve(x, x[0] * x[1] + 1)", [[0, 2], [3, 0]]),
     ],
 )
@@ -151,6 +158,12 @@ def test_higher_orders_at_smooth_points_with_zeros(engine, source, point):
 def test_values_are_numpys(engine, source):
     x = np.array([-0.7, 0.1, 2.3])
     assert_same(of_x(f"({source})", engine.xp)(engine.array(x)), of_x(f"({source})", reference)(x))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_det_with_a_nan_entry_has_a_nan_slope(engine):
+    x = engine.array(np.diag([1, 2, NAN, 3]))
+    assert np.isnan(to_numpy(engine.jvp(engine.xp.linalg.det, x, x)))
 
 
 def test_scalars_that_array_api_compat_refuses(engine):

@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat.numpy.linalg as _numpy
 import numpy as np
 
-from interop._errors import RuleError
+from interop.adapter import formulas
 
 from . import _define
 from ._define import Array, Function, is_complex, value_of
@@ -148,17 +148,10 @@ _svd = _factorization(
 )
 
 
-def _undetermined(function: str, remedy: str) -> RuleError:
-    return RuleError(
-        f"linalg.{function} has no derivative for the extra vectors of a matrix that is not "
-        f"square, as x does not determine them. Pass {remedy}."
-    )
-
-
 @_define.composite(_numpy.svd)
 def svd(x: Array, /, *, full_matrices: bool = True) -> Any:
     if full_matrices and x.shape[-2] != x.shape[-1]:
-        raise _undetermined("svd", "full_matrices=False")
+        raise formulas.undetermined_vectors("svd", "full_matrices=False")
     return _svd(x, full_matrices=False)
 
 
@@ -186,5 +179,5 @@ def qr(x: Array, /, *, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
         raise ValueError(f"linalg.qr needs mode='reduced' or 'complete', not {mode!r}")
     if mode == "complete" and value_of(x).shape[-2] > value_of(x).shape[-1]:
-        raise _undetermined("qr", "mode='reduced'")
+        raise formulas.undetermined_vectors("qr", "mode='reduced'")
     return _qr(x)

@@ -15,7 +15,7 @@ from autograd.builtins import SequenceBox
 from autograd.core import defjvp_argnums, defvjp_argnums, make_vjp
 from autograd.tracer import box_types, primitive
 
-from interop._errors import RuleError
+from interop import RuleError
 
 compat: Any = array_api_compat.numpy  # A type checker cannot see the names that it copies in.
 
@@ -105,8 +105,7 @@ def variadic(
 
     defjvp_argnums(traced, forward)
     defvjp_argnums(traced, reverse)
-    traced = _with_plain_path(fn, traced)
-    return traced  # type: ignore[no-any-return]
+    return _with_plain_path(fn, traced)
 
 
 def _with_plain_path(fn: Function, traced: Function) -> Function:

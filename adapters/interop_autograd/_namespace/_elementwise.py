@@ -4,6 +4,9 @@ import math
 
 import numpy as np
 
+from interop.adapter import formulas as _formulas
+from interop_autograd import _namespace as _xp
+
 from . import _define
 from ._define import Array, Function, is_complex, untracked, value_of
 
@@ -148,11 +151,7 @@ minimum = _diagonal(
 
 
 def clip(x: Array, /, min: Array = None, max: Array = None) -> Array:
-    y = positive(x)
-    if min is not None:
-        y = where(greater(y, min) | isnan(y), y, min)
-    if max is not None:
-        y = where(less(y, max) | isnan(y), y, max)
+    y = _formulas.clip(_xp, positive(x), min, max)
     dtype = value_of(x).dtype
     return _define.project(y, np.empty(value_of(y).shape, dtype)) if dtype.kind == "f" else y
 

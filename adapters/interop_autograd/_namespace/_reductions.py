@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from interop.adapter import formulas as _formulas
+from interop_autograd import _namespace as _xp
+
 from . import _define
 from ._creation import asarray
 from ._define import Array, Axes, Function, value_of
 from ._define import compat as _numpy
-from ._elementwise import conj, real, sqrt, where
+from ._elementwise import conj, real, where
 from ._manipulation import (
     _along,
     _reduced_axes,
@@ -103,12 +106,6 @@ def prod(x: Array, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = 
     return expand_dims(factors[0], axes) if keepdims else factors[0]
 
 
-def _root(squares: Array) -> Array:
-    """The square root of a sum of squares, with the derivative 0 at its kink."""
-    zero = value_of(squares) == 0
-    return where(zero, 0, sqrt(where(zero, 1, squares)))
-
-
 @_define.composite(_numpy.var)
 def var(
     x: Array, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
@@ -122,7 +119,7 @@ def var(
 def std(
     x: Array, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    return _root(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return _formulas.root(_xp, var(x, axis=axis, correction=correction, keepdims=keepdims))
 
 
 _running_sum: Function = _define.linear(
@@ -160,11 +157,7 @@ def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     x, axis = _scan_input(x, axis, dtype, 1 if include_initial else None)
-    # Each step doubles the run of factors that an element covers, and none divides.
-    x, run = moveaxis(x, axis, 0), 1
-    while run < len(x):
-        x, run = concat([x[:run], x[run:] * x[:-run]]), 2 * run
-    return moveaxis(x, 0, axis)
+    return _formulas.running_product(_xp, x, axis)
 
 
 @_define.composite(np.diff)

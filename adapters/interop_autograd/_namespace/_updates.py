@@ -1,13 +1,10 @@
-"""array-api-extra's `at`, and so its `pad` and `create_diagonal`, on tracked arrays.
-
-`at` writes in place, which autograd cannot follow. It has no hook for a namespace, so this wraps
-`at._op`, the private method behind every update. Calls with nothing tracked pass through.
-"""
+"""array-api-extra's `at` on tracked arrays: autograd cannot follow a write in place."""
 
 from typing import Any
 
-import array_api_extra
 import numpy as np
+
+from interop.adapter import formulas
 
 from ._creation import astype
 from ._define import Array, any_tracked, value_of
@@ -25,15 +22,4 @@ def _replaced(x: Array, key: Any, new: Array) -> Array:
 
 
 def extend() -> None:
-    at: Any = array_api_extra.at
-    in_place = at._op
-
-    def update(
-        self: Any, kind: Any, inplace: Any, combine: Any, y: Any, /, copy: Any, xp: Any
-    ) -> Any:
-        x, key = self._x, self._idx
-        if copy is False or not any_tracked([x, y]):
-            return in_place(self, kind, inplace, combine, y, copy=copy, xp=xp)
-        return _replaced(x, key, y if combine is None else combine(x[key], y))
-
-    at._op = update
+    formulas.redirect_updates(lambda x, y, xp: any_tracked([x, y]), _replaced)

@@ -2,13 +2,15 @@
 
 # ruff: noqa: F401  (what is imported here is part of the extension)
 
-import math
 from typing import Any
 
 import array_api_compat.numpy.linalg as _numpy
 import numpy as np
+from autograd.core import make_vjp as _make_vjp
 
 from interop._numpy_namespace import _lapack
+from interop.adapter import formulas as _formulas
+from interop_autograd import _namespace as _xp
 
 from . import _define, _elementwise, _reductions
 from ._decompositions import (
@@ -64,6 +66,9 @@ def _cofactors(determinant: Array, a: Array) -> Array:
             others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, n - 1)
             minors = det(a[..., others[:, None, :, None], others[None, :, None, :]])
             return where(np.add.outer(range(n), range(n)) % 2 == 0, minors, -minors)
+    elif n > _LARGEST_EXPANSION and not value_of(determinant).all() and np.isfinite(value).all():
+        pullback, y = _make_vjp(lambda a: _formulas.det_in_singular_basis(_xp, a, value), a)
+        return pullback(np.ones_like(value_of(y)))
     return expand_dims(determinant, (-2, -1)) * matrix_transpose(inv(a))
 
 
@@ -132,28 +137,9 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == 0:
         return np.sum(value_of(x) != 0, axis, value_of(x).real.dtype, keepdims=keepdims)
-    if ord == 2:  # Not through abs, whose kink at a zero element would spoil the second order.
-        squares = _elementwise.real(x * _elementwise.conj(x))
-        return _reductions._root(_reductions.sum(squares, axis=axis, keepdims=keepdims))
-    sizes = _elementwise.abs(x)
-    if math.isinf(ord):
-        extreme = _reductions.max if ord > 0 else _reductions.min
-        return extreme(sizes, axis=axis, keepdims=keepdims)
-    total = _reductions.sum(_elementwise.pow(sizes, ord), axis=axis, keepdims=keepdims)
-    zero = value_of(total) == 0
-    return where(zero, 0, _elementwise.pow(where(zero, 1, total), 1 / ord))
+    return _formulas.vector_norm(_xp, x, axis, keepdims, ord)
 
 
 @_define.composite(_numpy.matrix_norm)
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
-    if ord == "fro":
-        norm = vector_norm(x, axis=(-2, -1))
-    elif ord == "nuc":
-        norm = _reductions.sum(svdvals(x), axis=-1)
-    elif not isinstance(ord, str) and abs(ord) in (1, 2, math.inf):
-        axis = -2 if abs(ord) == 1 else -1
-        sizes = svdvals(x) if abs(ord) == 2 else _reductions.sum(_elementwise.abs(x), axis=axis)
-        norm = (_reductions.max if ord > 0 else _reductions.min)(sizes, axis=-1)
-    else:
-        raise ValueError(f"linalg.matrix_norm has no ord={ord!r}")
-    return expand_dims(norm, (-2, -1)) if keepdims else norm
+    return _formulas.matrix_norm(_xp, x, keepdims, ord)

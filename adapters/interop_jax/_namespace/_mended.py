@@ -8,6 +8,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from interop.adapter import formulas as _formulas
+from interop_jax import _namespace as _xp
+
 
 def abs(x: Any, /) -> Array:
     if not jnp.issubdtype(jnp.result_type(x), jnp.inexact):
@@ -50,19 +53,10 @@ def permute_dims(x: Any, /, axes: tuple[int, ...]) -> Array:
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
-    # At a bound, the derivative goes to the bound and not to x.
-    y = x = jnp.asarray(x)
-    if min is not None:
-        y = jnp.where((y > min) | jnp.isnan(y), y, min)
-    if max is not None:
-        y = jnp.where((y < max) | jnp.isnan(y), y, max)
+    x = jnp.asarray(x)
+    y: Array = _formulas.clip(_xp, x, min, max)
     return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else y
 
 
-def _root(squares: Array) -> Array:
-    """The square root of a sum of squares, with the derivative 0 at its kink."""
-    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
-
-
-def std(x: Any, /, *args: Any, **kwargs: Any) -> Array:
-    return _root(jnp.var(x, *args, **kwargs))
+def std(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _formulas.root(_xp, jnp.var(x, *args, **kwargs))

@@ -10,8 +10,8 @@ import jax.scipy.linalg
 from jax import Array, custom_jvp, jvp, lax
 from jax.numpy.linalg import *  # noqa: F403
 
-from ._mended import _root
-from ._mended import abs as _abs
+from interop.adapter import formulas as _formulas
+from interop_jax import _namespace as _xp
 
 
 def _from_lower(x: Array) -> Array:
@@ -73,22 +73,8 @@ def det(x: Any, /) -> Array:
 
 
 def _det_in_singular_basis(x: Array) -> Array:
-    """The determinant, with three exact derivatives at a singular matrix, where JAX's are wrong.
-
-    Rotating by constant singular vectors puts the three smallest singular values in the last block,
-    whose Schur complement is expanded and never divided by. If a fourth is zero, so is the result.
-    """
-    fixed = lax.stop_gradient(x)
-    u, s, vh = jnp.linalg.svd(fixed)
-    flat = s[..., -4] == 0
-    b = u.mT.conj() @ (x - fixed) @ vh.mT.conj()
-    b += jnp.where(flat[..., None], 1, s)[..., None] * jnp.eye(x.shape[-1], dtype=x.dtype)
-    lead = b[..., :-3, :-3]
-    complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ jnp.linalg.solve(lead, b[..., :-3, -3:])
-    sign, size = jnp.linalg.slogdet(lead)
-    return jnp.where(
-        flat, 0, jnp.linalg.det(u @ vh) * sign * jnp.exp(size) * jnp.linalg.det(complement)
-    )
+    """JAX's own derivatives are wrong at a singular matrix."""
+    return _formulas.det_in_singular_basis(_xp, x, lax.stop_gradient(x))
 
 
 _large_det = custom_jvp(lambda x: jnp.linalg.det(x))
@@ -112,20 +98,14 @@ def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Array:
     # JAX's has a NaN derivative at the zero vector.
     x = jnp.asarray(x, jnp.result_type(x, float))
-    if ord == 2:
-        return _root(jnp.sum(jnp.real(x * x.conj()), axis, keepdims=keepdims))
     if ord == 0:
         return jnp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=0)
     if math.isinf(ord):
         # XLA may compute the sizes twice and round them apart, so that none equals the extreme.
-        sizes = lax.optimization_barrier(_abs(x))
-        return (jnp.max if ord > 0 else jnp.min)(sizes, axis, keepdims=keepdims)
-    total = jnp.sum(_abs(x) ** ord, axis, keepdims=keepdims)
-    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / ord))
+        sizes = lax.optimization_barrier(_xp.abs(x))
+        return _formulas.extreme_size(_xp, sizes, axis, keepdims, ord)
+    return _formulas.vector_norm(_xp, x, axis, keepdims, ord)
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    if ord == "fro":
-        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
-    elementwise = ord in (1, -1, math.inf, -math.inf)
-    return jnp.linalg.matrix_norm(_abs(x) if elementwise else x, keepdims=keepdims, ord=ord)
+    return _formulas.matrix_norm(_xp, jnp.asarray(x, jnp.result_type(x, float)), keepdims, ord)

@@ -7,6 +7,9 @@ import array_api_compat.torch as _torch
 import torch
 from torch import Tensor
 
+from interop.adapter import formulas as _formulas
+from interop_torch import _namespace as _xp
+
 from . import _promotion, _transforms
 from ._elementwise import conj
 from ._promotion import Axes
@@ -119,13 +122,11 @@ def cumulative_prod(
         return _torch.cumulative_prod(x, axis=axis, dtype=dtype, include_initial=include_initial)
     if axis is None and x.ndim > 1:
         raise ValueError("axis must be given to accumulate an array of several dimensions")
-    # torch's forward rule divides by x. Here each step doubles the run that an element covers.
-    x, run = torch.atleast_1d(x).to(dtype).movedim(axis or 0, 0), 1
-    while run < len(x):
-        x, run = torch.cat([x[:run], x[run:] * x[:-run]]), 2 * run
+    x = torch.atleast_1d(x).to(dtype).movedim(axis or 0, 0)
     if include_initial:
         x = torch.cat([x.new_ones((1, *x.shape[1:])), x])
-    return x.movedim(0, axis or 0)
+    # torch's forward rule divides by x.
+    return _formulas.running_product(_xp, x, 0).movedim(0, axis or 0)
 
 
 def unique_all(x: Tensor, /) -> Any:
@@ -134,9 +135,8 @@ def unique_all(x: Tensor, /) -> Any:
     return _torch.UniqueAllResult(values, order[counts.cumsum(0) - counts], inverse, counts)
 
 
-def std(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:
-    squares = var(x, axis, correction=correction, keepdims=keepdims)
-    return torch.where(squares == 0, 0, torch.where(squares == 0, 1, squares).sqrt())
+def std(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Any:
+    return _formulas.root(_xp, var(x, axis, correction=correction, keepdims=keepdims))
 
 
 def var(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interop._errors import RuleError
+from interop.adapter import formulas
 
 from . import _transforms
 from ._promotion import Function
@@ -173,10 +173,7 @@ def _svd_pullback(du: Any, ds: Any, dvh: Any, u: Tensor, s: Tensor, vh: Tensor) 
 
 
 def _refuse_full(*args: Any) -> Any:
-    raise RuleError(
-        "linalg.svd has no derivative for the extra vectors of a matrix that is not square, as x "
-        "does not determine them. Pass full_matrices=False."
-    )
+    raise formulas.undetermined_vectors("svd", "full_matrices=False")
 
 
 _svd = _factorization(

@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from interop.adapter import formulas as _formulas
+from interop_torch import _namespace as _xp
+
 from . import _promotion, _transforms
 from ._promotion import binary as _binary
 from ._promotion import floating as _floating
@@ -156,10 +159,5 @@ def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
 
 @_unary
 def clip(x: Tensor, /, min: Any = None, max: Any = None) -> Tensor:
-    # At a bound, the derivative goes to the bound and not to x.
-    y = x
-    if min is not None:
-        y = where(greater(y, min) | y.isnan(), y, min)
-    if max is not None:
-        y = where(less(y, max) | y.isnan(), y, max)
+    y: Tensor = _formulas.clip(_xp, x, min, max)
     return y.to(x.dtype) if x.is_floating_point() else y

@@ -8,14 +8,16 @@ indefinite matrix gives infinities or NaN, as on JAX. torch's forward rules for 
 # ruff: noqa: F401, F403  (what is imported here is part of the extension)
 # mypy: disable-error-code="no-redef"
 
-import math
 from typing import Any
 
 import torch
 from array_api_compat.torch.linalg import *
 from torch import Tensor
 
-from . import _arrays, _promotion, _transforms
+from interop.adapter import formulas as _formulas
+from interop_torch import _namespace as _xp
+
+from . import _promotion, _transforms
 from ._arrays import matmul, matrix_transpose, tensordot, vecdot
 from ._decompositions import _diagonal, _from_lower, eig, eigh, eigvals, eigvalsh, svd, svdvals
 from ._elementwise import real as _real
@@ -109,48 +111,21 @@ def det(x: Any, /) -> Any:
     if x.shape[-1] == 0 or not (transformed or (x.requires_grad and x.is_complex())):
         return torch.linalg.det(x)
     value = torch.linalg.det(x.detach())
-    smooth = _small_det(x) if x.shape[-1] <= 3 else _large_det(x)
+    small = x.shape[-1] <= 3
+    smooth = _small_det(x) if small else _formulas.det_in_singular_basis(_xp, x, x.detach())
     return value + (smooth - smooth.detach())
-
-
-def _large_det(x: Tensor) -> Any:
-    """The determinant, with three exact derivatives at a singular matrix too.
-
-    In the basis of its singular vectors, held constant, `x` has its three smallest singular values
-    in the last block. That block's Schur complement is expanded, so nothing divides by them. Where
-    a fourth is zero, so are the first three derivatives.
-    """
-    u, s, vh = torch.linalg.svd(x.detach())
-    flat = s[..., -4] == 0
-    b = torch.diag_embed(torch.where(flat[..., None], 1, s)) + u.mH @ (x - x.detach()) @ vh.mH
-    lead = b[..., :-3, :-3]
-    complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ solve(lead, b[..., :-3, -3:])
-    pivots = _diagonal(torch.linalg.lu_factor_ex(lead).LU)  # No row of a diagonal is swapped.
-    product = torch.linalg.det(u @ vh) * pivots.log().sum(-1).exp() * _small_det(complement)
-    return torch.where(flat, 0, product)
 
 
 def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Any:
     x = _promotion.floating(x)
     if axis == ():
         x, axis, keepdims = x[None], 0, False
-    if not _transforms.forward_mode() or ord == 0:
+    if ord == 0 or not (_transforms.forward_mode() or 0 in x.shape):
         return torch.linalg.vector_norm(x, ord, axis, keepdims)
-    # torch's forward rule writes in place, which reverse mode over it refuses.
-    if math.isinf(ord):
-        return (_arrays.max if ord > 0 else _arrays.min)(x.abs(), axis=axis, keepdims=keepdims)
-    powers = _real(x * x.conj()) if ord == 2 else x.abs() ** ord
-    total = _arrays.sum(powers, axis=axis, keepdims=keepdims)
-    return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / ord))
+    # torch's forward rule writes in place, which reverse mode over it refuses. And it has no
+    # greatest element of an empty array.
+    return _formulas.vector_norm(_xp, x, axis, keepdims, ord)
 
 
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Any:
-    x = _promotion.floating(x)
-    if ord == "fro":
-        norm = vector_norm(x, axis=(-2, -1))
-    elif ord in ("nuc", 2, -2):
-        s = svdvals(x)
-        norm = s.sum(-1) if ord == "nuc" else s.amax(-1) if ord == 2 else s.amin(-1)
-    else:
-        norm = torch.linalg.matrix_norm(x.abs(), ord)
-    return norm[..., None, None] if keepdims else norm
+    return _formulas.matrix_norm(_xp, _promotion.floating(x), keepdims, ord)
