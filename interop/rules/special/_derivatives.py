@@ -29,7 +29,7 @@ def differentiate(
     *limits: Limit,
     slope: Slope | None = None,
     argument: int = -1,
-    redo: Kernel | None = None,
+    redo: Callable[..., Any] | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
     """Give `function` its rule, and return that: `(y, *args) -> partials`.
 

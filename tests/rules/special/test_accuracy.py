@@ -22,7 +22,7 @@ def test_sweep(sweep):
     args = sweeps.points(sweep, 10 if len(sweep.wrt) == 1 else 4, seed=1)
     errors = sweeps.errors(sweep, args)
     # These kernels decline a few points, as the manual says.
-    declines = sweep.function.startswith("hyp") or str(sweep).startswith(("iv-01", "ive-01"))
+    declines = str(sweep).startswith(("iv-01", "ive-01"))
     assert np.isnan(errors).sum() <= declines
     assert np.nanmax(errors) < tolerance(sweep.wrt)
 
@@ -78,7 +78,11 @@ CONFLUENT = [
     (103.2, -40.5, -18.6),
     (0.5, 5000.0, -4000.0),
     (1.0, 147.5, -157709.0),
+    (60.7, -120.75, -388.6),  # cancels beyond long double
 ]
+# Each of these cancels beyond long double in some parameter.
+COMPLEX_CONFLUENT = [(1.9, -95.7, 0.002 - 27.3j), (119.5, -169.08, 0.086 + 27.9j)]
+HARD_GAUSS = [(-0.5, 11.5, -33.09, -379674.8), (-2.0000000016345902, 9.0, 1.0, 1 - 2.7e-12)]
 GAUSS = [
     *(
         (a, b, c, x)
@@ -118,7 +122,10 @@ def _cases(functions, orders, points):
         *_cases("stdtr", "0 00", STUDENT),
         *_cases("betaincinv", "0 1 2", [(2.0, 0.01, 0.5), (0.01, 2.0, 0.5), (1e6, 1.0, 0.9)]),
         *_cases("hyp1f1", "0 1 2", CONFLUENT),
+        *_cases("hyp1f1", "0 1 2", COMPLEX_CONFLUENT),
         *_cases("hyp2f1", "0 1 2 3", GAUSS),
+        *_cases("hyp2f1", "0 1", HARD_GAUSS),
+        *_cases("hyp2f1", "2", [(6.17388979, 47.0, 5.16955e-10, 545.9 - 1.7e-6j)]),
         *_cases("hyp2f1", "0 2 3", COMPLEX_GAUSS),
         *_cases("hyp2f1", "0 1 2", [(0.6, 1.3, 2.4, 1.0), (3.0, -2.5, 2.0, 1.0)]),
         *_cases("erfcx", "0 00", [(x,) for x in (*beside(6.4, -6.4, 30), -25.0, 1e30)]),

@@ -162,9 +162,10 @@ class Bessel:
         if not self.scaled or 1 not in wrt:
             return False
         size = abs(z)
-        far = (size > 2 * abs(v)) & np.isfinite(z) & debye.holds(abs(v), z)
+        far = size > np.maximum(2 * abs(v), 35)  # Nearer than that, the expansions never hold.
         if not far.any():
             return False
+        far &= np.isfinite(z) & debye.holds(abs(v), z)
         # Away from the imaginary axis one exponential dominates, and its expansion is everything.
         dominant = abs(z.real) * (1 - (v / size) ** 2) > 25
         if self.kind == "k":

@@ -118,7 +118,7 @@ def _matrix(value: Dual, scaled: Dual) -> Vector:
 
 def _start(parameters: list[Vector], z: Vector, moves: Moves) -> tuple[Vector, State]:
     """The furthest point on the way at which the series hardly cancels, and the state there."""
-    target = _next_corner(parameters, np.zeros_like(z), z)
+    target = next_corner(parameters, np.zeros_like(z), z)
     furthest = 0.6 if len(parameters) == 3 else 600.0
     start = np.where(abs(target) <= furthest, target, target * (furthest / abs(target)))
     state, error = np.full((z.size, 4), np.nan, z.dtype), np.zeros((z.size, 4))
@@ -146,7 +146,7 @@ def _as_state(value: Dual, scaled: Dual) -> Vector:
     return np.stack([value.value, scaled.value, value.slope, scaled.slope], axis=-1)
 
 
-def _next_corner(parameters: Sequence[Vector], here: Vector, z: Vector) -> Vector:
+def next_corner(parameters: Sequence[Vector], here: Vector, z: Vector) -> Vector:
     """Where to head for: z, unless the straight way would pass close by the singularity at 1."""
     if len(parameters) == 2 or not np.iscomplexobj(z):
         return z
@@ -165,7 +165,7 @@ def _advance(parameters: Sequence[Vector], here: Vector, z: Vector) -> Vector:
         drift, spread = abs(c - (sum(upper) + 1) * here) / far, room / far
     rate = drift + np.sqrt(abs(reduce(mul, upper)) * spread)
     length = room / np.maximum(3, rate / 2.5)
-    corner = _next_corner(parameters, here, z)
+    corner = next_corner(parameters, here, z)
     gap = corner - here
     return np.where(abs(gap) <= length, corner, here + gap / abs(gap) * length)
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from interop.rules.special._kernels import hypergeometric_formulas as formulas
+from interop.rules.special._kernels import many_digits
 from interop.rules.special._kernels.arrays import Vector, Wrt, as_double, piecewise
 from interop.rules.special._kernels.continuation import State, continued, lowered
 from interop.rules.special._kernels.dual import Dual
@@ -111,6 +112,7 @@ def _confluent_methods(
     for precision in _in_double, _in_extended:
         yield ~_at_pole(c), precision(_continued)
     yield from _recurrences(parameters, ~_at_pole(c))
+    yield ~_at_pole(c) & (np.maximum(abs(a), abs(c)) < 300) & (size < 3000), many_digits.estimate
 
 
 def _gauss_methods(
@@ -132,6 +134,7 @@ def _gauss_methods(
         yield reachable & (abs(1 - z) > 1 / limit), precision(formulas.about_infinity)
         yield reachable, precision(_continued)
     yield from _recurrences(parameters, reachable)
+    yield reachable & (np.abs(parameters).max(axis=0) < 75), many_digits.estimate
 
 
 def _terminates(parameter: Vector, moves: int) -> Any:

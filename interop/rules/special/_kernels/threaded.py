@@ -1,14 +1,16 @@
 """The costly ufuncs that kernels call. As primitives, they are split over the engine's threads."""
 
+from collections.abc import Callable
+from typing import Any
+
 from scipy import special
 
 import interop
 
-jv, yv, iv, kv, ive, kve = (
-    interop.primitive(ufunc)
-    for ufunc in (special.jv, special.yv, special.iv, special.kv, special.ive, special.kve)
-)
-j1, k1 = interop.primitive(special.j1), interop.primitive(special.k1)
-ellipk, ellipe = interop.primitive(special.ellipk), interop.primitive(special.ellipe)
-gammaln, betaln = interop.primitive(special.gammaln), interop.primitive(special.betaln)
-betainccinv = interop.primitive(special.betainccinv)
+_threaded: Callable[[Any], Callable[..., Any]] = interop.primitive
+
+jv, yv, iv, kv = map(_threaded, (special.jv, special.yv, special.iv, special.kv))
+ive, kve, j1, k1 = map(_threaded, (special.ive, special.kve, special.j1, special.k1))
+ellipk, ellipe = map(_threaded, (special.ellipk, special.ellipe))
+gammaln, betaln = map(_threaded, (special.gammaln, special.betaln))
+betainccinv = _threaded(special.betainccinv)
