@@ -1,6 +1,6 @@
 """What the iterative solvers share: states as real vectors, and failing loudly."""
 
-from .arrays import largest, norm, row, with_row
+from .arrays import known, largest, norm, row, with_row
 from .failure import ConvergenceError, check_options, nan_unless_finite, require
 from .packing import Field, Packing, flat_problem
 
@@ -10,6 +10,7 @@ __all__ = [
     "Packing",
     "check_options",
     "flat_problem",
+    "known",
     "largest",
     "nan_unless_finite",
     "norm",

@@ -5,6 +5,8 @@ import array_api_extra as xpx
 import interop
 from interop import Array
 
+from .._values import truth
+
 
 def largest(x: Array) -> Array:
     """The largest magnitude in a vector, which may be empty."""
@@ -20,13 +22,27 @@ def norm(x: Array) -> Array:
     return scale * xp.sqrt(xp.sum(scaled * scaled))
 
 
+def known(counter: Array) -> int | None:
+    """A loop's counter as a number, unless it is traced or mapped, or the engine would compile."""
+    if interop.engine_of(counter).fuses or truth(counter >= 0) is None:
+        return None
+    return int(counter)
+
+
 def row(table: Array, index: Array) -> Array:
     xp = interop.namespace(table)
     return xp.take(table, _as_indices(table, index), axis=0)[0]
 
 
-def with_row(table: Array, index: Array, value: Array) -> Array:
-    """`table` with one row replaced, in place where the engine allows it."""
+def with_row(table: Array, index: Array, value: Array, *, owned: bool = False) -> Array:
+    """`table` with one row replaced, in place where the engine allows it.
+
+    It is `owned` if an earlier turn of the same eager loop made it from such a value. Then nothing
+    else holds it and it has the value's batch axes, so no engine need copy it.
+    """
+    if owned and (at := known(index)) is not None:
+        table[at % table.shape[0]] = value
+        return table
     xp = interop.namespace(table)
     return xpx.at(table, _as_indices(table, index)).set(xp.asarray(value)[None], xp=xp)
 

@@ -61,6 +61,8 @@ class Packing:
         self.eps = max(float(xp.finfo(real).eps) for real in reals)
         sizes = map(math.prod, self.shapes.values())
         self.size = sum(size * (1 + double) for size, double in zip(sizes, self.is_complex))
+        # The usual state, one real array, is packed at every call of a function in a loop.
+        self.bare_shape = self.shapes.get("") if self.is_complex == [False] else None
 
     def arrays(self, tree: Any) -> list[Any]:
         """The numbers in a tree like this one, whose dicts may be in another order."""
@@ -79,6 +81,9 @@ class Packing:
 
     def pack(self, tree: Any, like: Array) -> Array:
         """The vector for `tree`, on the device of `like`."""
+        is_alike = type(tree) is type(like) and tree.dtype == self.dtype
+        if is_alike and tree.shape == self.bare_shape:
+            return tree if tree.ndim == 1 else interop.namespace(like).reshape(tree, (-1,))
         xp, parts = interop.namespace(like), []
         for leaf, is_complex, dtype in zip(self.arrays(tree), self.is_complex, self.dtypes):
             if type(leaf) is not type(like) and isinstance(leaf, np.ndarray | numbers.Number):
@@ -90,6 +95,8 @@ class Packing:
 
     def unpack(self, vector: Array) -> Any:
         """The tree for `vector`, whose leading axes go to each leaf."""
+        if vector.shape == self.bare_shape and vector.dtype == self.dtype:
+            return vector
         xp, leaves, start = interop.namespace(vector), list(self.static), 0
         entries = zip(self.places, self.shapes.values(), self.is_complex, self.dtypes)
         for place, shape, is_complex, dtype in entries:

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import largest
+from .._solving import known, largest
+from .._values import truth
 from ._settings import Settings
 
 _STRIDE = 8
-"""Steps between tests. A test costs as much as a cheap step, and drift shows better over many."""
+"""The steps that one test looks back over, since drift shows better over many."""
 
 
 class _Iteration(NamedTuple):
@@ -25,6 +26,8 @@ class _Iteration(NamedTuple):
     worst: Array
     settled: Array
     steps: Array
+    ahead: Array
+    """The steps that are still needed, if the moves go on shrinking at their latest rate."""
 
 
 def iterate(step: Callable[[Array], Array], x0: Array, settings: Settings) -> tuple[Array, Array]:
@@ -34,8 +37,11 @@ def iterate(step: Callable[[Array], Array], x0: Array, settings: Settings) -> tu
     noise = settings.rtol or settings.eps ** (2 / 3)
 
     def turn(s: _Iteration) -> _Iteration:
-        previous, x = _last_two(step, s.x, stride)
-        drift, sizes = x - s.x, xp.abs(x)
+        x, skipped = s.x, _untested_steps(s, settings.max_steps - stride)
+        for _ in range(skipped):
+            x = step(x)
+        first, (previous, x) = x, _last_two(step, x, stride)
+        drift, sizes = x - first, xp.abs(x)
         moves = xp.maximum(xp.abs(drift), xp.abs(x - previous))  # A cycle has no drift.
         scale = largest(sizes)
         # No relative test is ever met on the way to a limit of zero.
@@ -45,12 +51,22 @@ def iterate(step: Callable[[Array], Array], x0: Array, settings: Settings) -> tu
         drift = xp.where(moving, drift / worst, 0)
         is_noise = (s.worst <= worst) & (worst <= noise * (scale + floor))
         settled = (worst == 0) | (is_noise & (xp.sum(drift * s.drift) <= 0))
-        return _Iteration(x, drift, worst, settled, s.steps + stride)
+        ahead = (skipped + stride) * xp.log(settings.goal * scale / worst) / xp.log(worst / s.worst)
+        return _Iteration(x, drift, worst, settled, s.steps + skipped + stride, ahead)
 
     unsettled = xp.zeros_like(start, dtype=xp.bool)
-    state = _Iteration(x0, xp.zeros_like(x0), start + xp.inf, unsettled, 0)
+    state = _Iteration(x0, xp.zeros_like(x0), start + xp.inf, unsettled, 0, xp.zeros_like(start))
     state = interop.while_loop(lambda s: ~s.settled & (s.steps < settings.max_steps), turn, state)
     return state.x, state.settled & xp.all(xp.isfinite(state.x))
+
+
+def _untested_steps(s: _Iteration, limit: int) -> int:
+    """Unfused, a test costs several cheap steps. So go half of the way that is left without one,
+    but no further than so far, since the rate may improve."""
+    steps = known(s.steps)
+    if not (steps and truth(s.ahead > 0)):
+        return 0
+    return max(0, int(min(float(s.ahead) / 2, steps, limit - steps))) // _STRIDE * _STRIDE
 
 
 def _last_two(step: Callable[[Array], Array], x: Array, count: int) -> tuple[Array, Array]:

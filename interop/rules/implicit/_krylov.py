@@ -2,7 +2,8 @@
 
 Each step adds a direction `u` whose image `c = A u` is orthonormal to the earlier images, and
 removes `c` from the residual. With the whole history that is GMRES. Only the latest directions are
-kept, which loses nothing if A is symmetric, definite or not: it is then MINRES.
+kept, which loses nothing if A is symmetric, definite or not: it is then MINRES. For such an
+A, conjugate residuals take the same steps in a third of the passes, unless they break down.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from array_api_compat import device
 import interop
 from interop import Array
 
-from .._solving import largest, norm, with_row
+from .._solving import known, largest, norm, with_row
 from ._settings import Settings
 
 Linear = Callable[[Array], Array]
@@ -28,14 +29,19 @@ class _Refinement(NamedTuple):
 
 
 def minimal_residual(
-    apply: Linear, b: Array, settings: Settings, guess: Array | None = None
+    apply: Linear,
+    b: Array,
+    settings: Settings,
+    guess: Array | None = None,
+    *,
+    symmetric: bool = False,
 ) -> tuple[Array, Array]:
     """The best `x` found for `apply(x) = b`, and whether it is good enough.
 
     A recurrence drifts from the residual that it claims, so each sweep starts from the true one.
     """
     xp, scale = interop.namespace(b), norm(b)
-    goal = settings.goal * scale
+    goal, sweep = settings.goal * scale, _conjugate_residuals if symmetric else _sweep
 
     def improved(state: _Refinement, x: Array, steps: Array) -> _Refinement:
         residual = b - apply(x)
@@ -45,8 +51,8 @@ def minimal_residual(
 
     def refine(state: _Refinement) -> _Refinement:
         unit, target = state.residual / state.size, goal / state.size / 4
-        correction, steps = _sweep(apply, unit, target, state.steps, settings)
-        return improved(state, state.x + state.size * correction, steps)
+        correction, steps = sweep(apply, unit, target, settings.max_steps - state.steps, settings)
+        return improved(state, state.x + state.size * correction, state.steps + steps)
 
     state = _Refinement(xp.zeros_like(b), b, scale, xp.asarray(xp.isfinite(scale)), 0)
     if guess is not None:
@@ -70,36 +76,74 @@ class _Sweep(NamedTuple):
 
 
 def _sweep(
-    apply: Linear, unit: Array, target: Array, steps: Array, settings: Settings
+    apply: Linear, unit: Array, target: Array, limit: Array, settings: Settings
 ) -> tuple[Array, Array]:
-    """Solve for a right side of norm 1. Also gives the count of steps, which starts at `steps`."""
+    """Solve for a right side of norm 1. Also gives the count of steps, at most `limit`."""
     xp = interop.namespace(unit)
 
     def step(s: _Sweep) -> _Sweep:
+        filled = known(s.steps)
+        images, directions = s.images[:filled], s.directions[:filled]
         image = apply(s.candidate)
         scale = largest(image)
         image = image / scale
-        overlap = s.images @ image
-        image = image - overlap @ s.images
+        overlap = images @ image
+        image = image - overlap @ images
         # Gram-Schmidt is orthogonal to rounding only the second time.
-        again = s.images @ image
-        image = image - again @ s.images
-        direction = s.candidate / scale - (overlap + again) @ s.directions
-        length = xp.sqrt(xp.sum(image * image))
+        again = images @ image
+        image = image - again @ images
+        direction = s.candidate / scale - (overlap + again) @ directions
+        length = xp.sqrt(image @ image)
         is_new = length > 4 * settings.eps
         image, direction = image / length, xp.where(is_new, direction / length, 0)
-        weight = xp.where(is_new, xp.sum(image * s.residual), 0)
+        weight = xp.where(is_new, image @ s.residual, 0)
         residual = s.residual - weight * image
-        size = xp.where(is_new, xp.sqrt(xp.sum(residual * residual)), 0)
+        size = xp.where(is_new, xp.sqrt(residual @ residual), 0)
         # The residual is the better direction, unless it has hardly changed and so is not new.
         candidate = xp.where(size < 0.9 * s.size, residual / size, image)
-        history = with_row(s.directions, s.steps, direction), with_row(s.images, s.steps, image)
-        return _Sweep(s.x + weight * direction, residual, size, candidate, *history, s.steps + 1)
+        directions = with_row(s.directions, s.steps, direction, owned=bool(filled))
+        images = with_row(s.images, s.steps, image, owned=bool(filled))
+        x = s.x + weight * direction
+        return _Sweep(x, residual, size, candidate, directions, images, s.steps + 1)
 
     shape = (settings.directions, unit.shape[0])
     directions, images = (xp.zeros(shape, dtype=unit.dtype, device=device(unit)) for _ in range(2))
-    state = _Sweep(xp.zeros_like(unit), unit, xp.ones_like(target), unit, directions, images, steps)
-    state = interop.while_loop(
-        lambda s: (s.size > target) & (s.steps < settings.max_steps), step, state
-    )
+    state = _Sweep(xp.zeros_like(unit), unit, xp.ones_like(target), unit, directions, images, 0)
+    state = interop.while_loop(lambda s: (s.size > target) & (s.steps < limit), step, state)
+    return state.x, state.steps
+
+
+class _Conjugates(NamedTuple):
+    x: Array
+    residual: Array
+    square: Array
+    """Of the residual's norm, or zero once that has grown."""
+    direction: Array
+    image: Array
+    energy: Array
+    """`r . A r`, for the residual that gave the direction."""
+    steps: Array
+
+
+def _conjugate_residuals(
+    apply: Linear, unit: Array, target: Array, limit: Array, settings: Settings
+) -> tuple[Array, Array]:
+    """As `_sweep`, for a symmetric operator. The result is NaN if an energy is zero."""
+    xp = interop.namespace(unit)
+
+    def step(s: _Conjugates) -> _Conjugates:
+        applied = apply(s.residual)
+        energy = s.residual @ applied
+        ratio = energy / s.energy
+        direction, image = s.residual + ratio * s.direction, applied + ratio * s.image
+        weight = energy / (image @ image)
+        residual = s.residual - weight * image
+        square = residual @ residual
+        square = xp.where(square <= (1 + settings.eps**0.5) * s.square, square, 0)
+        x = s.x + weight * direction
+        return _Conjugates(x, residual, square, direction, image, energy, s.steps + 1)
+
+    zeros, one = xp.zeros_like(unit), xp.ones_like(target)
+    state = _Conjugates(zeros, unit, one, zeros, zeros, one, 0)
+    state = interop.while_loop(lambda s: (s.square > target**2) & (s.steps < limit), step, state)
     return state.x, state.steps

@@ -11,13 +11,14 @@ from interop import Array, Example, ZeroTangent
 
 from .._callbacks import Places, lazy_cotangent, linearized, with_captured
 from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, require
+from .._values import truth
 from ._iteration import iterate
 from ._krylov import Linear, minimal_residual
 from ._settings import Settings
 
 Solver = Callable[[Callable[[Any], Any], Any], Any] | None
 
-_FEW = 64
+FEW = 64
 """With up to this many unknowns, a solve with the whole history is quick."""
 
 
@@ -121,9 +122,21 @@ def attempt(operator: Linear, b: Array, solver: Solver, settings: Settings) -> t
 
 
 def _cheap_guess(operator: Any, apply: Linear, b: Array, settings: Settings) -> Array | None:
-    """Two common kinds of system need no long history, whose upkeep outweighs most operators."""
-    if b.shape[0] <= _FEW:
+    """Common kinds of system need no long history, whose upkeep outweighs most operators."""
+    if b.shape[0] <= FEW:
         return None
+    # An elementwise function has a diagonal Jacobian, which one product reveals.
+    xp = interop.namespace(b)
+    quotient = b / apply(xp.ones_like(b))
+    is_diagonal = xp.all(xp.abs(b - apply(quotient)) <= settings.eps**0.75 * xp.abs(b))
+    if truth(is_diagonal):
+        return quotient
+    other = _without_history(operator, apply, xp.where(is_diagonal, 0, b), settings)
+    return xp.where(is_diagonal, quotient, other)
+
+
+def _without_history(operator: Any, apply: Linear, b: Array, settings: Settings) -> Array:
+    """The solution for a contraction or a symmetric operator, and otherwise zero."""
     if settings.contracts:
         contraction = replace(operator, fn=operator.fn.step).for_a_loop()
         return iterate(lambda x: b + contraction(x), b, settings)[0]
@@ -131,7 +144,7 @@ def _cheap_guess(operator: Any, apply: Linear, b: Array, settings: Settings) -> 
     image = apply(unit)
     size = norm(image)
     is_symmetric = xp.abs(xp.sum(unit * apply(image / size)) - size) <= 64 * settings.eps * size
-    return minimal_residual(apply, xp.where(is_symmetric, b, 0), settings._replace(history=2))[0]
+    return minimal_residual(apply, xp.where(is_symmetric, b, 0), settings, symmetric=True)[0]
 
 
 def _satisfies(operator: Linear, x: Array, b: Array, settings: Settings) -> Array:

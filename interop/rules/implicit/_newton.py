@@ -11,18 +11,23 @@ import interop
 from interop import Array
 
 from .._solving import largest, norm
-from ._linear import Jacobian, Solver, attempt
+from .._values import truth
+from ._linear import FEW, Jacobian, Solver, attempt
 from ._settings import Settings
 
 Function = Callable[[Array], Array]
 
 _MAX_STEPS = 200
 _SHORTEST = 2.0**-40
+_ROUGH = 1e-3
+"""The `rtol` of a step far from the root, where the curvature of the function spoils it anyway."""
 
 
 class _Newton(NamedTuple):
     x: Array
     residual: Array
+    far: Array
+    """Whether every step so far has been long. A loop that is traced or mapped ignores it."""
     going: Array
     converged: Array
     steps: Array
@@ -34,18 +39,22 @@ def newton(fn: Function, x0: Array, solver: Solver, settings: Settings) -> tuple
     tolerance = settings.acceptable
 
     def turn(s: _Newton) -> _Newton:
-        step, solved = _newton_step(fn, s.x, s.residual, x0, solver, settings)
+        rough = bool(solver is None and x0.shape[0] > FEW and truth(s.far))
+        accuracy = settings._replace(rtol=_ROUGH) if rough else settings
+        step, solved = _newton_step(fn, s.x, s.residual, x0, solver, accuracy)
+        solved = solved & (not rough)  # Only an accurate step estimates the error.
         # Convergence is quadratic, so taking a step of sqrt(eps) leaves an error of eps.
         floor = settings.eps * xp.maximum(largest(s.x), largest(x0))
         last = solved & xp.all(xp.abs(step) <= tolerance * (xp.abs(s.x) + floor))
         near = solved & _is_small(step, s.x, x0, settings)
         x, residual, descended = _line_search(fn, s.x, s.residual, step, near)
         converged = (last | (near & ~descended)) & xp.all(xp.isfinite(residual))
-        return _Newton(x, residual, descended & ~converged, converged, s.steps + 1)
+        far = s.far & descended & (largest(step) > _ROUGH**0.5 * largest(x))
+        return _Newton(x, residual, far, (descended | rough) & ~converged, converged, s.steps + 1)
 
     residual = fn(x0)
     going = xp.asarray(xp.all(xp.isfinite(residual)))
-    state = _Newton(x0, residual, going, xp.zeros_like(going), 0)
+    state = _Newton(x0, residual, going, going, xp.zeros_like(going), 0)
     limit = min(_MAX_STEPS, settings.max_steps)
     state = interop.while_loop(lambda s: s.going & (s.steps < limit), turn, state)
     return state.x, state.converged

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import row, with_row
+from .._solving import known, row, with_row
+from .._values import truth
 from ._forward import Trail, checkpoint_before, slot_of
 from ._stepping import Control, Slope, Walk, attempt, begin, dense_coefficients, interpolate, step
 
@@ -47,11 +48,14 @@ def integrate_adjoint(
             return -pull(interpolate(y, coefficients, end - start, t - start), t, both[:size])
 
         at_output = row(trail.arrivals, s.output) == s.steps
-        both = s.walk.y + jump(xp.where(at_output, row(dys, s.output), 0))
+        walk = s.walk._replace(t=end)
+        if truth(at_output) is not False:  # Elsewhere the last slope of the walk still holds.
+            both = walk.y + jump(xp.where(at_output, row(dys, s.output), 0))
+            walk = walk._replace(y=both, slope=slope(both, end))
         walk = interop.while_loop(
             lambda walk: is_alive(walk) & (walk.t != start),
             lambda walk: attempt(slope, walk, start, control)[0],
-            s.walk._replace(t=end, y=both, slope=slope(both, end)),
+            walk,
         )
         return _Retreat(walk, s.steps - 1, xp.where(at_output, s.output - 1, s.output), slots)
 
@@ -70,10 +74,12 @@ def _replay(
     zeros = interop.namespace(like).zeros_like(like)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        index, slots, _, y, _ = state
-        start = row(times, index)
-        following, slopes = step(f, y, f(y, start), start, row(times, index + 1))
-        return index + 1, with_row(slots, slot_of(index, times), y), y, following, slopes
+        index, slots, _, y, slopes = state
+        start, is_later = row(times, index), bool(known(index - first))
+        slope = slopes[-1] if is_later else f(y, start)
+        following, slopes = step(f, y, slope, start, row(times, index + 1))
+        slots = with_row(slots, slot_of(index, times), y, owned=is_later)
+        return index + 1, slots, y, following, slopes
 
     first = checkpoint_before(steps, times)
     state = (first, slots, zeros, row(slots, slot_of(first, times)), [zeros] * 7)

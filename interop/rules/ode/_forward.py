@@ -5,6 +5,7 @@ step 0o352 the slots hold steps 0, 0o100 to 0o300, 0o310 to 0o350, 0o351 and 0o3
 for each digit, and going back to the start replays each step once for each digit but the last.
 """
 
+import functools
 from typing import NamedTuple
 
 from array_api_compat import device
@@ -12,7 +13,7 @@ from array_api_compat import device
 import interop
 from interop import Array
 
-from .._solving import row, with_row
+from .._solving import known, row, with_row
 from ._stepping import Control, Slope, Walk, attempt, begin
 
 _RADIX = 8
@@ -73,15 +74,16 @@ def integrate(
         walk, taken = attempt(f, s.walk, end, control)
         steps, trail = xp.where(taken, s.steps + 1, s.steps), s.trail
         # Each row is written at every attempt, and so holds the right value after the last one.
+        write = functools.partial(with_row, owned=bool(known(s.walk.attempts)))
         if trail is not None:
             trail = Trail(
-                with_row(trail.times, steps, walk.t),
-                with_row(trail.arrivals, s.output, steps),
-                with_row(trail.slots, slot_of(steps, trail.times), walk.y),
-                with_row(trail.slopes, s.output, walk.slope),
+                write(trail.times, steps, walk.t),
+                write(trail.arrivals, s.output, steps),
+                write(trail.slots, slot_of(steps, trail.times), walk.y),
+                write(trail.slopes, s.output, walk.slope),
             )
         output = xp.where(taken & (walk.t == end), s.output + 1, s.output)
-        return _Progress(walk, output, steps, with_row(s.ys, s.output, walk.y), trail)
+        return _Progress(walk, output, steps, write(s.ys, s.output, walk.y), trail)
 
     def copies(x: Array, rows: int) -> Array:
         return x * xp.ones((rows,) + (1,) * x.ndim, dtype=x.dtype, device=device(x))

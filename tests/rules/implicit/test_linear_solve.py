@@ -45,6 +45,9 @@ MATRICES = {
     "huge": A * 1e200,
     "ill-conditioned": scipy.linalg.hilbert(6),
     "graded": np.diag(np.logspace(0, -12, 20)),
+    "saddle": np.kron([[0, 1], [1, 0]], 20 * np.eye(40) + _normal(40) + _normal(40).T),
+    "symmetric and huge": 1e200 * (_normal(70) + _normal(70).T),
+    "nearly diagonal": np.diag(np.logspace(0, 3, 70)) + 1e-7 * _normal(70),
     "identity": np.eye(4),
     "empty": np.zeros((0, 0)),
 }
@@ -193,3 +196,17 @@ def test_an_infinite_cotangent_passes_through(engine):
 def test_a_wrong_call(arguments, options, message):
     with pytest.raises(interop.RuleError, match=message):
         linear_solve(*arguments, **options)
+
+
+@each(COMPILING)
+@pytest.mark.slow
+def test_a_batch_of_large_operators_of_every_kind(engine):
+    noise, b = _normal(70) / 20, np.cos(np.arange(70))
+    batch = 2 * np.eye(70) + np.stack([np.diag(b), noise + noise.T, noise])
+
+    def f(a):
+        return linear_solve(product, b, a)
+
+    mapped = engine.vmap(f)
+    for run in (engine.compile(mapped), mapped)[: 1 + (engine.name == "torch")]:
+        assert_close(run(engine.array(batch)), np.linalg.solve(batch, b))

@@ -1,5 +1,6 @@
 """`fixed_point` and `root`, against equations that can be solved by hand."""
 
+import contextlib
 import tracemalloc
 
 import numpy as np
@@ -229,3 +230,39 @@ def test_an_object_among_the_parameters(engine, mode):
         return fixed_point(lambda x, p: p[0].rate * x + p[1], 0.0, (Layer(rate), 3.0))
 
     assert_close(mode(engine, f)(engine.array(0.5)), 12.0)
+
+
+@each(ENGINES)
+@each_mode
+def test_the_derivative_of_a_large_elementwise_step_takes_no_iteration(engine, mode):
+    rate, calls = np.linspace(-0.9, 0.9, 100), []
+    scale = interop.primitive(lambda a, x: a * x, elementwise=True)
+
+    @scale.rrule
+    def _(a, x):
+        return scale(a, x), lambda dy: calls.append(1) or (dy * x, dy * a)
+
+    found = mode(engine, lambda a: fixed_point(lambda x, a: scale(a, x) + 1, 0 * a, a))
+    assert_close(found(engine.array(rate)), (1 - rate) ** -2)
+    assert len(calls) < 20
+
+
+@pytest.mark.parametrize("max_steps", [100, 10_000])
+def test_steps_between_tests_neither_overshoot_nor_pass_the_limit(max_steps):
+    calls = []
+    with contextlib.suppress(ConvergenceError):
+        fixed_point(lambda x, _: calls.append(1) or 0.9 * x + 1, 0.0, None, max_steps=max_steps)
+    needed = np.log(np.finfo(float).eps ** 0.875) / np.log(0.9)
+    assert 0 <= len(calls) - min(needed, max_steps) <= 20
+
+
+@each([name for name in NAMES if name != "jax"])
+@pytest.mark.parametrize("start", [0.0, 1.0, 30.0])
+def test_a_large_root_whose_equations_differ_in_scale(engine, start):
+    coupling = np.random.default_rng(0).normal(size=(70, 70)) / 20
+    matrix, scales = engine.array((2 * np.eye(70) + coupling, np.logspace(0, -5, 70)))
+
+    def residual(x, _):
+        return scales * (matrix @ (x - 1) + (x - 1) ** 3)
+
+    assert_close(root(residual, engine.array(np.full(70, start)), None), np.ones(70))
