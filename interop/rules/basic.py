@@ -85,28 +85,23 @@ def masked_min(x: Array, mask: Array, *, axis: int | tuple[int, ...] | None = No
 
     No shape depends on the mask, as that of `x[mask]` would, so it can be compiled and mapped.
     """
-    return interop.namespace(x, mask).min(_masked(x, mask)[0], axis=axis)
-
-
-def _masked(x: Array, mask: Array) -> tuple[Array, Array]:
     xp = interop.namespace(x, mask)
-    mask = xp.astype(xp.asarray(mask), xp.bool)
-    return xp.where(mask, x, xp.inf), mask
+    return xp.min(xp.where(xp.asarray(mask, dtype=xp.bool), x, xp.inf), axis=axis)
 
 
 @masked_min.rrule
 def _masked_min_reverse(x: Array, mask: Array, *, axis: int | tuple[int, ...] | None = None) -> Any:
     xp = interop.namespace(x, mask)
-    candidates, mask = _masked(x, mask)
-    least = xp.min(candidates, axis=axis, keepdims=True)
+    y = masked_min(x, mask, axis=axis)
+    least = y if axis is None else xp.expand_dims(y, axis=axis)
     # Ties share equally: that is the subgradient of least norm.
-    winners = mask & ((candidates == least) | xp.isnan(candidates))
+    winners = xp.asarray(mask, dtype=xp.bool) & ((x == least) | xp.isnan(x))
     count = xp.maximum(xp.count_nonzero(winners, axis=axis, keepdims=True), 1)
 
     def pullback(dy: Array) -> Any:
         return xp.where(winners, xp.divide(xp.reshape(dy, count.shape), count), 0), ZeroTangent
 
-    return masked_min(x, mask, axis=axis), pullback
+    return y, pullback
 
 
 @masked_min.examples

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import device
-from numpy.polynomial.chebyshev import chebder
-from numpy.polynomial.legendre import legder
+from numpy.polynomial import Chebyshev
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
@@ -35,8 +34,6 @@ class _Family(NamedTuple):
     """`Q[m]`, from m."""
     coefficients: Callable[[int, int], tuple[float, float]]
     """`(a, b)`, from n and m."""
-    differentiate: Callable[[Array], Array]
-    """From the coefficients of a series, those of its derivative."""
 
 
 def _legendre(n: int, m: int) -> tuple[float, float]:
@@ -48,8 +45,8 @@ def _chebyshev(n: int, m: int) -> tuple[float, float]:
     return (2 * ratio if n else 1), ratio * ((n + m - 1) / (n - 1) if n > 1 else 1)
 
 
-_LEGENDRE = _Family(lambda m: math.prod(range(1, 2 * m, 2)), _legendre, legder)
-_CHEBYSHEV = _Family(lambda m: 2 ** max(m - 1, 0) * math.factorial(m), _chebyshev, chebder)
+_LEGENDRE = _Family(lambda m: math.prod(range(1, 2 * m, 2)), _legendre)
+_CHEBYSHEV = _Family(lambda m: 2 ** max(m - 1, 0) * math.factorial(m), _chebyshev)
 
 
 @interop.primitive(static="deg")
@@ -145,74 +142,83 @@ def _basis_forward(tangents: Any, x: Array, *, family: _Family, deg: int, order:
 @_basis.rrule
 def _basis_reverse(x: Array, *, family: _Family, deg: int, order: int) -> Any:
     y = _basis(x, family=family, deg=deg, order=order)
-    # A compiler fuses the recurrence into one pass. Otherwise a matrix product beats its many.
-    by_matrix = 0 < deg <= _MAX_MATRIX_DEGREE and not interop.engine_of(x).fuses
-    known = y if by_matrix else None
-
-    def pullback(dy: Array) -> Array:
-        lower = None if known is None else _conj(interop.stop_gradient(known))
-        return _series(_conj(x), dy, lower, family=family, order=order + 1)
-
-    return y, pullback
+    return y, lambda dy: _series(_conj(x), dy, family=family, order=order + 1)
 
 
 @interop.primitive
-def _series(x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int) -> Array:
-    """`sum(weights * _basis(x), axis=-1)`, without forming that basis.
-
-    `lower` is the basis of one order less, if it is at hand. It only saves work.
-    """
-    if lower is not None and math.prod(x.shape):
-        return _differentiated_series(weights, lower, family)
+def _series(x: Array, weights: Array, *, family: _Family, order: int) -> Array:
+    """`sum(weights * _basis(x), axis=-1)`, without forming that basis."""
+    deg = weights.shape[-1] - 1
+    # A compiler fuses the recurrence into one pass. Otherwise a matrix product beats its many.
+    if order < deg <= _MAX_MATRIX_DEGREE and math.prod(x.shape) and not interop.engine_of(x).fuses:
+        return _series_by_matrix(x, weights, _product_coefficients(family, deg, order))
     total = interop.namespace(x).zeros_like(x)
-    for n, values in enumerate(_rows(x, family, weights.shape[-1] - 1, order), order):
+    for n, values in enumerate(_rows(x, family, deg, order), order):
         total = total + weights[..., n] * values
     return total
 
 
-def _differentiated_series(weights: Array, basis: Array, family: _Family) -> Array:
-    """The derivative of a series is a series in the same basis, with weights `D @ weights`."""
-    xp, terms = interop.namespace(weights), weights.shape[-1]
-    matrix = xp.asarray(_matrix(family, terms), dtype=basis.dtype, device=device(basis))
+def _series_by_matrix(x: Array, weights: Array, coefficients: Array) -> Array:
+    """The products `T[k j] T[i]`, for `i < k`, span the polynomials and have few factors.
+
+    So two short tables serve in place of the basis, which the pullback then need not keep.
+    """
+    xp, (groups, k, terms) = interop.namespace(x, weights), coefficients.shape
     columns = xp.reshape(weights, (-1, terms)).mT
-    rows = xp.reshape(xp.moveaxis(basis, -1, 0), (terms, -1))[:-1]
-    width = _BLOCK // terms if "cpu" in str(device(basis)) else rows.shape[1]
-    blocks = [slice(start, start + width) for start in range(0, rows.shape[1], width)]
-    sums = [xp.sum((matrix @ columns[:, block]) * rows[:, block], axis=0) for block in blocks]
-    return xp.reshape(xp.concat(sums), weights.shape[:-1])
+    matrix = xp.asarray(coefficients.reshape(-1, terms), dtype=columns.dtype, device=device(x))
+    fine = _basis(xp.reshape(x, (-1,)), family=_CHEBYSHEV, deg=k, order=0).mT
+    coarse = _basis(fine[k], family=_CHEBYSHEV, deg=groups - 1, order=0).mT
+
+    def series(block: slice) -> Array:
+        products = xp.reshape(matrix @ columns[:, block], (groups, k, -1)) * fine[:k, block]
+        return xp.sum(xp.sum(products, axis=1) * coarse[:, block], axis=0)
+
+    count = columns.shape[1]
+    width = _BLOCK // terms if "cpu" in str(device(x)) else count
+    sums = [series(slice(start, start + width)) for start in range(0, count, width)]
+    return xp.reshape(xp.concat(sums), x.shape)
 
 
 @functools.cache
-def _matrix(family: _Family, terms: int) -> Array:
-    return family.differentiate(np.eye(terms))
+def _product_coefficients(family: _Family, deg: int, order: int) -> Array:
+    """At `[j, i, n]`, the coefficient of `T[k j] T[i]` in `Q[n]`."""
+    terms = deg + 1 - order
+    k = 2 ** (terms.bit_length() // 2)
+    table = np.zeros((math.ceil(terms / k) * k, deg + 1))
+    previous, current = Chebyshev([0]), Chebyshev([float(family.first(order))])
+    for n in range(order, deg + 1):
+        table[: len(current), n] = current.coef
+        a, b = family.coefficients(n, order)
+        previous, current = current, Chebyshev([0, a]) * current - b * previous
+    # T[k j + i] = 2 T[k j] T[i] - T[k j - i]
+    for m in range(terms - 1, k, -1):
+        if m % k:
+            table[m - 2 * (m % k)] -= table[m]
+            table[m] *= 2
+    return table.reshape(-1, k, deg + 1)
 
 
 @_series.frule(lazy=True)
-def _series_forward(
-    tangents: Any, x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int
-) -> Any:
-    dx, dy, _ = tangents
+def _series_forward(tangents: Any, x: Array, weights: Array, *, family: _Family, order: int) -> Any:
+    dx, dy = tangents
     if dy is not ZeroTangent:
-        dy = _series(x, dy, lower, family=family, order=order)
+        dy = _series(x, dy, family=family, order=order)
     if dx is not ZeroTangent:
         dy = interop.accumulate(dy, dx * _series(x, weights, family=family, order=order + 1))
-    return _series(x, weights, lower, family=family, order=order), dy
+    return _series(x, weights, family=family, order=order), dy
 
 
 @_series.rrule
-def _series_reverse(
-    x: Array, weights: Array, lower: Array = None, *, family: _Family, order: int
-) -> Any:
+def _series_reverse(x: Array, weights: Array, *, family: _Family, order: int) -> Any:
     deg = weights.shape[-1] - 1
 
     def pullback(dy: Array) -> Any:
         return (
             Thunk(lambda: dy * _conj(_series(x, weights, family=family, order=order + 1))),
             Thunk(lambda: dy[..., None] * _basis(_conj(x), family=family, deg=deg, order=order)),
-            ZeroTangent,
         )
 
-    return _series(x, weights, lower, family=family, order=order), pullback
+    return _series(x, weights, family=family, order=order), pullback
 
 
 def _conj(x: Array) -> Array:

@@ -113,6 +113,17 @@ def test_many_points_a_high_degree_and_no_point(engine, shape, deg):
     assert_close(found, np.sum(dy * expected(legvander, x, deg, 1), axis=-1))
 
 
+@each([name for name in NAMES if name != "jax"])
+@each_family
+@pytest.mark.parametrize("deg", [2, 9, 32, 128])
+def test_each_slope_inside_and_outside_the_interval(engine, vander, deg):
+    x = np.array([-1.0, 1e-3, 0.77, 1.0, -1.3, 5.0, 0.2j, 1 + 1j])
+    points = engine.array(np.repeat(x[:, None], deg + 1, axis=1))
+    dy = engine.array(np.broadcast_to(np.eye(deg + 1, dtype=complex), (len(x), deg + 1, deg + 1)))
+    found = to_numpy(engine.vjp(lambda x: vander(x, deg), points)[1](dy))
+    np.testing.assert_allclose(found.conj(), expected(vander, x, deg, 1), rtol=1e-10)
+
+
 @each([name for name in NAMES if name == "jax"])
 @pytest.mark.slow
 @each_family
