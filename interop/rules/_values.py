@@ -57,15 +57,18 @@ def can_branch(x: Array) -> bool:
     return is_eager_on_a_cpu(x) or is_compiled_for_a_cpu(x)
 
 
-def mended(plain: T, safe: Array, careful: Callable[[], T]) -> T:
-    """`plain` if all are `safe`, and otherwise `careful()`. It is for constants.
+def mended(plain: T, safe: Array, careful: Callable[..., T], *arrays: Array) -> T:
+    """`plain` if all are `safe`, and otherwise `careful(*arrays)`. It is for constants.
 
     Where values are unknown, the branch is a loop that runs once or not at all.
     """
     xp = interop.namespace(safe)
     safe = xp.all(safe)
     if (known := truth(safe)) is not None:
-        return plain if known else careful()
-    return interop.while_loop(
-        lambda state: ~state[0], lambda state: (state[0] | True, careful()), (safe, plain)
-    )[1]
+        return plain if known else careful(*arrays)
+
+    def redo(state: tuple[Array, T]) -> tuple[Array, T]:
+        # A compiler would move work that does not depend on the state out of the loop.
+        return state[0] | True, careful(*(xp.where(state[0], xp.zeros_like(x), x) for x in arrays))
+
+    return interop.while_loop(lambda state: ~state[0], redo, (safe, plain))[1]

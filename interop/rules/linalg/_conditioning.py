@@ -17,12 +17,14 @@ def is_singular(a: Array, lu: LU) -> Array:
     suspect = xp.any(xp.abs(diagonal(lu.packed)) <= small, axis=-1)
     if a.shape[-1] == 0 or truth(xp.any(suspect)) is False:
         return suspect
-    constants = interop.stop_gradient((a, lu))
+    a, (packed, pivots) = interop.stop_gradient((a, lu))
 
-    def confirmed() -> Array:
-        return suspect & _is_lost_in_rounding(*constants)
+    def confirmed(a: Array, packed: Array) -> Array:
+        return suspect & _is_lost_in_rounding(a, LU(packed, pivots))
 
-    return mended(suspect, ~suspect, confirmed) if can_branch(a) else confirmed()
+    if not can_branch(a):
+        return confirmed(a, packed)
+    return mended(suspect, ~suspect, confirmed, a, packed)
 
 
 def _is_lost_in_rounding(a: Array, lu: LU) -> Array:

@@ -141,7 +141,7 @@ def _adjugate(a: Array, lu: LU) -> Array:
         root = xp.exp(log / 2)  # The determinant itself may be out of range.
         adjugate = lu_solve(lu, identity(a.shape[-1], a) * (sign * root)) * root
         finite = xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
-    return mended(adjugate, finite, lambda: _redone_by_svd(a, adjugate, ~finite))
+    return mended(adjugate, finite, _redone_by_svd, a, adjugate, ~finite)
 
 
 def _redone_by_svd(a: Array, adjugate: Array, failed: Array) -> Array:

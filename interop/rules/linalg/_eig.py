@@ -72,7 +72,7 @@ def _with_independent_vectors(a: Array, w: Array, v: Array) -> tuple[Array, Arra
     if truth(xp.any(zeros > 1)) is False:
         return w, v
     pending = (zeros > 1) & _dependent(v)
-    return mended((w, v), ~pending, lambda: _shifted(a, w, v, pending))
+    return mended((w, v), ~pending, _shifted, a, w, v, pending)
 
 
 def _shifted(a: Array, w: Array, v: Array, pending: Array) -> tuple[Array, Array]:

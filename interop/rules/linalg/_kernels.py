@@ -1,4 +1,4 @@
-"""LU and triangular solves on constants. A singular matrix gives infinities, never an error.
+"""LU and triangular solves. A singular matrix gives infinities, never an error.
 
 The Array API has none of these. interop's namespaces add them.
 """

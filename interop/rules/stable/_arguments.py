@@ -55,10 +55,6 @@ def inexact(*values: Any) -> list[Array]:
     ]
 
 
-def is_complex(x: Array) -> bool:
-    return bool(interop.namespace(x).isdtype(x.dtype, "complex floating"))
-
-
 def axes_of(function: str, x: Array, axis: Axis) -> Axes:
     """The axes that `axis` names, counted from the front."""
     if axis is None or (x.ndim == 0 and axis in (0, -1)):

@@ -34,7 +34,9 @@ def norm(x: Array, ord: Order = None, axis: Axis = None, keepdims: bool = False)
     At 0 the second derivative is NaN, in the directions that leave 0.
     """
     x, axes, p = _read(x, ord, axis)
-    y = _other_norm(x, ord, axes) if p is None else _p_norm.p_norm(x, p, axes)
+    y, plain = _p_norm.attempt(x, p, axes)
+    if not plain:
+        y = _other_norm(x, ord, axes) if p is None else _p_norm.p_norm(x, p, axes)
     return dropped(y, axes, keepdims)
 
 
@@ -58,6 +60,7 @@ def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[
     if plain:
         dy = _p_norm.plain_tangent(x, y, dx, axes=axes)
     elif plain is None:
+        y = _p_norm.tested_norm(x, y, axes)
         dy = _p_norm.tested_tangent(x, y, dx, axes=axes)
     elif p is None:
         y, dy = interop.frule_via_ad((dx,), lambda x: _other_norm(x, ord, axes), x)
@@ -71,9 +74,11 @@ def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[
 def _(given: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Any]:
     x, axes, p = _read(given, ord, axis)
     (y, plain), careful = _p_norm.attempt(x, p, axes), None
-    if p is None:
+    if plain is None:
+        y = _p_norm.tested_norm(x, y, axes)
+    elif p is None:
         y, careful = interop.rrule_via_ad(lambda x: _other_norm(x, ord, axes), x)
-    elif plain is False:
+    elif not plain:
         y, careful = _p_norm.reverse(x, p=p, axes=axes)
 
     def pullback(dy: Array) -> tuple[Any, ...]:

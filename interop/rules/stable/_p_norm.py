@@ -6,7 +6,8 @@ from typing import Any
 import interop
 from interop import Array, ZeroTangent
 from interop.rules._values import can_branch, mended, truth
-from interop.rules.stable._arguments import Axes, is_complex, quiet
+from interop.rules.linalg._matrices import is_complex
+from interop.rules.stable._arguments import Axes, quiet
 from interop.rules.stable._powers import power
 from interop.rules.stable._shortcut import with_shortcut, within
 
@@ -101,20 +102,17 @@ def reverse(x: Array, known: Array = None, *, p: float, axes: Axes) -> tuple[Arr
 def attempt(x: Array, p: float | None, axes: Axes) -> tuple[Array, bool | None]:
     """The root of the sum of squares, and whether plain formulas are right there at every order.
 
-    If that is None, as it cannot be known yet, the norm is right either way.
+    That is None if it cannot be known yet. The `tested_` functions then decide as they run.
     """
-    if p != 2 or not can_branch(x):
-        return None, False
     xp = interop.namespace(x)
+    if p != 2 or xp.finfo(x.dtype).bits < 32 or not can_branch(x):
+        return None, False
     y = xp.sqrt(_inner(x, x, axes))
-    safe = _is_moderate(y)
-    if (known := truth(safe)) is None:
-        constant, plain = interop.stop_gradient((x, y))
-        y = _known_norm(x, mended(plain, safe, lambda: p_norm(constant, p, axes)), p=p, axes=axes)
-    return y, known
+    return y, truth(_is_moderate(y))
 
 
 def _is_moderate(y: Array) -> Array:
+    """Whether the norms leave nearly all of the range to their powers and to the tangents."""
     return within(y, float(interop.namespace(y).finfo(y.dtype).eps))
 
 
@@ -131,6 +129,12 @@ def plain_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> Array:
 
 def plain_cotangent(x: Array, y: Array, dy: Array) -> Array:
     return x * (dy / y)
+
+
+def tested_norm(x: Array, y: Array, axes: Axes) -> Array:
+    constant, plain = interop.stop_gradient((x, y))
+    value = mended(plain, _is_moderate(plain), lambda x: p_norm(x, 2.0, axes), constant)
+    return _known_norm(x, value, p=2.0, axes=axes)
 
 
 @with_shortcut(lambda x, y, dx, *, axes: (plain_tangent(x, y, dx, axes=axes), _is_moderate(y)))

@@ -9,7 +9,8 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 from interop.rules._values import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite, truth
-from interop.rules.stable._arguments import as_operand, inexact, is_complex, quiet
+from interop.rules.linalg._matrices import is_complex
+from interop.rules.stable._arguments import as_operand, inexact, quiet
 
 
 @interop.primitive(elementwise=True)

@@ -23,7 +23,9 @@ def with_shortcut(plain: Callable[..., tuple[Array, Array]]) -> Callable[[Formul
         @quiet
         @functools.wraps(careful)
         def shortened(*arrays: Array, **options: Any) -> Array:
-            return mended(*plain(*arrays, **options), lambda: careful(*arrays, **options))
+            return mended(
+                *plain(*arrays, **options), functools.partial(careful, **options), *arrays
+            )
 
         @shortened.frule(lazy=True)
         def _(tangents: Any, *arrays: Array, **options: Any) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 from interop.rules._values import is_known_finite
-from interop.rules.stable._arguments import inexact, is_complex, quiet
+from interop.rules.linalg._matrices import is_complex
+from interop.rules.stable._arguments import inexact, quiet
 
 
 @interop.primitive(elementwise=True)

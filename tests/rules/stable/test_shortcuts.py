@@ -108,3 +108,14 @@ def test_expm1_on_large_input(engine, low):
     x = np.r_[np.linspace(low, 2, SIZE), 1e-300, 0, 700]
     np.testing.assert_allclose(elementwise(stable.expm1, [x], (), engine), np.expm1(x), rtol=1e-15)
     np.testing.assert_allclose(elementwise(stable.expm1, [x], (0,), engine), np.exp(x), rtol=1e-15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [stable.norm, stable.logsumexp])
+def test_the_compiler_leaves_the_careful_formula_in_its_branch(function):
+    import jax
+
+    compiled = jax.jit(jax.vmap(jax.value_and_grad(function))).lower(np.ones((2, SIZE))).compile()
+    branches, entry = compiled.as_text().split("ENTRY")
+    assert "while/body" in branches
+    assert "while/body" not in entry
