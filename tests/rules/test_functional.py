@@ -111,6 +111,15 @@ def test_derivatives_in_a_captured_array_that_is_cut(engine, shape, axis):
     assert_close(compiled(point), expected)
 
 
+@each([name for name in NAMES if name == "jax"])
+@pytest.mark.usefixtures("_small_blocks")
+def test_a_captured_numpy_array_keeps_its_precision(engine):
+    times = 1e9 + X
+    with engine.jax.enable_x64(False):
+        found = sum_map(lambda v: v * (times - 1e9), engine.array(np.float32(X)))
+    assert_close(found, np.sum(X * X), rtol=1e-6)
+
+
 NOT_BROADCAST = {
     "its largest": lambda xp, v, t: v * t / xp.maximum(xp.max(t), xp.ones_like(v)),
     "its length": lambda xp, v, t: v * t / len(t),
@@ -274,6 +283,17 @@ def test_peak_memory_is_little_more_than_the_gradient(engine, shape, axis, captu
         return engine.np.sum(sum_map(lambda v: _chain(engine.np, v - target, depth), x, axis=axis))
 
     assert _peak(engine, loss, engine.array(x)) <= 1.25 * x.nbytes
+
+
+@each()
+@pytest.mark.slow
+def test_peak_memory_with_a_captured_threshold(engine):
+    x, floor = engine.array((np.ones(4_000_000), np.zeros(4_000_000)))
+
+    def loss(x):
+        return sum_map(lambda v: engine.np.where(v > floor, v * v, v - floor), x)
+
+    assert _peak(engine, loss, x) <= 1.25 * x.nbytes
 
 
 @each([name for name in NAMES if name == "torch"])

@@ -26,6 +26,7 @@ _ELEMENTWISE = frozenset(
     [n for n, u in vars(np).items() if isinstance(u, np.ufunc) and u.nout == 1 and not u.signature]
     + ["where", "clip", "clamp", "sigmoid", "relu", "softplus", "erf", "erfc", "lgamma", "rsqrt"]
 )
+_BOOLEAN = ("greater", "less", "equal", "not_equal", "logical", "bitwise")
 
 
 class _StandIn(NDArrayOperatorsMixin):
@@ -39,9 +40,10 @@ class _StandIn(NDArrayOperatorsMixin):
         if name not in _ELEMENTWISE or "out" in options or (name, len(operands)) == ("where", 1):
             return NotImplemented
         self._log.append(name)
-        # Beside a real array made from the sample, the result is one too.
-        is_real = any(getattr(x, "shape", None) == self._sample.shape for x in operands)
-        return self._sample * 1.0 if is_real else self
+        if all(getattr(x, "shape", None) != self._sample.shape for x in operands):
+            return self
+        # Beside a real array made from the sample, the result is one too, with any values.
+        return self._sample == 0 if name.startswith(_BOOLEAN) else self._sample * 1.0
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         return self._apply(ufunc.__name__ if method == "__call__" else method, operands, options)
@@ -91,8 +93,14 @@ def with_operands(f: Elementwise, x: Array) -> tuple[Elementwise, list[Array]]:
         pairs = zip(a.shape[::-1], x.shape[::-1])
         return a.ndim <= x.ndim and math.prod(a.shape) > 1 and all(m in (1, n) for m, n in pairs)
 
-    known = {id(leaf) for leaf in flatten(interop.closure(f))[0] if hasattr(leaf, "shape")}
-    code, arrays = lift_captured(f, lambda v: id(v) in known or (type(v) is np.ndarray and fits(v)))
+    def is_numpy_operand(a: Any) -> bool:
+        """Not if the engine would convert it, and then compute with it in another precision."""
+        if type(a) is not np.ndarray or not isinstance(x.dtype, np.dtype):
+            return False
+        return fits(a) and (a.dtype == x.dtype or not interop.engine_of(x).fuses)
+
+    engines = {id(leaf) for leaf in flatten(interop.closure(f))[0] if hasattr(leaf, "shape")}
+    code, arrays = lift_captured(f, lambda value: id(value) in engines or is_numpy_operand(value))
     others = [a for a in arrays if fits(a)]
     if not others:
         return f, []
