@@ -89,6 +89,7 @@ def test_coverage_is_found_by_trying(command):
     [
         ("scipy.special.yn", "autograd", "reverse"),  # Its order is an integer.
         ("numpy.tril", "autograd", "both"),
+        ("scipy.linalg.norm", "autograd", "value only"),
         ("numpy.vstack", "torch", "both"),
         ("numpy.cumsum", "torch", "both"),
         ("numpy.where", "torch", "both"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,8 +32,8 @@ def direction(array: Array) -> Array:
 def summary(fn: Callable[..., Any], structure: Structure, leaves: Sequence[Any]) -> Any:
     """One number from any result. The squares hide the free sign of a singular vector."""
     results = flatten(fn(*unflatten(structure, leaves)))[0]
-    arrays = [leaf for leaf in results if "int" not in str(getattr(leaf, "dtype", "int"))]
-    flat = [abs(a.reshape(-1)) for a in arrays if "bool" not in str(a.dtype)]
+    inexact = [a for a in results if re.search("float|complex", str(getattr(a, "dtype", "")))]
+    flat = [abs(a.reshape(-1)) for a in inexact]
     return sum(a.sum() + (a * a).sum() + a[0] for a in flat if a.shape[0])
 
 
@@ -51,7 +52,10 @@ def _candidates(fn: Any, module: str) -> Iterator[tuple[Any, ...]]:
         yield first, y, z
     # The engines are stricter than NumPy: they want an axis, a list, a mask or a count.
     yield from ((matrix, axes) for axes in (0, 3, (1, 0), (2, 1), np.array([2, 0])))
-    yield ([x, y],)
+    yield y, x, z
+    # Any other function would make the list an array of autograd's scalars, and seem to work.
+    if re.search("stack|concat|^block$|multi_dot", getattr(fn, "__name__", "")):
+        yield ([x, y],)
     yield "ij,j", matrix, x
     yield x > 0.4, y, z
     yield x, np.array(0.7)

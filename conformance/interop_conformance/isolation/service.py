@@ -102,7 +102,7 @@ def serve() -> None:
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1)
     sys.path[:] = pickle.load(source)
-    # An engine's imports make some 700,000 objects that stay. At the default threshold of 700
+    # An engine's imports make up to 400,000 objects that stay. At the default threshold of 700
     # the collector runs a thousand times meanwhile, and walks all of them again and again.
     gc.set_threshold(50_000)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()

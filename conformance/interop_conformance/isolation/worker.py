@@ -72,8 +72,8 @@ class Worker:
 
     def functions(self, targets: Sequence[str], *selection: Any) -> list[Entry]:
         try:
-            request = "functions", targets, self.settings.engines, *selection
-            return list(self._ask(self._import_timeout, *request))
+            arguments = targets, self.settings.engines, *selection
+            return list(self._ask(self._import_timeout, "functions", *arguments))
         except Raised as error:
             raise UsageError(f"cannot import {', '.join(targets)}: {error}") from None
 
