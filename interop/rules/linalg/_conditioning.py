@@ -28,7 +28,7 @@ def is_singular(a: Array, lu: LU) -> Array:
 
 
 def _is_lost_in_rounding(a: Array, lu: LU) -> Array:
-    """Whether rounding the entries of A could change a solution by a good part of its own size.
+    """Whether rounding the entries of A could change a solution by half of its own size.
 
     For `z = A^-1 p` and `w = A^-H q`, a change E in A moves `q^H z` by `-w^H E z`, which for
     `|E| <= eps |A|` reaches `eps |w|^T |A| |z|`. Any p and q will do, but near a singular matrix
@@ -45,5 +45,5 @@ def _is_lost_in_rounding(a: Array, lu: LU) -> Array:
     q = z * columns * columns
     w = lu_solve(lu, q * root, adjoint=True)
     reach = epsilon(a) * column_dots(xp.abs(w), sizes @ xp.abs(z) / root)
-    lost = reach >= xp.abs(column_dots(q, z)) / 4
+    lost = reach >= xp.abs(column_dots(q, z)) / 2
     return lost[..., 0, 0] | xp.any(diagonal(lu.packed) == 0, axis=-1)
