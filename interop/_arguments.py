@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -17,20 +16,23 @@ from interop._trees import flatten, leaf_paths
 
 
 def take_arrays(
-    on: Arrays, tree: Any, mismatch: Callable[[str, str], RuleError]
+    on: Arrays, tree: Any, unusable: Callable[[str, Any], RuleError]
 ) -> tuple[Layout, list[Array]]:
-    """The layout of `tree` and its arrays, with NumPy arrays and floats converted to `on`'s."""
+    """The layout of `tree` and its arrays, with NumPy arrays and floats converted to `on`'s.
+
+    `unusable` makes the error for another engine's array, or a subclass of NumPy's, at a path.
+    """
     leaves, structure = flatten(tree)
     places, foreign = [], []
     for place, leaf in enumerate(leaves):
         owner = owner_name(type(leaf))
         if type(leaf) in on.array_types:
             places.append(place)
-        elif owner is not None:
-            raise mismatch(leaf_paths(structure)[place], owner)
-        elif is_numeric(leaf):
+        elif owner is None and is_numeric(leaf):
             places.append(place)
             foreign.append(place)
+        elif owner is not None or (isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"):
+            raise unusable(leaf_paths(structure)[place], leaf)
     if foreign:
         beside = [on.like(leaves[place]) for place in places if place not in foreign]
         # NumPy's arrays first, since they too decide the precision of Python's numbers.
@@ -49,21 +51,8 @@ class Held:
         self.value = value
 
 
-def listed_numbers_as_array(value: Any) -> Any:
-    """A ufunc reads a list of numbers as an array, not as a tree."""
-    if type(value) in (list, tuple) and not any(owner_name(type(v)) for v in flatten(value)[0]):
-        return np.asarray(value)
-    return value
-
-
-def as_it_is_now(static: Any) -> Any:
-    """A pullback, or compiled host code, runs later, when a loop may have changed what it reads."""
-    if type(static) is np.ndarray and static.flags.writeable:
-        return static.copy()
-    if type(static) is FunctionType and "<" in static.__qualname__:  # A lambda, or a local one.
-        from interop._captured import lift_captured
-
-        fixed = lift_captured(static, lambda value: False)[0].restore([])
-        fixed.__dict__, fixed.__qualname__ = static.__dict__, static.__qualname__
-        return fixed
-    return static
+def subclass_advice(array: Any) -> str:
+    return (
+        f"a {type(array).__name__}, whose arithmetic is not that of an engine's arrays. Pass a "
+        "plain array, such as numpy.asarray(x), and any mask or unit as an argument of its own."
+    )

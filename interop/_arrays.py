@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,8 +39,7 @@ class Arrays:
     xp: Any = np
     """The Array API namespace."""
 
-    def like(self, x: Array) -> Like:
-        return x.shape, x.dtype, None
+    like: Callable[[Array], Like] = operator.attrgetter("shape", "dtype", "device")
 
     def kind(self, dtype: Any) -> str:
         """NumPy's letter for the kind of `dtype`: "f", "c", or another for data."""
@@ -71,6 +71,10 @@ class Arrays:
 
     def conj(self, x: Array) -> Array:
         return self.xp.conj(x) if self.kind(x.dtype) == "c" else x
+
+    def conjugates(self, cotangents: Sequence[Array | None]) -> list[Array]:
+        """Between the adjoint's cotangents and the transpose's, which JAX and autograd use."""
+        return [ct if ct is None else self.conj(ct) for ct in cotangents]
 
     def cast(self, x: Array, dtype: Any) -> Array:
         """`x` in `dtype`, without its imaginary part if that is real."""

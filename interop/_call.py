@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import traceback
+import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from interop._arguments import Held, as_it_is_now, listed_numbers_as_array, take_arrays
+from interop import _diagnosis, _outputs, _statics
+from interop._arguments import Held, subclass_advice, take_arrays
 from interop._arrays import NUMPY, Arrays
 from interop._discovery import owner_name, running
 from interop._errors import RuleError
 from interop._host.jobs import ValueJob
-from interop._layout import SINGLE, Layout, TreeMismatchError
-from interop._outputs import is_output_array, layout_of, texts
+from interop._layout import SINGLE, Layout
 from interop._spec import Array
-from interop._tangents import describe
 from interop._trees import flatten
 
 if TYPE_CHECKING:
@@ -43,6 +42,11 @@ class Call:
     keywords: Layout | None = None
     output: Layout | None = None
     """Set by whatever first computes or declares the output."""
+    flat = False
+    """Whether the operands are all the arguments."""
+    snapshot: _statics.Snapshot | None = None
+    """The static arguments as the call left them, if its code may run again later."""
+    _can_change = False
 
     def __init__(self, primitive: Primitive[..., Any], engine: Engine) -> None:
         self.primitive, self.engine = primitive, engine
@@ -59,20 +63,49 @@ class Call:
         if primitive.static:
             xs = self._take_around_statics(args)
         elif engine.array_types.issuperset(map(type, args)):
-            xs = list(args)
+            xs, self.flat = list(args), not kwargs
         else:
             if primitive.ufunc is not None:
-                args = tuple(map(listed_numbers_as_array, args))
-            self.layout, xs = take_arrays(engine, args, self._two_engines)
+                args = tuple(map(self._ufunc_argument, range(len(args)), args))
+            self.layout, xs = take_arrays(engine, args, self._unusable)
         self.count, self.kwargs = len(xs), kwargs
         if kwargs:
             xs += self._take_keyword_arrays()
         self.choice = choice = primitive.choices.get(engine.name) or primitive.choose(self, xs)
-        if (kwargs or self.layout is not None) and (choice.eligible or primitive.host):
-            self.kwargs = {name: as_it_is_now(value) for name, value in self.kwargs.items()}
-            if self.layout is not None:
-                self.layout.leaves = list(map(as_it_is_now, self.layout.leaves))
+        if not self.flat and (choice.eligible or primitive.host):
+            self._can_change = not _statics.are_constant(self.statics())
+            if self._can_change:
+                self._map_statics(_statics.as_it_is_now)
         return engine.prepare(xs, primitive.host or choice.any_host)
+
+    def _ufunc_argument(self, position: int, value: Any) -> Any:
+        """A ufunc reads a list of numbers as an array, not as a tree."""
+        if type(value) not in (list, tuple):
+            return value
+        if any(owner_name(type(leaf)) for leaf in flatten(value)[0]):
+            raise RuleError(
+                f"argument '{self.primitive.signature.name(position)}' of {self.name} is a "
+                f"{type(value).__name__} of {self.engine.name} arrays: stack them into one"
+            )
+        return np.asarray(value)
+
+    def statics(self) -> tuple[Any, ...]:
+        return (*self.kwargs.values(), *(self.layout.leaves if self.layout else ()))
+
+    def _map_statics(self, fn: Callable[[Any], Any]) -> None:
+        self.kwargs = {name: fn(value) for name, value in self.kwargs.items()}
+        if (layout := self.layout) is not None:
+            self.layout = Layout(layout.structure, list(map(fn, layout.leaves)), layout.places)
+
+    def settled(self) -> Call:
+        """This call with its static arguments as they were, no longer watching for edits."""
+        if self.snapshot is None:
+            return self
+        call = copy.copy(self)
+        call.snapshot = None
+        if self.snapshot.is_stale():
+            call._map_statics(self.snapshot.restored)
+        return call
 
     def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
         static = self.primitive.static
@@ -85,7 +118,7 @@ class Call:
                     "NumPy array is not."
                 )
         held = tuple(Held(a) if position in static else a for position, a in enumerate(args))
-        self.layout, xs = take_arrays(self.engine, held, self._two_engines)
+        self.layout, xs = take_arrays(self.engine, held, self._unusable)
         self.layout.leaves = [v.value if type(v) is Held else v for v in self.layout.leaves]
         return xs
 
@@ -102,12 +135,14 @@ class Call:
         self.keywords = Layout(structure, leaves, places)
         self.kwargs = {name: value for name, value in self.kwargs.items() if name not in holding}
         for index, place in enumerate(places):
-            if (owner := owner_name(type(leaves[place]))) != self.engine.name:
-                raise self._foreign_array(self.label(self.count + index), owner)
+            if owner_name(type(leaves[place])) != self.engine.name:
+                raise self._foreign_array(self.label(self.count + index), leaves[place])
         return [leaves[place] for place in places]
 
     def arguments(self, xs: Sequence[Array]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The positional and keyword arguments, with `xs` for the operands."""
+        if self.snapshot is not None:
+            return self.settled().arguments(xs)
         if self.keywords is None:
             return (xs if self.layout is None else self.layout.build(xs)), self.kwargs
         args = xs[: self.count] if self.layout is None else self.layout.build(xs)
@@ -123,7 +158,13 @@ class Call:
             ys = engine.apply(self, xs)
         else:
             ys = self._apply(xs)
-        return ys[0] if self.output is SINGLE else self.output.build(ys)  # type: ignore[union-attr]
+        if self._can_change and engine.runs_later(xs):
+            self.snapshot = _statics.Snapshot(self.statics()) or None
+        if self.output is not SINGLE:
+            return self.output.build(ys)  # type: ignore[union-attr]
+        if self.flat and self.choice.reverse and self.count == primitive.signature.arity:
+            self.choice.usual = self
+        return ys[0]
 
     def _apply(self, xs: list[Array]) -> list[Array]:
         if not self.primitive.differentiable:
@@ -161,60 +202,6 @@ class Call:
         finally:
             running.reset(mark)
 
-    def restate(self, error: Exception, on: Arrays) -> None:
-        """Raise a `RuleError` in place of an engine's error that a misused rule has caused."""
-        if isinstance(error, TypeError) and _failed_to_call(error):
-            raise RuleError(
-                f"a rule of {self.name}, or its pullback, cannot be called: {error}. A rule takes "
-                "the keyword arguments of its function, and a pullback takes one argument, dy, "
-                "which has the tree of y."
-            ) from error
-        cause = None if isinstance(error, RuleError) else self.engine.diagnose(error, on is NUMPY)
-        if cause is not None:
-            raise (
-                self.captured() if cause == "captured" or on is NUMPY else self.escaped()
-            ) from error
-
-    def outputs(self, on: Arrays, y: Any, xs: Sequence[Array]) -> list[Array]:
-        """The arrays of the result `y`, in the same order whichever code computed it."""
-        if type(y) in on.array_types and (self.output is None or self.output is SINGLE):
-            self.output = SINGLE
-            return [y]
-        if type(y) is int and on is NUMPY and self.choice.eligible:
-            y = float(y)  # A lone `return 0` from a function with a derivative is not a count.
-        if self.output is None:
-            self.output = layout_of(self, on, y)
-        elif self.output is not SINGLE and texts(flatten(y)[0]) != texts(self.output.leaves):
-            raise self._other_output("", f"a tree with other text than {texts(self.output.leaves)}")
-        try:
-            ys = self.output.gather(y, [True] * len(self.output.places))
-        except TreeMismatchError as error:
-            raise self._other_output(error.path, error.detail) from None
-        for index, value in enumerate(ys):
-            if not is_output_array(on, value):
-                found = f"{describe(value)} where an array belongs"
-                raise self._other_output(self.output.paths()[index], found)
-        beside = [on.like(x) for x in xs]
-        return [self.as_array(on, value, beside) for value in ys]
-
-    def as_array(self, on: Arrays, value: Any, beside: Sequence[Any]) -> Array | None:
-        """What the user's code returned, as one of `on`'s arrays; None if it is no array."""
-        if type(value) in on.array_types:
-            return value
-        if (owner := owner_name(type(value))) is not None:
-            if type(value) in on.array_types:
-                return value
-            raise RuleError(
-                f"{'host' if on is NUMPY else 'array'} code of {self.name} returned a {owner} "
-                f"array while running on {'NumPy' if on is NUMPY else self.engine.name}. Pass "
-                "every array that it uses as an argument, and in array code use interop.namespace."
-            )
-        if isinstance(value, np.ndarray) and value.dtype == object:
-            raise self.escaped()
-        if isinstance(value, np.ndarray | np.number | np.bool_ | int | float | complex):
-            return on.asarray(value, beside)
-        return None
-
     # ---- Names, for messages ----
 
     def positions(self) -> list[int]:
@@ -232,41 +219,20 @@ class Call:
         position, _, rest = path[1:].partition("]")
         return self.primitive.signature.name(int(position)) + rest
 
-    def _two_engines(self, path: str, owner: str) -> RuleError:
-        return self._foreign_array(self.label_at(path), owner)
+    def _unusable(self, path: str, array: Any) -> RuleError:
+        return self._foreign_array(self.label_at(path), array)
 
-    def _foreign_array(self, label: str, owner: str | None) -> RuleError:
+    def _foreign_array(self, label: str, array: Any) -> RuleError:
+        engine, owner = self.engine.name, owner_name(type(array))
         return RuleError(
-            f"{self.name} is running on {self.engine.name}, but argument '{label}' is a {owner} "
-            f"array. Convert it to a {self.engine.name} array, or to NumPy if it is a constant."
+            f"{self.name} is running on {engine}, but argument '{label}' is a {owner} "
+            f"array. Convert it to a {engine} array, or to NumPy if it is a constant."
+            if owner
+            else f"argument '{label}' of {self.name} is {subclass_advice(array)}"
         )
 
-    def _other_output(self, path: str, detail: str) -> RuleError:
-        return RuleError(
-            f"output{path} of {self.name} is {detail}. The function, its rules and its out= "
-            "must all give the same tree of outputs; without out=, compiled elementwise code "
-            "is taken to have one."
-        )
-
-    def escaped(self) -> RuleError:
-        names = ", ".join(f"'{self.label(index)}'" for index in range(self.count))
-        return RuleError(
-            f"array code of {self.name} handed NumPy or Python a value that {self.engine.name} is "
-            f"tracking (from argument {names}, or a tangent). Compute with interop.namespace and "
-            "do not branch on values, or declare the function or rule with host=True."
-        )
-
-    def captured(self) -> RuleError:
-        return RuleError(
-            f"{self.name} uses an array that {self.engine.name} is tracking and that is not among "
-            "its arguments: it comes from a closure, a global or a static object, where no rule "
-            "can give it a derivative. Pass it as a positional argument, or wrap it in "
-            "interop.stop_gradient."
-        )
-
-
-def _failed_to_call(error: TypeError) -> bool:
-    """Whether the arguments did not fit a rule, as opposed to an error within it."""
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    ours = frame.f_globals["__name__"] in ("interop._written", "interop._partials")
-    return ours and "argument" in str(error)
+    outputs = _outputs.arrays_of
+    as_array = _outputs.as_array
+    escaped = _diagnosis.escaped
+    captured = _diagnosis.captured
+    restate = _diagnosis.restate

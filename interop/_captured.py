@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from interop._closures import Builder, Lifted, Walk
+from interop._arguments import Held
+from interop._closures import Builder, Lifted, Walk, is_mutable
 from interop._discovery import owner_name
 from interop._spec import Array
 
@@ -20,9 +21,14 @@ class Closure:
 
     code: Lifted
     captured: list[Array]
+    objects: Held
+    """What else it has captured that can be edited, with None in the place of each array. As a
+    static argument, this is watched for edits."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.code.restore(self.captured)(*args, **kwargs)
+        arrays = iter(self.captured)
+        parts = [next(arrays) if value is None else value for value in self.objects.value]
+        return self.code.restore(parts)(*args, **kwargs)
 
 
 def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,8 +42,12 @@ def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
     """
     if isinstance(fn, Closure):
         return fn
-    code, captured = lift_captured(fn, lambda value: owner_name(type(value)) is not None)
-    return Closure(code, captured) if captured else code.restore([])
+    walk = _ClosureWalk(lambda value: owner_name(type(value)) is not None)
+    code = Lifted(walk.visit(fn, 0), fn, walk.has_numbers)
+    captured = list(filter(walk.takes, walk.arrays))
+    if not captured:
+        return code.restore(walk.arrays)  # type: ignore[no-any-return]
+    return Closure(code, captured, Held(tuple(None if walk.takes(v) else v for v in walk.arrays)))
 
 
 def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:
@@ -72,6 +82,9 @@ class _CapturedWalk(Walk):
             self.barren[id(value)] = value  # Held, so that its id is not reused.
         return builder
 
+    def _took_arrays(self, since: int) -> bool:
+        return any(map(self.takes, self.arrays[since:]))
+
     def _opaque(self) -> Builder | None:
         return None
 
@@ -86,9 +99,29 @@ class _CapturedWalk(Walk):
         scope, found = dict(fn.__globals__), len(self.arrays)
         names = [name for name in _names(fn.__code__, "LOAD_GLOBAL") if name in scope]
         builders = {name: b for name in names if (b := self.visit(scope[name], depth + 1))}
-        if len(self.arrays) == found and (not names or _names(fn.__code__, "STORE_GLOBAL")):
+        if not self._took_arrays(found) and (not names or _names(fn.__code__, "STORE_GLOBAL")):
+            del self.arrays[found:]
             return None
         return lambda arrays: scope | {name: build(arrays) for name, build in builders.items()}
+
+
+class _ClosureWalk(_CapturedWalk):
+    """Also takes, whole, each mutable object that holds no array."""
+
+    __slots__ = ()
+
+    def visit(self, value: Any, depth: int) -> Builder | None:
+        found = len(self.arrays)
+        builder = super().visit(value, depth)
+        if isinstance(value, (*_FUNCTIONS, tuple)) or self._took_arrays(found):
+            return builder
+        del self.arrays[found:]
+        if id(value) not in self.path:
+            self.barren[id(value)] = value
+        if not is_mutable(value):
+            return None
+        self.arrays.append(value)
+        return next
 
 
 _FUNCTIONS = (FunctionType, MethodType, functools.partial)

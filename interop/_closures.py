@@ -10,13 +10,21 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from interop._arrays import Arrays
 from interop._discovery import owner_name
-from interop._engine import Engine
 from interop._primitive import Primitive
 from interop._spec import Array
 from interop._tangents import NotImplementedTangent, Thunk, ZeroTangent
@@ -29,7 +37,7 @@ Builder = Callable[[Iterator[Array]], Any]
 
 _INERT = (
     *(type(None), bool, int, str, bytes, slice, range, type(...), enum.Enum, np.dtype),
-    *(ModuleType, np.ufunc, Primitive, Engine),
+    *(ModuleType, np.ufunc, Primitive, Arrays),
     *(type(ZeroTangent), NotImplementedTangent),
 )
 _INERT_TYPES = frozenset(_INERT)
@@ -56,6 +64,21 @@ class Lifted:
         return self._value if self._builder is None else self._builder(iter(arrays))
 
 
+class _LiftedCells(Lifted):
+    """A function with None for each cell that held an array."""
+
+    __slots__ = ("_cells", "_code", "_scope")
+
+    def __init__(self, code: CodeType, scope: dict[str, Any], cells: list[CellType | None]) -> None:
+        self._code, self._scope, self._cells, self.has_numbers = code, scope, cells, False
+
+    def restore(self, arrays: Sequence[Array]) -> Any:
+        fresh, cells = map(CellType, arrays), []
+        for cell in self._cells:
+            cells.append(next(fresh) if cell is None else cell)
+        return FunctionType(self._code, self._scope, None, None, tuple(cells))
+
+
 def lift(
     pullback: Pullback, residual: Any, takes: Callable[[Any], bool], inert: tuple[type, ...] = ()
 ) -> tuple[Lifted, list[Array]] | None:
@@ -63,9 +86,27 @@ def lift(
 
     `inert` lists the engine's types that hold no arrays, such as its dtypes.
     """
+    is_function = type(residual) is FunctionType
+    if is_function and not (residual.__defaults__ or residual.__kwdefaults__):
+        # The usual pullback, whose variables are the rule's own arrays, needs no walk.
+        cells: list[CellType | None] = []
+        arrays, outer = [], pullback.rule.enclosing if pullback.rule else ()
+        for cell in residual.__closure__ or ():
+            try:
+                value = cell.cell_contents
+            except ValueError:
+                break
+            if type(value) in _INERT_TYPES or (outer and id(cell) in map(id, outer)):
+                cells.append(cell)
+            elif takes(value):
+                cells.append(None)
+                arrays.append(value)
+            else:
+                break
+        else:
+            return _LiftedCells(residual.__code__, residual.__globals__, cells), arrays
     walk = Walk(pullback, takes, inert)
     try:
-        is_function = type(residual) is FunctionType
         builder = walk._function(residual, 0) if is_function else walk.visit(residual, 0)
     except _OpaqueError:
         return None
@@ -94,7 +135,7 @@ class Walk:
         if self.takes(value):
             self.arrays.append(value)
             return next
-        if kind is Lifted:
+        if isinstance(value, Lifted):
             return None
         if isinstance(value, _INERT + self.inert) or owner_name(kind) or self._is_static(value):
             return None
@@ -126,9 +167,7 @@ class Walk:
         """A static argument was there before the rule ran, so holds nothing that it computed."""
         if self.pullback is None:
             return False
-        call = self.pullback.call
-        statics = (*call.kwargs.values(), *(call.layout.leaves if call.layout else ()))
-        return any(value is static for static in statics)
+        return any(value is static for static in self.pullback.call.statics())
 
     def _composite(
         self, make: Callable[[list[Any]], Any], children: Sequence[Any], depth: int
@@ -190,12 +229,29 @@ def _parts(value: Any, strict: bool) -> tuple[Callable[[list[Any]], Any], Sequen
         return (lambda parts: MethodType(*parts)), [value.__func__, value.__self__]
     if (opened := split(value)) is not None:
         return functools.partial(join, opened[0]), opened[1]
+    if not _is_ordinary(value) or (strict and _may_be_the_rules(kind)):
+        return None
+    return functools.partial(build_instance, kind), [vars(value)]
+
+
+def _is_ordinary(value: Any) -> bool:
+    """Whether all that an object holds is in its `__dict__`."""
+    kind: Any = type(value)
+    if kind.__new__ is not object.__new__ and kind is not SimpleNamespace:
+        return False
     slotted = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
-    if kind.__new__ is not object.__new__ or slotted or (strict and _may_be_the_rules(kind)):
-        return None
-    if not hasattr(value, "__dict__"):
-        return None
-    return functools.partial(_build_instance, kind), [vars(value)]
+    special = slotted or issubclass(kind, _INERT) or owner_name(kind)
+    return not special and hasattr(value, "__dict__")
+
+
+def is_mutable(value: Any) -> bool:
+    """Whether `value` can be edited, and also copied without harm."""
+    kind = type(value)
+    if kind is np.ndarray:
+        return bool(value.flags.writeable)
+    if issubclass(kind, dict | list | set):
+        return True
+    return _is_ordinary(value) and not hasattr(kind, "__del__")
 
 
 def _may_be_the_rules(kind: type) -> bool:
@@ -204,7 +260,7 @@ def _may_be_the_rules(kind: type) -> bool:
     return "<locals>" in kind.__qualname__ and not is_record
 
 
-def _build_instance(kind: type, parts: list[Any]) -> Any:
-    instance: Any = object.__new__(kind)
+def build_instance(kind: Any, parts: list[Any]) -> Any:
+    instance = kind.__new__(kind)
     instance.__dict__.update(parts[0])
     return instance

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from interop._arrays import Arrays
 from interop._call import Call
 from interop._discovery import running
+from interop._outputs import OtherOutputError
+from interop._record import records
 from interop._spec import Array, Spec
 from interop._trees import Node
 
@@ -43,22 +45,26 @@ class Engine(Arrays, ABC):
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
-        # The usual thing for a rule to do: compute its own value, with nothing to differentiate.
-        if (
-            running.get() is self
-            and not (kwargs or primitive.host or primitive.static)
-            and len(args) == primitive.signature.arity
-            and primitive.differentiable
-            and self.are_constants(args)
-        ):
-            y = primitive.fn(*args)
-            if type(y) in self.array_types:
-                return y
-            call = Call(primitive, self)
-            ys = call.outputs(self, y, call.bind(args, kwargs))
-            return call.output.build(ys)  # type: ignore[union-attr]
+        if not kwargs and len(args) == primitive.signature.arity:
+            # The usual thing for a rule to do: compute its own value, which nothing tracks.
+            if running.get() is self and primitive.is_plain and self.are_constants(args):
+                y = primitive.fn(*args)
+                return y if type(y) in self.array_types else self._as_output(primitive, args, y)
+            choice = primitive.choices.get(self.name)
+            if choice is not None and (call := choice.usual) is not None and not records.get():
+                try:
+                    if (y := self.apply_usual(call, args)) is not None:
+                        return y
+                except OtherOutputError as error:  # For these arguments it may give a tree.
+                    if error.call is not call:
+                        raise
         call = Call(primitive, self)
         return call.evaluate(call.bind(args, kwargs))
+
+    def _as_output(self, primitive: Primitive[..., Any], args: Any, y: Any) -> Any:
+        call = Call(primitive, self)
+        ys = call.outputs(self, y, call.bind(args, {}))
+        return call.output.build(ys)  # type: ignore[union-attr]
 
     def are_constants(self, args: Sequence[Any]) -> bool:
         """True only if each is one of the engine's arrays, and no rule could ever apply to it."""
@@ -95,6 +101,14 @@ class Engine(Arrays, ABC):
     @abstractmethod
     def may_be_tracked(self, x: Array) -> bool:
         """False only if the engine will never ask for a derivative with respect to `x`."""
+
+    def runs_later(self, xs: list[Array]) -> bool:
+        """Whether a call on `xs` may run its code again, after the caller's has moved on."""
+        return any(map(self.may_be_tracked, xs))
+
+    def apply_usual(self, call: Call, args: Sequence[Any]) -> Array | None:
+        """A shortcut for `call.choice.usual` on new arguments. None declines it."""
+        return None
 
     def apply_without_rules(self, call: Call, xs: list[Array]) -> list[Array]:
         """Array code that the engine differentiates itself."""

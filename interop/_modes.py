@@ -15,6 +15,7 @@ from interop import _partials, _written
 from interop._arrays import PROBE, Arrays, Like
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._host import jobs
+from interop._layout import SINGLE
 from interop._record import RuleRun, records
 from interop._rules import exclusion
 from interop._spec import Array
@@ -66,7 +67,10 @@ class Pullback:
             job = jobs.PullJob(call, rule, tuple(needs), tuple(present(cts)))
             return place(call.engine.run_host(job, [*xs, token, *pick(cts, job.given)]), needs)
         if rule.kind == "rrule":
-            return _written.pull(self, residual, cts, needs)
+            dy = cts[0]
+            if dy is None or call.output is not SINGLE:
+                dy = _written.output_cotangent(self, cts)
+            return _written.pull(call, rule, on, residual, dy, self.inputs, needs)
         if rule.kind == "partials":
             return call.within(on, _partials.pull, self, residual, cts, needs)
         with transposing(call):
@@ -97,7 +101,8 @@ def linearize_on(
     if rule is None or rule.kind == "frule":
         ys, residual = call.engine.apply(call, xs), xs
     elif rule.kind == "rrule":
-        ys, residual = _written.run_rrule(call, rule, on, xs)
+        y, residual = _written.run_rrule(call, rule, on, xs)
+        ys = call.outputs(on, y, xs)
     else:
         ys = _value_on(call, on, xs)
         residual = xs, ys
@@ -115,17 +120,13 @@ def push(
     note(call, rule, serves)
     if rule is None:
         _require_array_code(call, "forward")
-        return engine.jvp(lambda v: call.value(place(v, given, xs)), *_given(xs, ts))
+        return push_forward(engine, call.value, xs, ts)
     if not rule.host:
         return push_on(call, rule, engine, xs, ts)
     results = engine.run_host(jobs.PushJob(call, rule, tuple(given)), [*xs, *pick(ts, given)])
     assert call.output is not None
     ys = results[: len(call.output.places)]
     return ys, place(results[len(ys) :], [engine.is_inexact(y) for y in ys])
-
-
-def _given(xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-    return pick(xs, present(ts)), pick(ts, present(ts))
 
 
 def push_on(
@@ -145,6 +146,22 @@ def push_on(
 
 def _value_on(call: Call, on: Arrays, xs: list[Array]) -> list[Array]:
     return call.engine.apply(call, xs) if on is call.engine else jobs.host_value(call, xs)
+
+
+def push_forward(
+    engine: Engine, fn: Flat, xs: Sequence[Array], ts: Sequence[Array]
+) -> tuple[list[Array], list[Array]]:
+    """The engine's own forward mode through `fn`, whose results may be None, along `ts`."""
+    given = present(ts)
+    live: list[bool] = []
+
+    def restricted(values: list[Array]) -> list[Array]:
+        results = fn(place(values, given, xs))
+        live[:] = present(results)
+        return pick(results, live)
+
+    ys, dys = engine.jvp(restricted, pick(xs, given), pick(ts, given))
+    return place(ys, live), place(dys, live)
 
 
 def pull_back(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from interop._discovery import engine_names
@@ -62,7 +63,19 @@ def opt_out(target: Primitive[..., Any] | str, /, engine: str | None = None) -> 
             f"{target.__name__} has no rule to opt out of. If it calls primitives that have, opt "
             "out of those: interop.explain names them."
         )
+    if isinstance(target, str):
+        _warn_of_misspelling(target)
     choice = OptOut(target, engine)
     opt_outs.append(choice)
     choice.announce()
     return choice
+
+
+def _warn_of_misspelling(tag: str) -> None:
+    """No error, since a module that is imported later may bring the tag."""
+    from difflib import get_close_matches
+
+    rules = [rule for each in list(instances.values()) for rule in getattr(each, "rules", ())]
+    tags = {tag for rule in rules for tag in rule.tags}
+    if tag not in tags and (close := get_close_matches(tag, tags, 1, 0.75)):
+        warnings.warn(f"no rule has the tag {tag!r}: did you mean {close[0]!r}?", stacklevel=3)

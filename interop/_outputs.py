@@ -1,8 +1,9 @@
-"""Telling the arrays of a result from its static values."""
+"""Taking the arrays out of what the user's code returned."""
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from interop._arrays import NUMPY, Arrays
 from interop._discovery import owner_name
 from interop._errors import RuleError
-from interop._layout import SINGLE, Layout
+from interop._layout import SINGLE, Layout, TreeMismatchError
+from interop._spec import Array
 from interop._tangents import describe
 from interop._trees import flatten, leaf_paths
 
@@ -20,13 +22,71 @@ if TYPE_CHECKING:
 _STATIC_OUTPUTS = (type(None), int, str, enum.Enum, np.dtype, slice)
 
 
-def layout_of(call: Call, on: Arrays, y: Any) -> Layout:
+class OtherOutputError(RuleError):
+    """A result does not have the tree that the call is known to give."""
+
+    call: Call | None = None
+
+
+def other_output(call: Call, path: str, detail: str) -> RuleError:
+    error = OtherOutputError(
+        f"output{path} of {call.name} is {detail}. The function, its rules and its out= "
+        "must all give the same tree of outputs; without out=, compiled elementwise code "
+        "is taken to have one."
+    )
+    error.call = call
+    return error
+
+
+def arrays_of(call: Call, on: Arrays, y: Any, xs: Sequence[Array]) -> list[Array]:
+    """The arrays of the result `y`, in the same order whichever code computed it."""
+    if type(y) in on.array_types and (call.output is None or call.output is SINGLE):
+        call.output = SINGLE
+        return [y]
+    if type(y) is int and on is NUMPY and call.choice.eligible:
+        y = float(y)  # A lone `return 0` from a function with a derivative is not a count.
+    if call.output is None:
+        call.output = _layout_of(call, on, y)
+    elif call.output is not SINGLE and _texts(flatten(y)[0]) != _texts(call.output.leaves):
+        raise other_output(call, "", f"a tree with other text than {_texts(call.output.leaves)}")
+    try:
+        ys = call.output.gather(y, [True] * len(call.output.places))
+    except TreeMismatchError as error:
+        raise other_output(call, error.path, error.detail) from None
+    for index, value in enumerate(ys):
+        if not _is_array(on, value):
+            found = f"{describe(value)} where an array belongs"
+            raise other_output(call, call.output.paths()[index], found)
+    beside = [on.like(x) for x in xs]
+    return [as_array(call, on, value, beside) for value in ys]
+
+
+def as_array(call: Call, on: Arrays, value: Any, beside: Sequence[Any]) -> Array | None:
+    """What the user's code returned, as one of `on`'s arrays; None if it is no array."""
+    if type(value) in on.array_types:
+        return value
+    if (owner := owner_name(type(value))) is not None:
+        if type(value) in on.array_types:
+            return value
+        raise RuleError(
+            f"{'host' if on is NUMPY else 'array'} code of {call.name} returned a {owner} "
+            f"array while running on {'NumPy' if on is NUMPY else call.engine.name}. Pass "
+            "every array that it uses as an argument, and in array code use interop.namespace."
+        )
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        raise call.escaped()
+    if isinstance(value, np.ndarray | np.number | np.bool_ | int | float | complex):
+        return on.asarray(value, beside)
+    return None
+
+
+def _layout_of(call: Call, on: Arrays, y: Any) -> Layout:
     """Which leaves of a result are arrays."""
     leaves, structure = flatten(y)
-    places = [i for i, leaf in enumerate(leaves) if is_output_array(on, leaf)]
+    places = [i for i, leaf in enumerate(leaves) if _is_array(on, leaf)]
     if call.primitive.differentiable and (call.primitive.host or call.choice.eligible):
         for place, leaf in enumerate(leaves):
-            if not (isinstance(leaf, _STATIC_OUTPUTS) or is_output_array(on, leaf)):
+            if not (isinstance(leaf, _STATIC_OUTPUTS) or _is_array(on, leaf)):
                 raise RuleError(
                     f"output{leaf_paths(structure)[place]} of {call.name} is {describe(leaf)}, "
                     "which would pass for a constant. Return arrays or floats, or trees of "
@@ -35,7 +95,7 @@ def layout_of(call: Call, on: Arrays, y: Any) -> Layout:
     return Layout(structure, leaves, places) if structure or not places else SINGLE
 
 
-def is_output_array(on: Arrays, value: Any) -> bool:
+def _is_array(on: Arrays, value: Any) -> bool:
     """Integers from array code are static, as sizes are; from host code they may be results."""
     if isinstance(value, int | np.integer | np.bool_):
         return on is NUMPY or not isinstance(value, int)
@@ -44,5 +104,5 @@ def is_output_array(on: Arrays, value: Any) -> bool:
     )
 
 
-def texts(leaves: list[Any]) -> list[str]:
+def _texts(leaves: list[Any]) -> list[str]:
     return sorted(leaf for leaf in leaves if isinstance(leaf, str))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -29,6 +30,7 @@ from interop._examples import Example
 from interop._host import threads
 from interop._rules import Choice, Kind, Rule, as_names, exclusion, source_location, with_rule
 from interop._signature import Signature
+from interop._tangents import describe
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -110,6 +112,7 @@ class Primitive(Generic[P, R]):
         self.static = self._positions(static, "static=")
         self.accuracy = accuracy
         self.differentiable = differentiable
+        self.is_plain = differentiable and not (self.host or self.static)
         self.rules: tuple[Rule, ...] = ()
         self.replaced: tuple[tuple[str, str], ...] = ()
         """The latest replacements of one rule by another, in words."""
@@ -176,11 +179,7 @@ class Primitive(Generic[P, R]):
         return self._decorator("partials", fn, options)
 
     def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
-        if unknown := options.keys() - RuleOptions.__optional_keys__:
-            raise RuleError(
-                f"the {kind} of {self.__name__} has no option {min(unknown)}=: "
-                f"choose from {sorted(RuleOptions.__optional_keys__)}"
-            )
+        _refuse_unknown(f"the {kind} of {self.__name__}", options, RuleOptions)
         attach = functools.partial(self._attach, kind, sys._getframe(2), **options)
         return attach if fn is None else attach(fn)
 
@@ -249,19 +248,30 @@ class Primitive(Generic[P, R]):
     def examples(self, fn: F, /) -> F:
         """Attach the inputs that conformance checks: a function of a NumPy `Generator` that
         yields each `Example`. A later function from the same module replaces the earlier one."""
+        if not callable(fn):
+            raise self._bad_examples(f"are {describe(fn)}")
         self._examples[sys._getframe(1).f_globals.get("__name__", "__main__")] = fn
         return fn
 
     def make_examples(self, rng: np.random.Generator) -> list[Example]:
         """The primitive's examples, drawn with `rng`."""
-        examples = [example for source in self._examples.values() for example in source(rng)]
+        examples: list[Example] = []
+        for source in self._examples.values():
+            if not inspect.signature(source).parameters:
+                raise self._bad_examples("come from a function with no parameter")
+            if not isinstance(drawn := source(rng), Iterable):
+                raise self._bad_examples(f"come from a function that returned {describe(drawn)}")
+            examples += drawn
         for example in examples:
             if not isinstance(example, Example):
-                raise RuleError(
-                    f"the examples of {self.__name__} hold a {type(example).__name__}: "
-                    "yield interop.Example(*args, **kwargs)"
-                )
+                raise self._bad_examples(f"hold {describe(example)}")
         return examples
+
+    def _bad_examples(self, what: str) -> RuleError:
+        return RuleError(
+            f"the examples of {self.__name__} {what}: write a function of rng, and in it "
+            "yield interop.Example(*args, **kwargs)"
+        )
 
     def __repr__(self) -> str:
         return f"<primitive {self.__module__}.{self.__qualname__}>"
@@ -278,10 +288,19 @@ class Primitive(Generic[P, R]):
         return self
 
 
+def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:
+    if unknown := set(options) - known.__optional_keys__:
+        raise RuleError(
+            f"{what} has no option {min(unknown)}=: choose from {sorted(known.__optional_keys__)}"
+        )
+
+
 def _lookup(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
+@overload
+def primitive(fn: np.ufunc, /, **options: Unpack[PrimitiveOptions]) -> Primitive[..., Any]: ...
 @overload
 def primitive(fn: Callable[P, T], /, **options: Unpack[PrimitiveOptions]) -> Primitive[P, T]: ...
 @overload
@@ -302,5 +321,6 @@ def primitive(fn: Any = None, /, **options: Unpack[PrimitiveOptions]) -> Any:
         accuracy: The relative error of `fn` itself, if it is approximate.
         differentiable: False makes the outputs constants.
     """
+    _refuse_unknown("interop.primitive", options, PrimitiveOptions)
     make = functools.partial(Primitive, site=sys._getframe(1), **options)
     return make if fn is None else make(fn)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from interop._errors import RuleError
 
 if TYPE_CHECKING:
+    from interop._call import Call
     from interop._opt_out import OptOut
     from interop._primitive import Primitive
 
@@ -124,7 +125,9 @@ def best(rules: Sequence[Rule], mode: Mode) -> Rule | None:
 class Choice:
     """The winners among the rules that are eligible for one call."""
 
-    __slots__ = ("any_host", "array_forward", "array_reverse", "eligible", "forward", "reverse")
+    usual: Call | None = None
+    """An earlier call that took only arrays and gave one. The next is likely to do the same, and
+    a `Call` holds no arrays, so it can serve again without being bound."""
 
     def __init__(self, eligible: Sequence[Rule]) -> None:
         arrays = [rule for rule in eligible if not rule.host]

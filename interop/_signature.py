@@ -13,6 +13,7 @@ import numpy as np
 from interop._errors import RuleError
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_LEAVE_OUT = ", or make the primitive of a function that takes only the arguments that you use"
 
 
 def _parameters(fn: Callable[..., Any]) -> list[Parameter] | None:
@@ -86,10 +87,14 @@ class Signature:
         kinds = {p.kind for p in parameters}
         too_few = len(positional) < len(expected) and Parameter.VAR_POSITIONAL not in kinds
         required = [p for p in spare if p.default is p.empty]
-        if too_few or (not self.variadic and required and not self._are_keywords(required)):
+        too_many = not self.variadic and required and not self._are_keywords(required)
+        taken = [p.name for p in positional]
+        if too_few or too_many or self._are_misordered(taken, leading):
             raise RuleError(
-                f"the {role} of {self.function} takes ({', '.join(p.name for p in positional)}): "
+                f"the {role} of {self.function} takes ({', '.join(taken)}): "
                 f"write it to take ({', '.join(expected)})"
+                + _LEAVE_OUT
+                * bool(too_few and self.defaults)
             )
         if self.anonymous and role in ("rrule", "frule", "partials"):
             self._adopt([p.name for p in positional[bool(leading) :] if p.default is p.empty])
@@ -100,6 +105,12 @@ class Signature:
             if name in accepted or Parameter.VAR_KEYWORD in kinds
         }
         return functools.partial(fn, **defaults) if defaults else fn
+
+    def _are_misordered(self, taken: list[str], leading: str) -> bool:
+        """Whether a rule has every one of the function's names, and not in their places."""
+        own = taken[bool(leading) :]
+        named = own if taken[:1] == [leading] else taken
+        return set(self.names) <= set(named) and tuple(own[: self.arity]) != self.names
 
     def _are_keywords(self, parameters: list[Parameter]) -> bool:
         return all(p.name in self._keyword_defaults for p in parameters)

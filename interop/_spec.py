@@ -43,7 +43,13 @@ class Spec:
             "its shape and dtype, or name the argument in static= of interop.primitive."
         )
 
-    __lt__ = __le__ = __gt__ = __ge__ = __float__ = _has_no_value
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __getitem__ = _has_no_value
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, int | float | complex):

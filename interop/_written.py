@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from interop._arrays import NUMPY, Arrays, Like
+from interop._diagnosis import TANGENTS_ARE_A_TUPLE
 from interop._discovery import running
 from interop._errors import NoDerivativeError, RuleError
-from interop._layout import SINGLE, TreeMismatchError
+from interop._layout import TreeMismatchError
 from interop._spec import Array
 from interop._tangents import Thunk, ZeroTangent, describe, is_missing, unthunk
 
@@ -18,43 +19,60 @@ if TYPE_CHECKING:
     from interop._rules import Rule
 
 
-def run_rrule(call: Call, rule: Rule, on: Arrays, xs: list[Array]) -> tuple[list[Array], Any]:
-    """This and `pull` run for every call, so each spells out `call.within`."""
-    mark = running.set(None if on is NUMPY else call.engine)
+def run_rrule(call: Call, rule: Rule, on: Arrays, xs: list[Array]) -> tuple[Any, Any]:
+    """The rule's `y` and pullback. This and `pull` run for every call, so each spells out
+    `call.within`."""
+    mark = running.set(None if on is NUMPY else on)  # type: ignore[arg-type]
     try:
-        args, kwargs = call.arguments(xs)
-        result = rule.run(*args, **kwargs)
+        if call.flat:
+            result = rule.run(*xs)
+        else:
+            args, kwargs = call.arguments(xs)
+            result = rule.run(*args, **kwargs)
     except Exception as error:
         call.restate(error, on)
         raise
     finally:
         running.reset(mark)
-    if type(result) is not tuple or len(result) != 2 or not callable(result[1]):
-        raise RuleError(
-            f"the {rule!r} of {call.name} returned {describe(result)}: "
-            "return (y, pullback), where pullback is a function of dy"
-        )
-    return call.outputs(on, result[0], xs), result[1]
+    if type(result) is tuple and len(result) == 2 and callable(result[1]):
+        return result
+    raise RuleError(
+        f"the {rule!r} of {call.name} returned {_describe_pair(result)}: "
+        "return (y, pullback), where pullback is a function of dy"
+    )
+
+
+def _describe_pair(result: Any) -> str:
+    is_pair = type(result) is tuple and len(result) == 2
+    return f"({', '.join(map(describe, result))})" if is_pair else describe(result)
+
+
+def output_cotangent(pullback: Pullback, cts: Sequence[Array]) -> Any:
+    """The `dy` that an rrule's pullback takes."""
+    output, lazy = pullback.call.output, pullback.rule.lazy  # type: ignore[union-attr]
+    assert output is not None
+    return output.build_tangent(_filled(pullback.on, cts, pullback.outputs, lazy), lazy)
 
 
 def pull(
-    pullback: Pullback, closure: Any, cts: Sequence[Array], needs: Sequence[bool]
+    call: Call, rule: Rule, on: Arrays, closure: Any, dy: Any, likes: Any, needs: Sequence[bool]
 ) -> list[Array]:
-    call, on = pullback.call, pullback.on
-    rule: Rule = pullback.rule  # type: ignore[assignment]
-    dy = cts[0]
-    if call.output is not SINGLE or dy is None:
-        assert call.output is not None
-        dy = call.output.build_tangent(_filled(on, cts, pullback.outputs, rule.lazy), rule.lazy)
-    mark = running.set(None if on is NUMPY else call.engine)
+    """What an rrule's pullback gives for each operand in `needs`, projected to its `likes`."""
+    if call.snapshot is not None and call.snapshot.is_stale():
+        closure = call.snapshot.restored(closure)
+    mark = running.set(None if on is NUMPY else on)  # type: ignore[arg-type]
     try:
-        entries = per_operand(call, rule, closure(dy), needs)
+        entries = closure(dy)
+        # The usual result for one operand, which is then the one that is needed.
+        if type(entries) in on.array_types and call.flat and [on.like(entries)] == likes:
+            return [entries]
+        entries = per_operand(call, rule, entries, needs)
     except Exception as error:
         call.restate(error, on)
         raise
     finally:
         running.reset(mark)
-    for index, like in enumerate(pullback.inputs):
+    for index, like in enumerate(likes):
         if needs[index]:
             entries[index] = cotangent(call, rule, on, index, entries[index], like)
     return entries
@@ -93,8 +111,6 @@ def _filled(on: Arrays, tangents: Sequence[Array], likes: list[Like], lazy: bool
 def per_operand(call: Call, rule: Rule, entries: Any, needs: Sequence[bool]) -> list[Any]:
     """What a rule's entries, one for each argument, hold for each operand that is needed."""
     layout = call.layout
-    if len(needs) == 1 and layout is None and type(entries) in call.engine.array_types:
-        return [entries if needs[0] else None]
     count = call.count if layout is None or layout.structure is None else len(layout.structure[1])
     if type(entries) is Thunk and count != 1:
         entries = unthunk(entries)
@@ -151,7 +167,8 @@ def cotangent(call: Call, rule: Rule, on: Arrays, index: int, entry: Any, like: 
         raise RuleError(
             f"for argument '{call.label(index)}' of shape {tuple(like[0])}, the {rule!r} of "
             f"{call.name} gave {describe(entry)}. Give an array of the argument's shape or of a "
-            "broadcast of it, or interop.ZeroTangent."
+            "broadcast of it, Thunk(fn) to defer it, interop.ZeroTangent if it is zero, or "
+            'interop.not_implemented("why") if there is no derivative.'
         )
     return projected
 
@@ -167,7 +184,6 @@ def tangent(call: Call, rule: Rule, on: Arrays, index: int, entry: Any, like: Li
         raise RuleError(
             f"for output{call.output.paths()[index]} of shape {tuple(like[0])}, the {rule!r} of "
             f"{call.name} gave {describe(entry)} as the tangent. Give an array that broadcasts "
-            "to the output's shape, or interop.ZeroTangent. (An frule's first argument is a "
-            "tuple, even of one tangent.)"
+            f"to the output's shape, or interop.ZeroTangent. {TANGENTS_ARE_A_TUPLE}"
         )
     return projected

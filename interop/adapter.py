@@ -16,22 +16,26 @@ from interop._discovery import (
 from interop._engine import Engine, Flat
 from interop._host import tokens
 from interop._host.jobs import HostJob, LinearizeJob, PullJob
+from interop._host.pullbacks import Kept
 from interop._layout import Layout
+from interop._loops import LOOP_HAS_NO_DERIVATIVE
 from interop._modes import (
     Pullback,
     linearize,
+    note,
     pick,
     place,
     present,
     pull_back,
     push,
+    push_forward,
     transposing,
 )
 from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
 from interop._rules import Rule
-from interop._running import LOOP_HAS_NO_DERIVATIVE
 from interop._trees import Node, Structure, flatten, leaf_paths, unflatten
+from interop._written import pull, run_rrule
 
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
@@ -41,6 +45,7 @@ __all__ = [
     "Engine",
     "Flat",
     "HostJob",
+    "Kept",
     "Layout",
     "Lifted",
     "Like",
@@ -62,15 +67,19 @@ __all__ = [
     "lift_captured",
     "linearize",
     "load_engine",
+    "note",
     "pick",
     "place",
     "present",
     "primitives_in",
     "private_copy",
+    "pull",
     "pull_back",
     "push",
+    "push_forward",
     "registration",
     "require_engine",
+    "run_rrule",
     "running_name",
     "tokens",
     "transposing",

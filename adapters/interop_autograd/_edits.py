@@ -14,19 +14,25 @@ from interop import Array, RuleError
 from interop.adapter import Call, Pullback, lift, linearize
 from interop_autograd._internals import getval, with_value
 
-_SMALL = 4096
+SMALL = 4096
 """Up to this many bytes, a copy is quicker than finding out whether a pullback keeps the array."""
 _LARGE = 8 * 2**20
 
+Linearized = tuple[list[Array], Any, Pullback]
 Watched = list[tuple[Array, bytes]]
 
 
-def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback, Watched]:
-    """`linearize`, with a residual that no edit reaches, but for the arrays that are watched."""
+def linearize_apart(
+    call: Call, xs: list[Array], ran: Linearized | None = None
+) -> tuple[list[Array], Any, Pullback, Watched]:
+    """`linearize`, with a residual that no edit reaches, but for the arrays that are watched.
+
+    `ran` is what `linearize` gave, if it has already run on private `xs`.
+    """
     exposed: list[Array] = []
-    xs = _with_small_copied(xs, exposed)
+    xs = xs if ran else _with_small_copied(xs, exposed)
     from_caller = bool(exposed)
-    ys, residual, pullback = linearize(call, xs)
+    ys, residual, pullback = ran or linearize(call, xs)
     ys = _with_small_copied(ys, exposed)
     if not exposed:
         return ys, residual, pullback, []
@@ -52,7 +58,7 @@ def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
     for x in xs:
         value = x if type(x) is np.ndarray else getval(x)
         if type(value) is np.ndarray:
-            if value.nbytes <= _SMALL:
+            if value.nbytes <= SMALL:
                 x = x.copy() if x is value else _copy(x)
             elif value.flags.writeable or value.base is not None:
                 exposed.append(value)

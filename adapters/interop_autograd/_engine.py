@@ -11,7 +11,7 @@ from autograd import builtins
 
 from interop import Array
 from interop.adapter import NUMPY, Engine, Flat, HostJob, Node, pick, place
-from interop_autograd import _namespace, _tracing
+from interop_autograd import _namespace, _tracing, _usual
 from interop_autograd._internals import (
     ArrayBox,
     DictBox,
@@ -71,6 +71,7 @@ class AutogradEngine(Engine):
         return _namespace.conj(x) if x.dtype.kind == "c" else x
 
     apply = staticmethod(_tracing.apply)
+    apply_usual = staticmethod(_usual.apply_usual)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:
@@ -83,9 +84,9 @@ class AutogradEngine(Engine):
         inputs, outputs = [self.like(x) for x in xs], [self.like(y) for y in ys]
 
         def pullback(cts: list[Array]) -> list[Array]:
-            dense = [self.full(y, 0) if c is None else self.conj(c) for c, y in zip(cts, outputs)]
+            dense = _tracing.gradients(self, cts, outputs, [True] * len(outputs))
             results = pull(builtins.tuple([self._zero(inputs), *dense]))
-            return [self.conj(_tracing.received(self, g, x)) for g, x in zip(results, inputs)]
+            return self.conjugates([_tracing.received(self, g, x) for g, x in zip(results, inputs)])
 
         return ys, pullback
 

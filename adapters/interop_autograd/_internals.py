@@ -17,7 +17,7 @@ from autograd.tracer import getval
 
 from interop import Array
 
-__all__ = ["ArrayBox", "DictBox", "SequenceBox", "getval", "make_jvp", "make_vjp"]
+__all__ = ["ArrayBox", "DictBox", "SequenceBox", "VJPNode", "getval", "make_jvp", "make_vjp"]
 
 
 def top_trace(xs: Sequence[Array]) -> int:

@@ -13,7 +13,7 @@ from autograd.extend import VSpace
 
 from interop import Array
 from interop.adapter import Call, Engine, Like, present, push
-from interop_autograd._edits import linearize_apart, refuse_edits
+from interop_autograd._edits import Linearized, linearize_apart, refuse_edits
 from interop_autograd._internals import (
     ArrayBox,
     forward_node,
@@ -33,7 +33,7 @@ def apply(call: Call, xs: list[Array]) -> list[Array]:
     values, nodes = unbox(xs, trace)
     parents = [node for node in nodes if node is not None]
     if is_reverse(parents[0]):
-        return _reverse(call, values, nodes, parents, trace)
+        return reverse(call, values, present(nodes), parents, trace)
     engine = call.engine
     ts = [node and received(engine, node.g, engine.like(x)) for node, x in zip(nodes, values)]
     ys, dys = push(call, values, ts)
@@ -63,25 +63,36 @@ def _check(call: Call, ys: list[Array], trace: int) -> None:
             raise call.escaped()
 
 
-def _reverse(
-    call: Call, xs: list[Array], nodes: list[Any], parents: list[Any], trace: int
+def gradients(
+    engine: Engine, results: list[Array], likes: list[Like], needs: list[bool]
 ) -> list[Array]:
-    engine, needs = call.engine, present(nodes)
-    ys, residual, pullback, watched = linearize_apart(call, xs)
+    """Adjoint cotangents as autograd takes them: dense, conjugated, and only those it needs."""
+    return [
+        engine.full(like, 0) if result is None else engine.conj(result)
+        for result, like, need in zip(results, likes, needs)
+        if need
+    ]
+
+
+def reverse(
+    call: Call,
+    xs: list[Array],
+    needs: list[bool],
+    parents: list[Any],
+    trace: int,
+    ran: Linearized | None = None,
+) -> list[Array]:
+    engine = call.engine
+    ys, residual, pullback, watched = linearize_apart(call, xs, ran)
     _check(call, ys, trace)
 
     def pull(*cts: Array) -> list[Array]:
-        # autograd's cotangents are the conjugates of the adjoint's.
-        given = []
-        for ct, like in zip(cts, pullback.outputs):
-            given.append(None if ct is None else engine.conj(received(engine, ct, like)))
+        given = engine.conjugates(
+            [ct if ct is None else received(engine, ct, y) for ct, y in zip(cts, pullback.outputs)]
+        )
         if watched:
             refuse_edits(call, watched)
-        gradients = []
-        for result, like, need in zip(pullback(residual, given, needs), pullback.inputs, needs):
-            if need:
-                gradients.append(engine.full(like, 0) if result is None else engine.conj(result))
-        return gradients
+        return gradients(engine, pullback(residual, given, needs), pullback.inputs, needs)
 
     if len(ys) == 1:
         y = ys[0]

@@ -77,10 +77,10 @@ class JaxEngine(Engine):
         return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        if self.name not in primitive.compiled_by and any(
-            map(is_staged, flatten((args, kwargs))[0])
-        ):
-            primitive.compiled_by.add(self.name)
+        if self.name not in primitive.compiled_by:
+            flat = not kwargs and self.array_types.issuperset(map(type, args))
+            if any(map(is_staged, args if flat else flatten((args, kwargs))[0])):
+                primitive.compiled_by.add(self.name)
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, args: Sequence[Any]) -> bool:
@@ -105,10 +105,10 @@ class JaxEngine(Engine):
 
         def adjoint(cts: list[Array]) -> list[Array]:
             dense = [
-                ad.zeros_like_aval(aval) if ct is None else vary([self.conj(ct)], [aval])[0]
-                for ct, aval in zip(cts, avals)
+                ad.zeros_like_aval(aval) if ct is None else vary([ct], [aval])[0]
+                for ct, aval in zip(self.conjugates(cts), avals)
             ]
-            return [self.conj(result) for result in pullback(dense)[0]]
+            return self.conjugates(pullback(dense)[0])
 
         return ys, adjoint
 
@@ -121,10 +121,17 @@ class JaxEngine(Engine):
     def may_be_tracked(self, x: Array) -> bool:
         return is_tracer(x) and self.is_inexact(x)
 
+    def runs_later(self, xs: list[Array]) -> bool:
+        return any(map(is_tracer, xs))
+
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
     ) -> list[Array]:
-        return jax.lax.while_loop(cond, body, vary(xs, xs))
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            # The state must also vary over the mesh axes of whatever the loop has captured.
+            turn = jax.make_jaxpr(lambda state: (cond(state), body(state)))(vary(xs, xs))
+            xs = vary(xs, [*xs, *turn.out_avals])
+        return jax.lax.while_loop(cond, lambda state: vary(body(state), state), xs)
 
     def diagnose(self, error: Exception, host: bool) -> str | None:
         if isinstance(error, jax.errors.UnexpectedTracerError):

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from interop import Array, Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob, present, tokens
+from interop.adapter import HostJob, LinearizeJob, PullJob, tokens
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
@@ -63,11 +62,11 @@ class HostOp(Op):
         return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
 
     def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
-        shapes = self._shapes(xs)
+        shapes, op = self._shapes(xs), HostOp(self.job.settled())
         if list(platforms) == ["cpu"]:
-            ys = buffer_callback(self._fill_buffers, shapes)(*xs)
+            ys = buffer_callback(op._fill_buffers, shapes)(*xs)
         else:  # Its buffers would be in device memory.
-            ys = jax.pure_callback(lambda *arrays: self._copied(shapes, arrays), shapes, *xs)
+            ys = jax.pure_callback(lambda *arrays: op._copied(shapes, arrays), shapes, *xs)
         if jax.sharding.get_abstract_mesh().explicit_axes:
             ys = jax.sharding.reshard(ys, jax.P())
         return vary(ys, xs)
@@ -89,10 +88,7 @@ class HostOp(Op):
         return [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
-        moved = [x[None] if dim is None else jnp.moveaxis(x, dim, 0) for x, dim in zip(xs, dims)]
-        ys = HostOp(self.job.batched())(*moved)
-        unmapped = self.job.unmapped_results(present(dims)) if size else 0
-        return [y[0] if index < unmapped else y for index, y in enumerate(ys)], unmapped
+        return self.job.mapped(lambda job, moved: HostOp(job)(*moved), xs, dims, size)
 
     def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
         return differentiate(lambda values: self._reference(values, self.job.depth), xs, ts)

@@ -14,7 +14,7 @@ import jax
 
 # A third of the cost of pure_callback, which can also hang on a single core.
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, set_current_trace, unmapped_aval
+from jax.extend.core import Primitive, set_current_trace, take_current_trace, unmapped_aval
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
@@ -68,6 +68,38 @@ def primal_trace(xs: Sequence[Array], tangent: Array) -> AbstractContextManager[
     if isinstance(tangent, partial_eval.JaxprTracer) and not any(map(is_tracer, xs)):
         return set_current_trace(tangent._trace.parent_trace)
     return nullcontext()
+
+
+class Linearization:
+    """The values and tangents of arrays in an eager `grad`, opened here and not by a `bind`.
+
+    JAX would trace the JVP rule and then split that into its two halves, which doubles the cost.
+    """
+
+    def __init__(self, tracer: Any, xs: Sequence[Any]) -> None:
+        self._box, self._trace = type(tracer), tracer._trace
+        own = [type(x) is self._box and x._trace is self._trace for x in xs]
+        self.values = [x.primal if is_own else x for x, is_own in zip(xs, own)]
+        self.tangents = [x.tangent if is_own else None for x, is_own in zip(xs, own)]
+
+    @classmethod
+    def of(cls, xs: Sequence[Any]) -> Linearization | None:
+        with take_current_trace() as current:
+            tracer = next((x for x in xs if is_tracer(x) and x._trace is current), None)
+        if tracer is None or not hasattr(current, "tangent_trace"):
+            return None
+        opened = cls(tracer, xs)
+        zeros = any(type(t) is ad.Zero for t in opened.tangents)
+        return None if zeros or any(map(is_tracer, opened.values)) else opened
+
+    def on_values(self) -> AbstractContextManager[Any]:
+        return set_current_trace(self._trace.parent_trace)
+
+    def on_tangents(self) -> AbstractContextManager[Any]:
+        return set_current_trace(self._trace.tangent_trace)
+
+    def closed(self, ys: list[Array], dys: list[Array]) -> list[Array]:
+        return [y if dy is None else self._box(self._trace, y, dy) for y, dy in zip(ys, dys)]
 
 
 def _item(tracer: Any, *index: Any) -> Any:

@@ -21,6 +21,7 @@ from interop.adapter import (
     transposing,
 )
 from interop_jax._internals import (
+    Linearization,
     Traced,
     is_linearized,
     is_staged,
@@ -29,7 +30,7 @@ from interop_jax._internals import (
     trace,
     underlying,
 )
-from interop_jax._op import LinearOp, Op, is_inexact
+from interop_jax._op import LinearOp, Op, as_array, is_inexact
 from interop_jax._sharding import over_shards
 
 _INERT = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
@@ -39,7 +40,13 @@ def apply(call: Call, xs: list[Array]) -> list[Array]:
     if not any(map(is_tracer, xs)):
         return call.value(xs)
     if not any(map(is_staged, xs)):
-        return RuleOp(call)(*xs)
+        rule = call.choice.reverse
+        if rule is None or "reverse" not in rule.modes or (opened := Linearization.of(xs)) is None:
+            return RuleOp(call)(*xs)
+        with opened.on_values():
+            ys, tangents = _linearized(call, list(map(as_array, opened.values)), opened.tangents)
+        with opened.on_tangents():
+            return opened.closed(ys, tangents())
     primitive = call.primitive
     if primitive.host and primitive.elementwise and not (primitive.out or call.keywords):
         return over_shards(lambda shards: _staged(call, shards), xs)
@@ -78,14 +85,14 @@ class RuleOp(Op):
         if any(present(ts[count:])) or any(a is not b for a, b in zip(xs[count:], self.captured)):
             raise call.captured()
         xs, ts = xs[:count], ts[:count]
-        rule = call.choice.forward
-        transposable = rule is not None and rule is call.choice.reverse and not rule.host
         evaluated = not any(is_tracer(underlying(t)) for t in ts)
-        if evaluated or (transposable and rule is not None and "forward" in rule.modes):
+        if evaluated or _jax_can_transpose(call):
             reverse = any(map(is_linearized, ts))
             ys, dys = push(call, xs, ts, "reverse" if reverse else "forward")
         else:
-            ys, dys = _either_way(call, xs, ts)
+            with primal_trace(xs, pick(ts, present(ts))[0]):
+                ys, tangents = _linearized(call, xs, ts)
+            dys = tangents()
         return self._as_traced(ys), self._as_traced(dys)
 
     def _as_traced(self, ys: list[Array]) -> list[Array]:
@@ -102,12 +109,21 @@ class RuleOp(Op):
         return [y if y is None else cast(y, a.dtype) for y, a in zip(ys, self.traced.avals)]
 
 
-def _either_way(call: Call, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-    """The outputs, and tangents that come from forward mode if JAX evaluates them, and from the
-    pullback if it transposes them. Only then are the unused outputs known."""
+def _jax_can_transpose(call: Call) -> bool:
+    """Whether one array rule, written in forward mode, is the choice for both modes."""
+    rule = call.choice.forward
+    if rule is None or rule.host:
+        return False
+    return rule is call.choice.reverse and "forward" in rule.modes
+
+
+def _linearized(
+    call: Call, xs: list[Array], ts: list[Array]
+) -> tuple[list[Array], Callable[[], list[Array]]]:
+    """The outputs, and a function for their tangents. Those come from forward mode if JAX evaluates
+    them, and from the pullback if it transposes them. Only then are the unused outputs known."""
     engine, needs = call.engine, present(ts)
-    with primal_trace(xs, pick(ts, needs)[0]):
-        ys, residual, pullback = linearize(call, xs)
+    ys, residual, pullback = linearize(call, xs)
     inexact = [is_inexact(y) for y in ys]
     kept, pull = _as_operands(call, xs, ys, residual, pullback)
     count = len(kept)
@@ -116,16 +132,14 @@ def _either_way(call: Call, xs: list[Array], ts: list[Array]) -> tuple[list[Arra
         return pick(push(call, saved[count:], place(given, needs))[1], inexact)
 
     def backward(saved: list[Array], cts: list[Array]) -> list[Array]:
-        # JAX's cotangents are the conjugates of the adjoint's.
-        adjoint = place([ct if ct is None else engine.conj(ct) for ct in cts], inexact)
-        results = pick(pull(saved[:count], saved[count:], adjoint, needs), needs)
-        return [result if result is None else engine.conj(result) for result in results]
+        adjoint = place(engine.conjugates(cts), inexact)
+        return engine.conjugates(pick(pull(saved[:count], saved[count:], adjoint, needs), needs))
 
     if not any(inexact):
-        return ys, [None] * len(ys)
+        return ys, lambda: [None] * len(ys)
     avals = [jax.typeof(y).to_tangent_aval() for y in pick(ys, inexact)]
     op = LinearOp(f"linearized({call.name})", count + len(xs), avals, forward, backward)
-    return ys, place(op(*kept, *xs, *pick(ts, needs)), inexact)
+    return ys, lambda: place(op(*kept, *xs, *pick(ts, needs)), inexact)
 
 
 def _as_operands(

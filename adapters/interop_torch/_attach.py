@@ -15,8 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interop.adapter import Call, Flat, pick, place, present, pull_back
-from interop_torch import _autodiff
+from interop.adapter import Call, Flat, pick, place, present, pull_back, push_forward
 from interop_torch._internals import (
     any_autocast,
     is_legacy_batched,
@@ -33,11 +32,10 @@ Tensors = list[Any]
 class Derivative:
     """How to differentiate some outputs with respect to the inputs that they are attached to."""
 
-    __slots__ = ("autocast", "call")
+    autocast: list[tuple[str, torch.dtype]] | None = None
 
     def __init__(self, call: Call, inputs: Sequence[Tensor]) -> None:
         self.call = call
-        self.autocast = None
         if any_autocast():
             devices = {x.device.type for x in inputs} - {"meta"}
             enabled = filter(torch.is_autocast_enabled, devices)
@@ -71,8 +69,6 @@ class Derivative:
 class ByAutodiff(Derivative):
     """torch's own derivative of a function that computes the outputs again."""
 
-    __slots__ = ("fn",)
-
     def __init__(self, call: Call, inputs: Sequence[Tensor], fn: Flat) -> None:
         super().__init__(call, inputs)
         self.fn = fn
@@ -84,18 +80,11 @@ class ByAutodiff(Derivative):
 
     def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
         count = len(inputs)
-        return deferred(self.call, lambda v: self._push(v[:count], v[count:]), [*inputs, *ts])
 
-    def _push(self, inputs: Tensors, ts: Tensors) -> Tensors:
-        given = present(ts)
-        live: list[bool] = []
+        def pushed(v: Tensors) -> Tensors:
+            return push_forward(self.call.engine, self.fn, v[:count], v[count:])[1]
 
-        def restricted(values: Tensors) -> Tensors:
-            results = self.fn(place(values, given, inputs))
-            live[:] = present(results)
-            return pick(results, live)
-
-        return place(_autodiff.jvp(restricted, pick(inputs, given), pick(ts, given))[1], live)
+        return deferred(self.call, pushed, [*inputs, *ts])
 
 
 class _OfPullback(ByAutodiff):
@@ -103,8 +92,6 @@ class _OfPullback(ByAutodiff):
 
     In the cotangents alone it needs only what the rule kept, and so not the rule again.
     """
-
-    __slots__ = ("count", "with_kept")
 
     count: int
     with_kept: Callable[[Tensors, Tensors], Tensors]

@@ -57,7 +57,7 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
     devices = [leaf.device for leaf in leaves if isinstance(leaf, Tensor) and not leaf.is_cpu]
     device = devices[0] if devices else None
     leaves = [torch.as_tensor(v, device=device) if isinstance(v, np.ndarray) else v for v in leaves]
-    beside = [engine.like(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+    beside = [(v.shape, v.dtype, v.device) for v in leaves if isinstance(v, Tensor)]
     differentiable = [
         position not in primitive.static for position, a in enumerate(args) for _ in flatten(a)[0]
     ]

@@ -19,6 +19,7 @@ from interop_torch._internals import (
     in_compiler,
     in_dual_level,
     in_functorch,
+    is_plain_eager,
     outside_innermost_mode,
 )
 from interop_torch._tracking import EscapeError, guarded, is_guarded, is_tracked
@@ -52,13 +53,12 @@ class TorchEngine(Engine):
         for x in args:
             if type(x) is not Tensor or x.requires_grad:
                 return False
-        return not (in_functorch() or in_dual_level() or _export.outlives_python(args))
+        return is_plain_eager() or not (
+            in_functorch() or in_dual_level() or _export.outlives_python(args)
+        )
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, Tensor)
-
-    def like(self, x: Tensor) -> Like:
-        return x.shape, x.dtype, x.device
 
     def kind(self, dtype: torch.dtype) -> str:
         if dtype.is_floating_point:
@@ -101,6 +101,7 @@ class TorchEngine(Engine):
         with guarded():
             return call.value(xs)
 
+    apply_usual = staticmethod(_rules.apply_usual)
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)
@@ -116,6 +117,10 @@ class TorchEngine(Engine):
         if self.fuses:  # A graph may later run on tracked tensors.
             return self.is_inexact(x)
         return is_tracked([x])
+
+    def runs_later(self, xs: list[Tensor]) -> bool:
+        # Dynamo does not trace again for a changed object, so compiled host code must see it.
+        return is_tracked(xs) and not self.fuses
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

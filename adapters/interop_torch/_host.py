@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interop import Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob, present
+from interop.adapter import HostJob, LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
 from interop_torch._internals import in_functorch, is_traced
 from interop_torch._opaque import Opaque, run_opaque
@@ -76,8 +76,5 @@ class _Mappable(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], job: HostJob, *xs: Tensor) -> Any:
-        moved = [x[None] if dim is None else x.movedim(dim, 0) for x, dim in zip(xs, dims[1:])]
-        ys = _run(job.batched(), moved)
-        unmapped = job.unmapped_results(present(dims[1:])) if info.batch_size else 0
-        results = (*(y[0] for y in ys[:unmapped]), *ys[unmapped:])
-        return results, (None,) * unmapped + (0,) * (len(ys) - unmapped)
+        ys, unmapped = job.mapped(_run, xs, dims[1:], info.batch_size)
+        return tuple(ys), (None,) * unmapped + (0,) * (len(ys) - unmapped)

@@ -37,6 +37,40 @@ unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
 is_legacy_batched: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
 
 
+# True for views too, and for tensors that have no data.
+shares_memory: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
+
+# Whether the backward pass under way leaves its graph for another.
+keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
+
+REAL_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+
+_function_modes = torch._C._len_torch_function_stack
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+
+def is_plain_eager() -> bool:
+    """Whether no mode, tracer or transform is at work, apart from plain reverse mode."""
+    return not (
+        _function_modes()
+        or _dispatch_modes()
+        or in_functorch()
+        or forward_ad._current_level >= 0
+        or is_jit_tracing()
+        or torch.compiler.is_exporting()
+    )
+
+
+def has_saved_tensor_hooks() -> bool:
+    return _saved_tensor_hooks(False) is not None
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without the Python wrapper, which only serves torch.func."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
 def in_compiler() -> bool:
     """Whether a compiler is running this code on fake tensors, at any of its stages."""
     return _tracing_context() is not None
@@ -105,14 +139,9 @@ def is_mapped(x: Tensor) -> bool:
     return any(map(_functorch.is_batchedtensor, layers(x)))
 
 
-def shares_memory(a: Tensor, b: Tensor) -> bool:
-    """True for views too, and for tensors that have no data."""
-    return bool(torch._C._is_alias_of(a, b))  # type: ignore[attr-defined]
-
-
 def is_recorded() -> bool:
     """Whether operations are being recorded into a graph."""
-    if torch._C._len_torch_dispatch_stack() or torch.compiler.is_exporting():
+    if _dispatch_modes() or torch.compiler.is_exporting():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
         if get_proxy_mode() is not None:
@@ -126,6 +155,14 @@ def is_traced(xs: Sequence[Tensor]) -> bool:
         if x.is_meta or (type(x) is not Tensor and has_no_values(x)):
             return True
     return is_recorded()
+
+
+def are_on_hand(xs: Sequence[Tensor | None]) -> bool:
+    """Whether NumPy can read these tensors where they lie, with nothing that would miss it."""
+    for x in xs:
+        if x is not None and not (x.is_cpu and type(x) in REAL_TENSORS):
+            return False
+    return is_plain_eager()
 
 
 def has_no_values(x: Tensor) -> bool:
@@ -190,7 +227,7 @@ def as_outside_an_operator() -> Iterator[None]:
 def without_saved_tensor_hooks() -> Iterator[None]:
     """torch.func refuses to run under them, and a checkpoint would count what we save."""
     autograd, popped = torch._C._autograd, []
-    while (hooks := autograd._top_saved_tensors_default_hooks(False)) is not None:
+    while (hooks := _saved_tensor_hooks(False)) is not None:
         popped.append(hooks)
         autograd._pop_saved_tensors_default_hooks()
     try:

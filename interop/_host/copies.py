@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from interop._arrays import NUMPY, Like
 from interop._errors import RuleError
 from interop._spec import Array
 
@@ -18,22 +19,34 @@ _SMALL = 2**16
 """Up to this many bytes, a copy is quicker than any cleverness."""
 
 
-def private(x: Array) -> Array:
-    """A read-only copy. Read-only alone is not enough: SciPy's overwrite_a ignores it."""
-    x = np.array(x, order="C")
-    x.setflags(write=False)
-    return x
+def private(xs: Sequence[Array]) -> list[Array]:
+    """Read-only copies, or None for None. A flag is not enough: SciPy's overwrite_a ignores it."""
+    copies = []
+    for x in xs:
+        if x is not None:
+            x = np.array(x, order="C")
+            x.setflags(write=False)
+        copies.append(x)
+    return copies
 
 
 def owned(ys: list[Array]) -> list[Array]:
-    """Arrays that host code does not also keep, in a closure or as a work buffer.
+    """`ys`, changed to hold arrays that host code does not also keep, in a closure or as a buffer.
 
     The caller must hold them through `ys` alone, or they are copied when they need not be.
     """
-    return [
-        ys[i] if ys[i].nbytes > _SMALL and _is_unshared(ys, i) else np.array(ys[i], order="C")
-        for i in range(len(ys))
-    ]
+    for i in range(len(ys)):
+        if ys[i] is not None and (ys[i].nbytes <= _SMALL or not _is_unshared(ys, i)):
+            ys[i] = np.array(ys[i], order="C")
+    return ys
+
+
+def dense(tangents: list[Array], likes: Sequence[Like], wanted: Sequence[bool]) -> list[Array]:
+    """`owned(tangents)`, with zeros for each that is wanted and absent."""
+    for index, want in enumerate(wanted):
+        if want and tangents[index] is None:
+            tangents[index] = NUMPY.full(likes[index], 0)
+    return owned(tangents)
 
 
 def _references(ys: list[Array], index: int) -> tuple[int, int]:
@@ -57,10 +70,10 @@ def refuse_overwrites(
     call: Call, originals: Sequence[Array], copies: Sequence[Array], what: str = ""
 ) -> None:
     """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
-    for index, (original, given) in enumerate(zip(originals, copies)):
-        if given is None or (given.nbytes > _SMALL and np.array_equal(original, given)):
+    for index, given in enumerate(copies):
+        if given is None or (given.nbytes > _SMALL and np.array_equal(originals[index], given)):
             continue
-        if original.tobytes() != given.tobytes():  # Bits, so that NaN equals NaN.
+        if originals[index].tobytes() != given.tobytes():  # Bits, so that NaN equals NaN.
             raise RuleError(
                 f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
                 ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."

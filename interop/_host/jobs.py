@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from interop import _modes
-from interop._arrays import NUMPY, Like
+from interop._arrays import NUMPY
 from interop._errors import UnsupportedError
 from interop._host import outputs, threads, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
-from interop._host.copies import owned, private, refuse_overwrites
+from interop._host.copies import dense, owned, private, refuse_overwrites
+from interop._host.outputs import Specs
+from interop._host.pullbacks import Kept, KeptBatch, linearize_batch
 from interop._spec import Array, Spec, broadcast_shape
 
 if TYPE_CHECKING:
     from interop._call import Call
     from interop._rules import Mode, Rule
-
-Specs = Sequence[Spec] | None
 
 
 class HostJob(ABC):
@@ -49,13 +49,30 @@ class HostJob(ABC):
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
         """One call of the user's code, whose outputs must match `specs`."""
 
-    def batched(self) -> Self:
-        """This job with one more batch axis, in front."""
-        job = copy.copy(self)
+    def mapped(
+        self,
+        run: Callable[[Self, list[Array]], list[Array]],
+        xs: Sequence[Array],
+        axes: Sequence[int | None],
+        size: int,
+    ) -> tuple[list[Array], int]:
+        """An engine's `vmap` rule, given how it runs a job.
+
+        It gives the results, with the batch axis first, and how many at the start lack that axis.
+        """
+        job, moveaxis = copy.copy(self), self.call.engine.xp.moveaxis
         job.depth += 1
+        ys = run(job, [x[None] if at is None else moveaxis(x, at, 0) for x, at in zip(xs, axes)])
+        unmapped = self._unmapped_results(_modes.present(axes)) if size else 0
+        return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
+
+    def settled(self) -> Self:
+        """This job for a compiled program, once the function that called it has been traced."""
+        job = copy.copy(self)
+        job.call = self.call.settled()
         return job
 
-    def unmapped_results(self, mapped: Sequence[bool]) -> int:
+    def _unmapped_results(self, mapped: Sequence[bool]) -> int:
         """How many of the first results depend on none of the `mapped` arrays."""
         return 0
 
@@ -100,7 +117,7 @@ class HostJob(ABC):
             rows = [self._run_one(batch.row(index), specs) for index in range(batch.size)]
             return stack_rows(self.call, rows)
         whole = batch.whole(stacked, rank_of(self.call, batch))
-        results = self._run_one(whole, _with_batch_axis(specs, batch.size))
+        results = self._run_one(whole, outputs.with_batch_axis(specs, batch.size))
         check_batch_axis(self.call, results, batch.size)
         return results
 
@@ -133,28 +150,6 @@ class ValueJob(HostJob):
         return ys if call.primitive.ufunc is not None else owned(ys)
 
 
-class _Kept(NamedTuple):
-    """A host rule's pullback, waiting for the backward pass."""
-
-    pullback: _modes.Pullback
-    residual: Any
-
-    def pull(self, cts: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
-        pullback = self.pullback
-        given = [None if ct is None else private(ct) for ct in cts]
-        results = _modes.pick(pullback(self.residual, given, needs), needs)
-        refuse_overwrites(pullback.call, cts, given, "a cotangent")
-        return _dense(results, _modes.pick(pullback.inputs, needs))
-
-
-class _KeptBatch(NamedTuple):
-    """The pullbacks of a batch: one for each row, or one for all with a batch axis on `stacked`."""
-
-    kept: list[_Kept]
-    stacked: list[bool] | None
-    size: int
-
-
 class LinearizeJob(HostJob):
     """Operands to outputs and a token for the pullback."""
 
@@ -178,32 +173,12 @@ class LinearizeJob(HostJob):
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         return [*outputs.declared(self.call, inputs), tokens.TOKEN]
 
-    def keep(self, xs: list[Array], specs: Specs) -> tuple[list[Array], _Kept]:
-        given = [private(x) for x in xs]
-        ys, residual, pullback = _modes.linearize_on(self.call, self.rule, NUMPY, given)
-        refuse_overwrites(self.call, xs, given)
-        return outputs.conform(self.call, xs, owned(ys), specs), _Kept(pullback, residual)
-
-    def keep_batch(
-        self, batch: Batch, specs: Specs, needs: Sequence[bool] = ()
-    ) -> tuple[list[Array], _KeptBatch]:
-        stacked = self._stacked(batch)
-        # One call would sum, over the batch, the gradient of an operand that has no batch axis.
-        if covers(stacked, batch.mapped) and covers(stacked, needs):
-            whole = batch.whole(stacked, rank_of(self.call, batch))
-            ys, kept = self.keep(whole, _with_batch_axis(specs, batch.size))
-            check_batch_axis(self.call, ys, batch.size)
-            return ys, _KeptBatch([kept], stacked, batch.size)
-        rows = [self.keep(batch.row(index), specs) for index in range(batch.size)]
-        ys = stack_rows(self.call, [ys for ys, _ in rows])
-        return ys, _KeptBatch([kept for _, kept in rows], None, batch.size)
-
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        ys, kept = self.keep(arrays, specs)
-        return [*ys, tokens.issue(_KeptBatch([kept], None, 1))]
+        ys, kept = Kept.linearize(self.call, self.rule, arrays, specs)
+        return [*ys, kept.token()]
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
-        ys, kept = self.keep_batch(batch, specs)
+        ys, kept = linearize_batch(self.call, self.rule, batch, specs)
         return [*ys, tokens.issue(kept, batch.size)]
 
 
@@ -212,10 +187,10 @@ class _ForgetfulJob(ValueJob):
 
     def __init__(self, job: LinearizeJob) -> None:
         super().__init__(job.call)
-        self._job = job
+        self.rule = job.rule
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        return self._job.keep(arrays, specs)[0]
+        return Kept.linearize(self.call, self.rule, arrays, specs)[0]
 
 
 class PullJob(HostJob):
@@ -235,8 +210,8 @@ class PullJob(HostJob):
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
         _, residual, pullback = _modes.linearize_on(call, self._array_rule("reverse"), engine, xs)
         results = pullback(residual, self._cotangents(arrays), self.needs)
-        dense = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
-        return _modes.pick(dense, self.needs)
+        filled = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
+        return _modes.pick(filled, self.needs)
 
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         return _modes.pick(inputs, self.needs)
@@ -249,8 +224,11 @@ class PullJob(HostJob):
         if held is not None and held.stacked is None:
             kept = held.kept[arrays[self.token_index][2]]
         else:
-            kept = LinearizeJob(self.call, self.rule).keep(self._operands(arrays), None)[1]
-        return kept.pull(self._cotangents(arrays), self.needs)  # type: ignore[no-any-return]
+            kept = Kept.linearize(self.call, self.rule, self._operands(arrays))[1]
+        return self._pull(kept, self._cotangents(arrays))
+
+    def _pull(self, kept: Kept, cts: list[Array]) -> list[Array]:
+        return _modes.pick(kept.pull(cts, self.needs), self.needs)
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
         """Rows need not be those of the forward pass: a Jacobian repeats each many times."""
@@ -267,25 +245,25 @@ class PullJob(HostJob):
             self._pull_rows(batch, held, rows, indices, results)
         return results
 
-    def _serves(self, held: _KeptBatch, indices: Array) -> bool:
+    def _serves(self, held: KeptBatch, indices: Array) -> bool:
         if held.stacked is None:
             return True
         counts = np.bincount(indices, minlength=held.size)
         return covers(held.stacked, self.needs) and bool(counts.min() == counts.max())
 
-    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[_KeptBatch, Array]:
+    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[KeptBatch, Array]:
         _, first, indices, counts = np.unique(indices, True, True, True)
         if counts.min() != counts.max():
             first = indices = np.arange(len(rows))
         distinct = batch.select(rows[first], slice(self.token_index))
-        return LinearizeJob(self.call, self.rule).keep_batch(distinct, None, self.needs)[1], indices
+        return linearize_batch(self.call, self.rule, distinct, None, self.needs)[1], indices
 
     def _pull_rows(
-        self, batch: Batch, held: _KeptBatch, rows: Array, indices: Array, results: list[Array]
+        self, batch: Batch, held: KeptBatch, rows: Array, indices: Array, results: list[Array]
     ) -> None:
         if held.stacked is None:
             for row, index in zip(rows, indices):
-                pulled = held.kept[index].pull(self._cotangents(batch.row(row)), self.needs)
+                pulled = self._pull(held.kept[index], self._cotangents(batch.row(row)))
                 for result, value in zip(results, pulled):
                     result[row] = value
             return
@@ -293,7 +271,7 @@ class PullJob(HostJob):
         for turn in rows[np.argsort(indices, kind="stable")].reshape(held.size, -1).T:
             cts = batch.select(turn, slice(self.token_index + 1, None))
             given = _modes.place(cts.whole([True] * len(cts.arrays), None), self.given)
-            for result, value in zip(results, held.kept[0].pull(given, self.needs)):
+            for result, value in zip(results, self._pull(held.kept[0], given)):
                 result[turn] = value.reshape(held.size, *result.shape[1:])
 
 
@@ -311,14 +289,14 @@ class PushJob(HostJob):
         engine, rule = self.call.engine, self._array_rule("forward")
         xs, ts = self._operands(arrays), self._tangents(arrays)
         ys, dys = _modes.push_on(self.call, rule, engine, xs, ts)
-        dense = [engine.full(engine.like(y), 0) if dy is None else dy for y, dy in zip(ys, dys)]
-        return ys + _modes.pick(dense, [engine.is_inexact(y) for y in ys])
+        filled = [engine.full(engine.like(y), 0) if dy is None else dy for y, dy in zip(ys, dys)]
+        return ys + _modes.pick(filled, [engine.is_inexact(y) for y in ys])
 
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         ys = outputs.declared(self.call, self._operands(inputs))
         return ys + [spec for spec in ys if spec.dtype.kind in "fc"]
 
-    def unmapped_results(self, mapped: Sequence[bool]) -> int:
+    def _unmapped_results(self, mapped: Sequence[bool]) -> int:
         assert self.call.output is not None
         return 0 if any(mapped[: len(self.given)]) else len(self.call.output.places)
 
@@ -327,20 +305,20 @@ class PushJob(HostJob):
         return stacked + _modes.pick(stacked, self.given)
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        given = [private(array) for array in arrays]
+        given = private(arrays)
         xs = self._operands(given)
         ys, dys = _modes.push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
         refuse_overwrites(self.call, self._operands(arrays), xs)
         ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
         inexact = [NUMPY.is_inexact(y) for y in ys]
-        dys = _modes.pick(dys, inexact)
-        return owned(ys) + _dense(dys, list(map(NUMPY.like, _modes.pick(ys, inexact))))
+        dys = dense(dys, list(map(NUMPY.like, ys)), inexact)
+        return owned(ys) + _modes.pick(dys, inexact)
 
 
 def host_value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code on NumPy arrays."""
     ufunc = call.primitive.ufunc
-    args, kwargs = call.arguments(xs if ufunc else list(map(private, xs)))
+    args, kwargs = call.arguments(xs if ufunc else private(xs))
     mark = threads.allowance.set(call.engine.threads)
     try:
         if ufunc and not kwargs:
@@ -350,14 +328,3 @@ def host_value(call: Call, xs: list[Array]) -> list[Array]:
     finally:
         threads.allowance.reset(mark)
     return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]
-
-
-def _dense(tangents: list[Array], likes: Sequence[Like]) -> list[Array]:
-    for index, like in enumerate(likes):
-        if tangents[index] is None:
-            tangents[index] = NUMPY.full(like, 0)
-    return owned(tangents)
-
-
-def _with_batch_axis(specs: Specs, size: int) -> Specs:
-    return specs and [Spec((size, *spec.shape), spec.dtype) for spec in specs]

@@ -7,13 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from interop._arrays import NUMPY
 from interop._errors import RuleError, UnsupportedError
-from interop._layout import SINGLE, Layout
+from interop._layout import SINGLE, Layout, TreeMismatchError
+from interop._outputs import other_output
 from interop._spec import Array, Spec, broadcast_shape
 from interop._trees import flatten
 
 if TYPE_CHECKING:
     from interop._call import Call
+
+Specs = Sequence[Spec] | None
 
 
 def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
@@ -42,7 +46,10 @@ def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
     if call.output is None:
         call.output = Layout(structure, leaves, places) if structure else SINGLE
         return [leaves[place] for place in places]
-    return call.output.gather(tree, [True] * len(call.output.places))
+    try:
+        return call.output.gather(tree, [True] * len(call.output.places))
+    except TreeMismatchError as error:
+        raise other_output(call, error.path, error.detail) from None
 
 
 def _elementwise(call: Call, inputs: Sequence[Spec], args: Sequence[Any]) -> Any:
@@ -82,9 +89,11 @@ def expected(call: Call, xs: Sequence[Array]) -> list[Spec] | None:
     return declared(call, [Spec(x.shape, x.dtype) for x in xs])
 
 
-def conform(
-    call: Call, xs: Sequence[Array], ys: list[Array], specs: Sequence[Spec] | None
-) -> list[Array]:
+def with_batch_axis(specs: Specs, size: int) -> Specs:
+    return specs and [Spec((size, *spec.shape), spec.dtype) for spec in specs]
+
+
+def conform(call: Call, xs: Sequence[Array], ys: list[Array], specs: Specs) -> list[Array]:
     """`ys`, held to `specs`. With only `elementwise` to go by, in the operands' precision."""
     primitive = call.primitive
     for y in ys:
@@ -92,7 +101,7 @@ def conform(
             raise RuleError(f"{call.name} returned an array of objects: cast it to floats")
     if primitive.elementwise and primitive.out is None:
         operands = xs[: call.count]
-        if specs is None and len({(a.shape, a.dtype) for a in (*operands, *ys)}) == 1:
+        if specs is None and len(set(map(NUMPY.like, (*operands, *ys)))) == 1:
             return ys
         if any(x.dtype != y.dtype for x in operands for y in ys):
             ys = [y.astype(_in_precision_of(operands, y.dtype), copy=False) for y in ys]

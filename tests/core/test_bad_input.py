@@ -7,7 +7,7 @@ import pytest
 
 import engines
 import interop
-from engines import COMPILING, derivative, each, each_mode, grad
+from engines import COMPILING, assert_close, derivative, each, each_mode, grad
 from interop import RuleError, Spec
 
 X = np.array([0.3, 0.7, 1.1])
@@ -212,3 +212,83 @@ def test_a_mistake_in_registration(engine):
     for wrt in ("y", 2, ("x", "y")):
         with pytest.raises(RuleError, match=r"wrt= names .* mul: choose from \['x', 'w'\]"):
             engine.adapter.register(product(), wrt=wrt)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule", "message"),
+    [
+        ("partials", lambda x, w, y: (w, x), r"takes \(x, w, y\): write it to take \(y, x, w\)"),
+        ("frule", lambda x, w, t: None, r"write it to take \(tangents, x, w\)"),
+        ("rrule", lambda w, x: None, r"write it to take \(x, w\)"),
+    ],
+)
+def test_a_rule_with_its_parameters_in_another_order(kind, rule, message):
+    with pytest.raises(RuleError, match=message):
+        getattr(product(), kind)(rule)
+
+
+@each()
+def test_a_rule_may_name_its_parameters_as_it_likes(engine):
+    f = interop.primitive(lambda x, y: x * y)
+    for rule in (lambda y, x, b: (b, x), lambda out, x, y: (y, x), lambda x, a, b: (b, a)):
+        f.partials(rule)
+        assert_close(grad(engine, lambda x: f(x, 2 * x))(engine.array(X)), 4 * X)
+
+
+def test_a_misspelt_option_or_tag():
+    with pytest.raises(RuleError, match=r"no option hots=.*'host'"):
+        interop.primitive(abs, hots=True)
+    f = product()
+    f.partials(lambda y, x, w: (w, x), tags="matrices")
+    with pytest.warns(UserWarning, match="did you mean 'matrices'"), interop.opt_out("matrixes"):
+        pass
+
+
+@each()
+@pytest.mark.parametrize(
+    ("pullback", "message"),
+    [
+        (lambda dy: (interop.not_implemented, dy), r"gave a function.*Thunk.*not_implemented\("),
+        (lambda dy: (dy, dy) * interop.Thunk(lambda: dy), "arithmetic inside it"),
+        (lambda dy: (interop.Thunk(lambda dy: dy), dy), "takes no arguments"),
+    ],
+)
+def test_a_misused_thunk(engine, pullback, message):
+    f = product()
+    f.rrule(lambda x, w: (f(x, w), pullback))
+    with pytest.raises((RuleError, TypeError), match=message):
+        grad(engine, lambda x: f(x, x))(engine.array(X))
+
+
+@each()
+@each_mode
+def test_tangents_taken_for_an_array(engine, mode):
+    f = interop.primitive(lambda x: x * x)
+    f.frule(lambda t, x: (x * x, 2 * x * t))
+    with pytest.raises((RuleError, TypeError), match=r"a tuple, even of one tangent"):
+        mode(engine, f)(engine.array(X))
+
+
+@each()
+def test_other_mistakes_of_a_newcomer(engine):
+    x, f = engine.array(X), product(host=True)
+    f.rrule(lambda x, w: (lambda dy: dy, x * w))
+    with pytest.raises(RuleError, match=r"returned \(a function, an array"):
+        grad(engine, lambda x: f(x, x))(x)
+    f.rrule(lambda x, w: (x * w, lambda dy: (dy.__imul__(w), dy)))
+    with pytest.raises(ValueError, match="copy one before"):
+        grad(engine, lambda x: f(x, x))(x)
+    f.rrule(lambda x, w: None, when=lambda x, w: len(x) == 3 and x[0] > 0)
+    with pytest.raises(RuleError, match="not its value"):
+        grad(engine, lambda x: f(x, x))(x)
+    with pytest.raises(RuleError, match="stack them"):
+        grad(engine, lambda x: interop.primitive(np.sin)([x[0], x[1]]))(x)
+
+
+@pytest.mark.parametrize(
+    "examples", [[], lambda: [], lambda rng: None, lambda rng: interop.Example(X), lambda rng: [X]]
+)
+def test_examples_that_are_not_yielded(examples):
+    f = product()
+    with pytest.raises(RuleError, match=r"examples of mul .* function of rng"):
+        f.examples(examples) and f.make_examples(np.random.default_rng(0))

@@ -89,3 +89,18 @@ def test_variables_are_fixed_and_state_is_shared():
     layer = Layer(2.0)
     assert interop.closure(layer) is layer
     assert interop.closure(np.sin) is np.sin
+
+
+@each()
+@pytest.mark.parametrize("with_array", [False, True])
+def test_a_captured_object_that_a_loop_edits(engine, with_array):
+    late = interop.primitive(lambda fn, x: interop.stop_gradient(fn(x)))
+    late.rrule(lambda fn, x: (late(fn, x), lambda dy: call.rules[0].fn(fn, x)[1](dy)))
+
+    def total(x):
+        options, result, w = {}, 0, x if with_array else 1.0
+        for options["k"] in (1.0, 10.0):
+            result = result + late(interop.closure(lambda v: v * w * options["k"]), x)
+        return result
+
+    assert_close(grad(engine, total)(engine.array(X)), 22 * X if with_array else 11 * X**0)

@@ -244,6 +244,17 @@ def _train(f, params, batches):
     return params
 
 
+def test_a_loop_in_which_only_a_captured_value_varies_over_devices():
+    def thrice(p):
+        return interop.while_loop(
+            lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] + p), (0, np.zeros(3))
+        )[1]
+
+    sharded = jax.shard_map(thrice, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
+    with jax.set_mesh(_mesh("Auto")):
+        assert_close(jax.jit(sharded)(np.arange(12.0)), 3 * np.arange(12.0))
+
+
 @each_kind
 @pytest.mark.parametrize("way", ["shard_map", "Auto", "Explicit"])
 def test_training_on_several_devices(kind, way):
