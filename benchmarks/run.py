@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-SPEED = ("overhead", "wins", "peers", "functional", "bindings", "wide", "checking")
+SPEED = ("overhead", "wins", "peers", "functional", "bindings", "wide", "scaling", "checking")
 
 
 def main(names):

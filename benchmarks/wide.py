@@ -19,30 +19,35 @@ from interop.rules import linalg, sparse, special, stable
 from interop_conformance.coverage.natives import native
 
 RNG = np.random.default_rng(0)
-ELEMENTS, ORDERS, UNKNOWNS = (12, 200_000), (5, 300), (20, 30_000)
+SIZES = {
+    "special": (12, 100_000),
+    "stable": (12, 200_000),
+    "linalg": (5, 300),
+    "sparse": (20, 30_000),
+}
 
 
-def uniform(*ranges, sizes=ELEMENTS):
+def uniform(sizes, *ranges):
     return [[RNG.uniform(*each, n) for each in ranges] for n in sizes]
 
 
-def definite(*rest):
-    matrices = [RNG.normal(size=(n, n)) / n**0.5 for n in ORDERS]
-    return [[a @ a.T / 4 + np.eye(len(a)), *(r(len(a)) for r in rest)] for a in matrices]
+def definite(orders):
+    matrices = [RNG.normal(size=(n, n)) / n**0.5 for n in orders]
+    return [[a @ a.T / 4 + np.eye(len(a))] for a in matrices]
 
 
-def general(*rest):
-    matrices = [RNG.normal(size=(n, n)) / n**0.5 / 2 + np.eye(n) for n in ORDERS]
+def general(orders, *rest):
+    matrices = [RNG.normal(size=(n, n)) / n**0.5 / 2 + np.eye(n) for n in orders]
     return [[a, *(r(len(a)) for r in rest)] for a in matrices]
 
 
-def on_csr(f, **options):
+def on_csr(f, unknowns, **options):
     """A function of the entries of a tridiagonal matrix and of a vector, and its inputs."""
     bands = {
         n: scipy.sparse.diags_array(
             [-1, 2.0 + np.geomspace(1, n, n), -1], offsets=[-1, 0, 1], shape=(n, n), format="csr"
         )
-        for n in UNKNOWNS
+        for n in unknowns
     }
 
     def call(data, b):
@@ -53,7 +58,7 @@ def on_csr(f, **options):
     return call, [[a.data, RNG.normal(size=n)] for n, a in bands.items()]
 
 
-def cases():
+def cases(sizes=SIZES):
     """Name, our function, the home of the engines' own, the argument to vary, and two inputs."""
     order, x, shape, unit = (0.2, 6), (0.5, 20), (0.5, 12), (0.05, 0.95)
     for names, ranges, varied in [
@@ -68,12 +73,14 @@ def cases():
         ("ellipk ellipe lambertw wofz", (unit,), (0,)),
     ]:
         for name in names.split():
-            f = getattr(special, name)
+            f, counts = getattr(special, name), sizes["special"]
+            if name.startswith("hyp"):  # JAX's own take seconds on more.
+                counts = [n if n < 100 else n // 10 for n in counts]
             for index in varied:
                 label = (
                     f"`{name}` in `{f.signature.name(index)}`" if len(varied) > 1 else f"`{name}`"
                 )
-                yield label, f, ("scipy.special", name), index, uniform(*ranges, sizes=(12, 10_000))
+                yield label, f, ("scipy.special", name), index, uniform(counts, *ranges)
     for name, home, count in [
         ("norm", "numpy.linalg", 1),
         *((name, "numpy", 1) for name in ("sinc", "expm1", "prod")),
@@ -81,23 +88,23 @@ def cases():
         ("logsumexp", "scipy.special", 1),
         ("xlogy", "scipy.special", 2),
     ]:
-        inputs = uniform(*[(0.99, 1.01) if name == "prod" else (0.1, 3)] * count)
+        inputs = uniform(sizes["stable"], *[(0.999, 1.001) if name == "prod" else (0.1, 3)] * count)
         yield f"`{name}`", getattr(stable, name), (home, name), 0, inputs
     yield (
         "`cumprod`",
         stable.cumprod,
         ("numpy", "cumprod"),
         0,
-        [[*a, 0] for a in uniform((0.99, 1.01))],
+        [[*a, 0] for a in uniform(sizes["stable"], (0.999, 1.001))],
     )
-    vector = RNG.standard_normal
+    vector, orders = RNG.standard_normal, sizes["linalg"]
     for names, home, inputs in [
-        ("det slogdet pinv qr eig svd", "numpy.linalg", general()),
-        ("solve lstsq", "numpy.linalg", general(vector)),
-        ("cholesky eigh", "numpy.linalg", definite()),
-        ("expm logm sqrtm polar", "scipy.linalg", general()),
-        ("fractional_matrix_power", "scipy.linalg", general(lambda n: 0.3)),
-        ("low_rank", "", general(lambda n: n // 2)),
+        ("det slogdet pinv qr eig svd", "numpy.linalg", general(orders)),
+        ("solve lstsq", "numpy.linalg", general(orders, vector)),
+        ("cholesky eigh", "numpy.linalg", definite(orders)),
+        ("expm logm sqrtm polar", "scipy.linalg", general(orders)),
+        ("fractional_matrix_power", "scipy.linalg", general(orders, lambda n: 0.3)),
+        ("low_rank", "", general(orders, lambda n: n // 2)),
     ]:
         for name in names.split():
             yield f"`{name}`", getattr(linalg, name), (home, name), 0, inputs
@@ -106,10 +113,10 @@ def cases():
         lambda a: linalg.funm_hermitian(a, lambda w: w**1.5),
         ("", ""),
         0,
-        definite(),
+        definite(orders),
     )
     for name, options in [("matmul", {}), ("spsolve", {}), ("eigsh", {"k": 2, "sigma": 0.0})]:
-        f, inputs = on_csr(getattr(sparse, name), **options)
+        f, inputs = on_csr(getattr(sparse, name), sizes["sparse"], **options)
         yield f"`{name}`", f, ("", ""), 0, inputs
 
 
