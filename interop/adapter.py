@@ -1,6 +1,7 @@
 """What adapters and tools build on. Rule authors need nothing from here."""
 
 from interop import _formulas as formulas
+from interop import _lapack as lapack
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
 from interop._captured import lift_captured
@@ -62,6 +63,7 @@ __all__ = [
     "formulas",
     "installed_engines",
     "instances",
+    "lapack",
     "leaf_paths",
     "lift",
     "lift_captured",

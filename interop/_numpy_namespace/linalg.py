@@ -4,4 +4,4 @@
 
 from array_api_compat.numpy.linalg import *
 
-from ._lapack import lu_factor, lu_solve, solve_triangular
+from interop._lapack import lu_factor, lu_solve, solve_triangular

@@ -90,6 +90,7 @@ ANY_KIND = [
         for name in ("sum", "mean", "prod", "var", "std", "all", "any", "count_nonzero")
     ],
     "xp.sum(x, axis=()), xp.sum(s), xp.sum(empty, axis=0), xp.prod(empty, axis=0), xp.prod(s)",
+    "xp.count_nonzero(x, axis=(), keepdims=True), xp.count_nonzero(x, axis=())",
     "xp.var(x, axis=1, correction=1), xp.std(x, correction=0.5, keepdims=True)",
     "xp.cumulative_sum(v), xp.cumulative_sum(x, axis=0, include_initial=True)",
     "xp.cumulative_prod(odd, axis=-1), xp.cumulative_prod(v, include_initial=True)",

@@ -55,6 +55,10 @@ def roll(x: Tensor, /, shift: int | tuple[int, ...], axis: Axes = None) -> Any:
     return _torch.roll(x, shift, axis=axis)
 
 
+def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Any:
+    return sum(_promotion.tensor(x) != 0, axis=axis, keepdims=keepdims)
+
+
 def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     return torch.argmax(x.byte() if x.dtype == torch.bool else x, axis, keepdims)
 
