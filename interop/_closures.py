@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -32,6 +32,7 @@ from interop._trees import join, split
 
 if TYPE_CHECKING:
     from interop._modes import Pullback
+    from interop._rules import Rule
 
 Builder = Callable[[Iterator[Array]], Any]
 
@@ -59,7 +60,7 @@ class Lifted:
         self.has_numbers = has_numbers
         """Whether it also keeps floats or NumPy arrays, which may depend on the operands."""
 
-    def restore(self, arrays: Sequence[Array]) -> Any:
+    def restore(self, arrays: Iterable[Array]) -> Any:
         """A copy of the residual that holds `arrays`."""
         return self._value if self._builder is None else self._builder(iter(arrays))
 
@@ -72,7 +73,7 @@ class _LiftedCells(Lifted):
     def __init__(self, code: CodeType, scope: dict[str, Any], cells: list[CellType | None]) -> None:
         self._code, self._scope, self._cells, self.has_numbers = code, scope, cells, False
 
-    def restore(self, arrays: Sequence[Array]) -> Any:
+    def restore(self, arrays: Iterable[Array]) -> Any:
         fresh, cells = map(CellType, arrays), []
         for cell in self._cells:
             cells.append(next(fresh) if cell is None else cell)
@@ -86,31 +87,38 @@ def lift(
 
     `inert` lists the engine's types that hold no arrays, such as its dtypes.
     """
-    is_function = type(residual) is FunctionType
-    if is_function and not (residual.__defaults__ or residual.__kwdefaults__):
-        # The usual pullback, whose variables are the rule's own arrays, needs no walk.
-        cells: list[CellType | None] = []
-        arrays, outer = [], pullback.rule.enclosing if pullback.rule else ()
-        for cell in residual.__closure__ or ():
-            try:
-                value = cell.cell_contents
-            except ValueError:
-                break
-            if type(value) in _INERT_TYPES or (outer and id(cell) in map(id, outer)):
-                cells.append(cell)
-            elif takes(value):
-                cells.append(None)
-                arrays.append(value)
-            else:
-                break
-        else:
-            return _LiftedCells(residual.__code__, residual.__globals__, cells), arrays
+    lifted, arrays = lift_cells(pullback.rule, residual, takes)
+    if lifted is not None:
+        return lifted, arrays
     walk = Walk(pullback, takes, inert)
     try:
-        builder = walk._function(residual, 0) if is_function else walk.visit(residual, 0)
+        builder = walk.visit(residual, 0)
     except _OpaqueError:
         return None
     return Lifted(builder, residual, walk.has_numbers), walk.arrays
+
+
+def lift_cells(
+    rule: Rule | None, residual: Any, takes: Callable[[Any], bool]
+) -> tuple[Lifted | None, list[Array]]:
+    """`lift` with no walk, for the usual pullback, whose variables are arrays. None for another."""
+    if type(residual) is not FunctionType or residual.__defaults__ or residual.__kwdefaults__:
+        return None, []
+    cells: list[CellType | None] = []
+    arrays, outer = [], rule.enclosing if rule else ()
+    for cell in residual.__closure__ or ():
+        try:
+            value = cell.cell_contents
+        except ValueError:
+            return None, []
+        if type(value) in _INERT_TYPES or (outer and id(cell) in map(id, outer)):
+            cells.append(cell)
+        elif takes(value):
+            cells.append(None)
+            arrays.append(value)
+        else:
+            return None, []
+    return _LiftedCells(residual.__code__, residual.__globals__, cells), arrays
 
 
 class Walk:

@@ -5,7 +5,7 @@ from interop import _lapack as lapack
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
 from interop._captured import lift_captured
-from interop._closures import Lifted, lift
+from interop._closures import Lifted, lift, lift_cells
 from interop._discovery import (
     engine_names,
     folded,
@@ -23,7 +23,6 @@ from interop._loops import LOOP_HAS_NO_DERIVATIVE
 from interop._modes import (
     Pullback,
     linearize,
-    note,
     pick,
     place,
     present,
@@ -67,9 +66,9 @@ __all__ = [
     "leaf_paths",
     "lift",
     "lift_captured",
+    "lift_cells",
     "linearize",
     "load_engine",
-    "note",
     "pick",
     "place",
     "present",

@@ -1,14 +1,11 @@
-"""A call's rules as a `Derivative`, in three forms that differ in what the forward pass kept."""
+"""A call's rules as a `Derivative`, in two forms that differ in what the forward pass kept."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-import torch
-
-from interop.adapter import Call, Kept, Lifted, Pullback, linearize, push, tokens
+from interop.adapter import Lifted, Pullback, linearize, push, tokens
 from interop_torch._attach import Derivative, Tensors, deferred, deferred_pullback
-from interop_torch._internals import are_on_hand, keeps_graph
 from interop_torch._tracking import constants, is_tracked
 
 
@@ -61,23 +58,3 @@ class ByClosure(ByRule):
         return deferred(
             self.call, lambda v: self.pull([], v[:count], v[count:], needs), [*kept, *cts]
         )
-
-
-class ByHostClosure(ByRule):
-    """A host rule that ran on the spot. Its pullback holds no tensor, so it can wait here, and
-    needs a token only if the backward pass is more than a plain one."""
-
-    host: Kept | None
-
-    def pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
-        host = self.host
-        if host is None:
-            return self._run_again(constants(xs), cts, needs)
-        if not keeps_graph():
-            self.host = None  # As torch frees saved tensors.
-        if not are_on_hand(cts) or is_tracked(cts):
-            call: Call = self.call
-            pullback = Pullback(call, call.choice.reverse, call.engine, xs, [])
-            return pullback([torch.from_numpy(host.token()), *constants(xs)], cts, needs)
-        results = host.pull([ct if ct is None else ct.numpy(force=True) for ct in cts], needs)
-        return [result if result is None else torch.from_numpy(result) for result in results]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
-from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
+from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules, _usual
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._internals import (
     in_compiler,
@@ -45,8 +45,6 @@ class TorchEngine(Engine):
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
-        if in_compiler():
-            primitive.compiled_by.add(self.name)
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, args: Sequence[Any]) -> bool:
@@ -88,6 +86,7 @@ class TorchEngine(Engine):
         return x.conj()
 
     def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
+        self._note_compiler(call)
         if _export.outlives_python(xs):
             return _export.apply(call, xs)
         if is_guarded():  # Rules run on detached tensors, which have nothing to lose.
@@ -96,12 +95,17 @@ class TorchEngine(Engine):
         return _rules.apply(call, xs)
 
     def apply_without_rules(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
+        self._note_compiler(call)
         if not is_tracked(xs):
             return call.value(xs)
         with guarded():
             return call.value(xs)
 
-    apply_usual = staticmethod(_rules.apply_usual)
+    def _note_compiler(self, call: Call) -> None:
+        if in_compiler():
+            call.primitive.compiled_by.add(self.name)
+
+    apply_usual = staticmethod(_usual.apply_usual)
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)

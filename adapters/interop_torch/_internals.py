@@ -58,7 +58,6 @@ def is_plain_eager() -> bool:
         or in_functorch()
         or forward_ad._current_level >= 0
         or is_jit_tracing()
-        or torch.compiler.is_exporting()
     )
 
 
@@ -67,7 +66,11 @@ def has_saved_tensor_hooks() -> bool:
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` without the Python wrapper, which only serves torch.func."""
+    """`function.apply`, with neither pass going through torch's Python wrappers.
+
+    They serve torch.func, and functions that define `vjp` or `setup_context`.
+    """
+    function._backward_cls.apply = function.backward  # type: ignore[attr-defined]
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
@@ -155,14 +158,6 @@ def is_traced(xs: Sequence[Tensor]) -> bool:
         if x.is_meta or (type(x) is not Tensor and has_no_values(x)):
             return True
     return is_recorded()
-
-
-def are_on_hand(xs: Sequence[Tensor | None]) -> bool:
-    """Whether NumPy can read these tensors where they lie, with nothing that would miss it."""
-    for x in xs:
-        if x is not None and not (x.is_cpu and type(x) in REAL_TENSORS):
-            return False
-    return is_plain_eager()
 
 
 def has_no_values(x: Tensor) -> bool:

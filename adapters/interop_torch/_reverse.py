@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +10,11 @@ import torch
 from torch import Tensor
 
 from interop import NoDerivativeError
-from interop.adapter import Call, Kept, Lifted, Pullback, Rule, lift, linearize, note, tokens
+from interop.adapter import Call, Lifted, Pullback, lift, linearize, tokens
 from interop_torch._attach import Tensors, exact_needs
-from interop_torch._derivatives import ByClosure, ByHostClosure, ByRule
+from interop_torch._derivatives import ByClosure, ByRule
 from interop_torch._internals import (
-    are_on_hand,
     bare_apply,
-    has_saved_tensor_hooks,
-    is_legacy_batched,
-    is_plain_eager,
     is_traced,
     shares_memory,
     unwrap_if_dead,
@@ -27,26 +24,29 @@ from interop_torch._tracking import constants, in_reverse_mode
 _INERT = (torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout)
 _LARGE = 10_000
 """Elements beyond which it pays to ask which gradients `autograd.grad` really wants."""
-_TENSORS = Lifted(list, None, has_numbers=False)
+TENSORS = Lifted(list, None, has_numbers=False)
 """A residual that is a list of tensors."""
+is_tensor = Tensor.__instancecheck__
 
 
 def lift_tensors(pullback: Pullback, residual: Any) -> tuple[Lifted, list[Tensor]] | None:
-    return lift(pullback, residual, Tensor.__instancecheck__, _INERT)
+    return lift(pullback, residual, is_tensor, _INERT)
 
 
 def reverse(call: Call, xs: Sequence[Tensor]) -> Sequence[Tensor]:
-    rule = call.choice.reverse
-    # A hook, such as a checkpoint's, must be able to drop the closure, which needs a token.
-    if rule is not None and rule.host and are_on_hand(xs) and not has_saved_tensor_hooks():
-        return _on_host(call, rule, xs)
     # Grad mode stays on, so that a tensor which the code captured shows in its results.
     plain = constants(xs)
-    ys, residual, pullback = linearize(call, plain)
+    return attached(xs, plain, *linearize(call, plain))
+
+
+def attached(
+    xs: Sequence[Tensor], plain: Tensors, ys: Tensors, residual: Any, pullback: Pullback
+) -> Sequence[Tensor]:
+    """`ys`, which a rule computed from `plain`, as tracked functions of `xs`."""
     seen, outputs = plain.copy(), []
     for y in ys:
         if y.requires_grad:
-            raise call.captured()
+            raise pullback.call.captured()
         output = y.detach()
         for other in seen:
             if shares_memory(y, other):  # An edit of one must not reach another unseen.
@@ -56,14 +56,6 @@ def reverse(call: Call, xs: Sequence[Tensor]) -> Sequence[Tensor]:
         outputs.append(output)
     derivative, saved = _what_to_keep(pullback, residual, seen, xs, outputs)
     return _apply((derivative, outputs, saved), *map(unwrap_if_dead, xs))  # type: ignore[no-any-return]
-
-
-def _on_host(call: Call, rule: Rule, xs: Sequence[Tensor]) -> Sequence[Tensor]:
-    note(call, rule, "reverse")
-    derivative = ByHostClosure(call, xs)
-    ys, derivative.host = Kept.linearize(call, rule, [x.numpy(force=True) for x in xs])
-    state = derivative, map(torch.from_numpy, ys), xs
-    return _apply(state, *map(unwrap_if_dead, xs))  # type: ignore[no-any-return]
 
 
 def _what_to_keep(
@@ -77,7 +69,7 @@ def _what_to_keep(
     lifted: Lifted | None = None
     kind, kept = ByRule, []
     if rule is not None and rule.host:
-        lifted, kept = _TENSORS, residual  # A token and the operands.
+        lifted, kept = TENSORS, residual  # A token and the operands.
     elif (opened := lift_tensors(pullback, residual)) is not None:
         lifted, kept = opened
         if not lifted.has_numbers and (twins := _twins(kept, plain, [*xs, *outputs])) is not None:
@@ -112,29 +104,23 @@ class _Reverse(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cts: Any) -> tuple[Any, ...]:
-        derivative, saved, needs = ctx.derivative, ctx.saved_tensors, ctx.needs_input_grad[1:]
-        count = 0 if type(derivative) is ByClosure else len(needs)
-        inputs, kept = saved[:count], saved[count:]
-        if needs.count(True) == 1:
-            # The usual backward pass, with none of what `Derivative.backward` looks for.
-            if (
-                len(cts) == 1
-                and cts[0] is not None
-                and is_plain_eager()
-                and not (torch.is_grad_enabled() or derivative.autocast or is_legacy_batched(*cts))
-            ):
-                return None, *derivative.pull(inputs, constants(kept), cts, needs)
-        elif not any(map(_is_large, saved)):
-            try:
-                return None, *derivative.backward(inputs, kept, cts, needs)
-            except NoDerivativeError:  # It may be one that this backward pass does not want.
-                needs = exact_needs(ctx, needs)
-        else:
-            needs = exact_needs(ctx, needs)
-        return None, *derivative.backward(inputs, kept, cts, needs)
+        return backward(ctx, ctx.derivative, ctx.saved_tensors, cts)
 
 
 _apply = bare_apply(_Reverse)
+
+
+def backward(ctx: Any, derivative: ByRule, saved: Any, cts: Sequence[Any]) -> tuple[Any, ...]:
+    needs = ctx.needs_input_grad[1:]
+    count = 0 if type(derivative) is ByClosure else len(needs)
+    inputs, kept = saved[:count], saved[count:]
+    if needs.count(True) > 1:
+        if not any(map(_is_large, saved)):
+            # It may lack a derivative that this backward pass does not want.
+            with contextlib.suppress(NoDerivativeError):
+                return None, *derivative.backward(inputs, kept, cts, needs)
+        needs = exact_needs(ctx, needs)
+    return None, *derivative.backward(inputs, kept, cts, needs)
 
 
 def _is_large(x: Tensor) -> bool:

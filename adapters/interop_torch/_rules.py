@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from interop.adapter import Call, linearize, push
 from interop_torch._attach import Tensors, attach, attach_autodiff
 from interop_torch._derivatives import ByRule
-from interop_torch._dtypes import WIDENED
 from interop_torch._internals import (
-    REAL_TENSORS,
     forward_is_innermost,
     in_dual_level,
     in_functorch,
     is_legacy_batched,
-    is_plain_eager,
     layers,
     shares_memory,
     through_legacy_vmap,
@@ -34,18 +29,6 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
     if in_functorch() or in_dual_level():
         return _transformed(call, xs)
     return list(reverse(call, xs)) if in_reverse_mode(xs) else call.value(xs)
-
-
-def apply_usual(call: Call, args: Sequence[Any]) -> Tensor | None:
-    """Plain reverse mode in eager code, recognised by the fewest questions."""
-    tracked = False
-    for x in args:
-        if type(x) not in REAL_TENSORS or x.dtype in WIDENED or is_legacy_batched(x):
-            return None
-        tracked = tracked or x.requires_grad
-    if tracked and torch.is_grad_enabled() and is_plain_eager():
-        return reverse(call, args)[0]
-    return None
 
 
 def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:

@@ -56,7 +56,7 @@ def roll(x: Tensor, /, shift: int | tuple[int, ...], axis: Axes = None) -> Any:
 
 
 def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Any:
-    return sum(_promotion.tensor(x) != 0, axis=axis, keepdims=keepdims)
+    return sum((_promotion.tensor(x) != 0).long(), axis=axis, keepdims=keepdims)
 
 
 def argmax(x: Tensor, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:

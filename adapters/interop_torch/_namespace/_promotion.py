@@ -100,7 +100,8 @@ def unary(fn: Function, convert: Function = tensor) -> Function:
     """`fn`, taking a scalar or a NumPy array as its first argument too."""
 
     def converted(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return fn(convert(x), *args, **kwargs)
+        ready = type(x) is Tensor and x.is_floating_point()
+        return fn(x if ready else convert(x), *args, **kwargs)
 
     return converted
 
