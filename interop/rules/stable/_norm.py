@@ -57,10 +57,8 @@ def _read(x: Array, ord: Any, axis: Axis) -> tuple[Array, Axes, float | None]:
 def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Array]:
     (x, axes, p), dx = _read(x, ord, axis), as_array(tangents[0])
     y, plain = _p_norm.attempt(x, p, axes)
-    if plain:
-        dy = _p_norm.plain_tangent(x, y, dx, axes=axes)
-    elif plain is None:
-        y = _p_norm.tested_norm(x, y, axes)
+    if plain is not False:
+        y = y if plain else _p_norm.tested_norm(x, y, axes)
         dy = _p_norm.tested_tangent(x, y, dx, axes=axes)
     elif p is None:
         y, dy = interop.frule_via_ad((dx,), lambda x: _other_norm(x, ord, axes), x)
@@ -83,11 +81,8 @@ def _(given: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Any]
 
     def pullback(dy: Array) -> tuple[Any, ...]:
         dy = restored(dy, x, axes)
-        if plain:
-            dx = _p_norm.plain_cotangent(x, y, dy)
-        else:
-            dx = careful(dy)[0] if careful else _p_norm.tested_cotangent(x, y, dy, axes=axes)
-            dx = marked_cotangent(dx, x, y)
+        dx = careful(dy)[0] if careful else _p_norm.tested_cotangent(x, y, dy, axes=axes)
+        dx = dx if plain else marked_cotangent(dx, x, y)
         return as_tangent_of(given, dx), None, None, None
 
     return dropped(y, axes, keepdims), pullback

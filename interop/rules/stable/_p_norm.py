@@ -9,7 +9,7 @@ from interop.rules._values import can_branch, mended, truth
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import Axes, quiet
 from interop.rules.stable._powers import power
-from interop.rules.stable._shortcut import with_shortcut, within
+from interop.rules.stable._shortcut import keeps_digits, with_shortcut, within
 
 
 def extreme(sizes: Array, side: float, axes: Axes) -> Array:
@@ -112,7 +112,7 @@ def attempt(x: Array, p: float | None, axes: Axes) -> tuple[Array, bool | None]:
 
 
 def _is_moderate(y: Array) -> Array:
-    """Whether the norms leave nearly all of the range to their powers and to the tangents."""
+    """Whether the norms leave nearly all of the range to their powers."""
     return within(y, float(interop.namespace(y).finfo(y.dtype).eps))
 
 
@@ -123,12 +123,15 @@ def _inner(x: Array, other: Array, axes: Axes) -> Array:
     return xp.sum(xp.real(xp.conj(x) * other), axis=axes, keepdims=True)
 
 
-def plain_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> Array:
-    return _inner(x, dx, axes) / y
+def _plain_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> tuple[Array, Array]:
+    xp, inner = interop.namespace(x), _inner(x, dx, axes)
+    return inner / y, _is_moderate(y) & keeps_digits(inner) & xp.isfinite(inner)
 
 
-def plain_cotangent(x: Array, y: Array, dy: Array) -> Array:
-    return x * (dy / y)
+def _plain_cotangent(x: Array, y: Array, dy: Array, *, axes: Axes) -> tuple[Array, Array]:
+    xp, ratio = interop.namespace(x), dy / y
+    in_range = keeps_digits(xp.where(dy == 0, 1, ratio)) & xp.isfinite(ratio)
+    return x * ratio, _is_moderate(y) & in_range
 
 
 def tested_norm(x: Array, y: Array, axes: Axes) -> Array:
@@ -137,11 +140,11 @@ def tested_norm(x: Array, y: Array, axes: Axes) -> Array:
     return _known_norm(x, value, p=2.0, axes=axes)
 
 
-@with_shortcut(lambda x, y, dx, *, axes: (plain_tangent(x, y, dx, axes=axes), _is_moderate(y)))
+@with_shortcut(_plain_tangent)
 def tested_tangent(x: Array, y: Array, dx: Array, *, axes: Axes) -> Array:
     return forward((dx,), x, p=2.0, axes=axes)[1]
 
 
-@with_shortcut(lambda x, y, dy, *, axes: (plain_cotangent(x, y, dy), _is_moderate(y)))
+@with_shortcut(_plain_cotangent)
 def tested_cotangent(x: Array, y: Array, dy: Array, *, axes: Axes) -> Array:
     return dy * _value_and_gradient(x, 2.0, axes)[1]

@@ -12,7 +12,7 @@ import numpy as np
 import interop
 from interop import Array, Example
 from interop.rules.stable._arguments import Axes, Axis, as_array, as_tangent_of, axes_of, restored
-from interop.rules.stable._shortcut import with_shortcut, within
+from interop.rules.stable._shortcut import keeps_digits, with_shortcut
 
 
 @interop.primitive
@@ -100,23 +100,32 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(rng.normal(size=(2, 2)) + 1j).named("complex")
 
 
-def _is_moderate(y: Array) -> Array:
-    """Whether the running products, and so the entries, leave most of the range to the tangents."""
-    xp = interop.namespace(y)
-    return within(xp.abs(y), float(xp.finfo(y.dtype).smallest_normal) ** 0.25)
+def _running_sum(terms: Array, y: Array) -> tuple[Array, Array]:
+    """The running sum, and whether neither it nor the running product `y` has left the range."""
+    xp = interop.namespace(terms)
+    sums = xp.cumulative_sum(terms, axis=-1)
+    # Both stay infinite or NaN once they are, so only the last need be looked at for that.
+    finite = xp.all(xp.isfinite(sums[..., -1:])) & xp.all(xp.isfinite(y[..., -1:]))
+    return sums, finite & keeps_digits(sums) & keeps_digits(y)
 
 
-def _running_sum(rows: Array) -> Array:
-    return interop.namespace(rows).cumulative_sum(rows, axis=-1)
+def _plain_tangent(a: Array, y: Array, da: Array) -> tuple[Array, Array]:
+    sums, safe = _running_sum(da / a, y)
+    return sums * y, safe
 
 
-@with_shortcut(lambda a, y, da: (_running_sum(da / a) * y, _is_moderate(y)))
+def _plain_cotangent(a: Array, y: Array, dy: Array) -> tuple[Array, Array]:
+    sums, safe = _running_sum(_reversed(dy * y), y)
+    return _reversed(sums) / a, safe
+
+
+@with_shortcut(_plain_tangent)
 def _tangent(a: Array, y: Array, da: Array) -> Array:
     """y[i] = y[i - 1] a[i], so dy[i] = a[i] dy[i - 1] + y[i - 1] da[i]."""
     return _linear_recurrence(a, _shifted(y) * da)
 
 
-@with_shortcut(lambda a, y, dy: (_reversed(_running_sum(_reversed(dy * y))) / a, _is_moderate(y)))
+@with_shortcut(_plain_cotangent)
 def _cotangent(a: Array, y: Array, dy: Array) -> Array:
     """The transpose of `_tangent`."""
     return _reversed(_linear_recurrence(_shifted(_reversed(a)), _reversed(dy))) * _shifted(y)

@@ -48,3 +48,11 @@ def within(sizes: Array, least: float) -> Array:
     if 0 in sizes.shape:
         return xp.all(sizes > least)
     return (xp.min(sizes) > least) & (xp.max(sizes) < 1 / least)
+
+
+def keeps_digits(x: Array) -> Array:
+    """Whether every entry is so far above underflow that terms lost to it would not show."""
+    xp = interop.namespace(x)
+    limits = xp.finfo(x.dtype)
+    least = float(limits.smallest_normal) / float(limits.eps)
+    return xp.all(x == 0) if 0 in x.shape else xp.min(xp.abs(x)) > least

@@ -119,3 +119,16 @@ def test_the_compiler_leaves_the_careful_formula_in_its_branch(function):
     branches, entry = compiled.as_text().split("ENTRY")
     assert "while/body" in branches
     assert "while/body" not in entry
+
+
+@pytest.mark.parametrize("name", ["norm", "cumprod"])
+@pytest.mark.parametrize(("size", "scale"), [(1e-15, 1e-303), (1e12, 1e-303), (1e-15, 1e297)])
+def test_tangents_at_the_ends_of_the_range(engine, name, size, scale):
+    """A plain formula would pass through a number out of range, though its result is not."""
+    asarray, grad, jvp = operations(engine)
+    x, function = np.array([size, 2.0 * size if name == "norm" else 2.0]), getattr(stable, name)
+    slopes = np.array([1, 2]) / 5**0.5 if name == "norm" else np.array([3.0, size])
+    reverse = grad(lambda x: function(x).sum() * scale)(asarray(x))
+    forward = jvp(lambda x: function(x).sum(), asarray(x), asarray(np.array([scale, 0.0])))
+    np.testing.assert_allclose(to_numpy(reverse)[0], scale * slopes[0], rtol=1e-14)
+    np.testing.assert_allclose(to_numpy(forward), scale * slopes[0], rtol=1e-14)
