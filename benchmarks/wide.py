@@ -1,10 +1,11 @@
 """Each library function on each engine, beside the engine's own derivative or the SciPy value.
 
-    python benchmarks/wide.py [-k TEXT] [--engine NAME] [--way COLUMN] [--all-ways] [--gpu]
+    python benchmarks/wide.py [-k TEXT] [--engine NAME] [--way COLUMN] [--all-ways]
+                              [--size NAME] [--gpu]
 
-A cell is our speed as a multiple of the engine's, on a small and on a large input. Where the engine
-has no such derivative or gets another one, it is our time in calls of the bare NumPy function, in
-brackets. By default this times value and gradient, as each engine is usually run.
+A cell is our speed as a multiple of the engine's, on a small, a medium and a large input. Where the
+engine has no such derivative or gets another one, it is our time in calls of the bare NumPy
+function, in brackets. By default this times value and gradient, as each engine is usually run.
 """
 
 import argparse
@@ -19,11 +20,12 @@ from interop.rules import linalg, sparse, special, stable
 from interop_conformance.coverage.natives import native
 
 RNG = np.random.default_rng(0)
+SIZE_NAMES = ("small", "medium", "large")
 SIZES = {
-    "special": (12, 100_000),
-    "stable": (12, 200_000),
-    "linalg": (5, 300),
-    "sparse": (20, 30_000),
+    "special": (12, 10_000, 200_000),
+    "stable": (12, 200_000, 2_000_000),
+    "linalg": (5, 300, 800),
+    "sparse": (20, 30_000, 300_000),
 }
 
 
@@ -59,7 +61,7 @@ def on_csr(f, unknowns, **options):
 
 
 def cases(sizes=SIZES):
-    """Name, our function, the home of the engines' own, the argument to vary, and two inputs."""
+    """Name, our function, the home of the engines' own, the argument to vary, and the inputs."""
     order, x, shape, unit = (0.2, 6), (0.5, 20), (0.5, 12), (0.05, 0.95)
     for names, ranges, varied in [
         ("jv yv iv kv ive kve", (order, x), (0, 1)),
@@ -73,10 +75,11 @@ def cases(sizes=SIZES):
         ("ellipk ellipe lambertw wofz", (unit,), (0,)),
     ]:
         for name in names.split():
-            f, counts = getattr(special, name), sizes["special"]
-            if name.startswith("hyp"):  # JAX's own take seconds on more.
-                counts = [n if n < 100 else n // 10 for n in counts]
+            f = getattr(special, name)
             for index in varied:
+                # A derivative in a parameter, or JAX's own hypergeometric one, would take seconds.
+                slow = name.startswith("hyp") or (len(varied) > 1 and index == 0)
+                counts = [n if n < 100 or not slow else n // 10 for n in sizes["special"]]
                 label = (
                     f"`{name}` in `{f.signature.name(index)}`" if len(varied) > 1 else f"`{name}`"
                 )
@@ -214,6 +217,7 @@ def main(argv=None):
     parser.add_argument("--engine", action="append", choices=WAYS)
     parser.add_argument("--way", action="append", help="a column, such as 'JAX, forward'")
     parser.add_argument("--all-ways", action="store_true", help="forward, vmap and compiled too")
+    parser.add_argument("--size", action="append", choices=SIZE_NAMES)
     parser.add_argument("--gpu", action="store_true")
     options = parser.parse_args(argv)
     warnings.simplefilter("ignore")
@@ -226,8 +230,9 @@ def main(argv=None):
     def rows():
         for case in cases():
             if any(text in case[0] for text in options.k or [""]):
-                cells = [[cell(*c, case, plain) for plain in case[-1]] for c in columns.values()]
-                yield case[0], *(" / ".join(pair) for pair in cells)
+                inputs = [case[-1][SIZE_NAMES.index(size)] for size in options.size or SIZE_NAMES]
+                cells = [[cell(*c, case, plain) for plain in inputs] for c in columns.values()]
+                yield case[0], *(" / ".join(each) for each in cells)
 
     print_table(("Function", *columns), rows())
 
