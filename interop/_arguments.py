@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,19 @@ import numpy as np
 from interop._arrays import Arrays, is_numeric
 from interop._discovery import owner_name
 from interop._errors import RuleError
-from interop._layout import Layout
+from interop._layout import SINGLE, Layout
 from interop._spec import Array
-from interop._trees import flatten, leaf_paths
+from interop._trees import flatten, leaf_paths, row_structure
+
+
+class Held:
+    """A static argument, as a leaf that is no array."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+_STATIC_LEAVES = frozenset({type(None), bool, int, str, FunctionType, Held})
 
 
 def take_arrays(
@@ -22,6 +33,13 @@ def take_arrays(
 
     `unusable` makes the error for another engine's array, or a subclass of NumPy's, at a path.
     """
+    if type(tree) in on.array_types:
+        return SINGLE, [tree]
+    if type(tree) is tuple:  # The usual arguments: arrays, and statics that need no look inside.
+        places = [place for place, leaf in enumerate(tree) if type(leaf) not in _STATIC_LEAVES]
+        arrays = [tree[place] for place in places]
+        if on.array_types.issuperset(map(type, arrays)):
+            return Layout(row_structure(len(tree)), list(tree), places), arrays
     leaves, structure = flatten(tree)
     places, foreign = [], []
     for place, leaf in enumerate(leaves):
@@ -42,13 +60,6 @@ def take_arrays(
             if strong:
                 beside.append(on.like(leaves[place]))
     return Layout(structure, leaves, places), [leaves[place] for place in places]
-
-
-class Held:
-    """A static argument, as a leaf that is no array."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 def subclass_advice(array: Any) -> str:

@@ -116,6 +116,8 @@ def lift_cells(
         elif takes(value):
             cells.append(None)
             arrays.append(value)
+        elif type(value) is tuple and _INERT_TYPES.issuperset(map(type, value)):
+            cells.append(cell)
         else:
             return None, []
     return _LiftedCells(residual.__code__, residual.__globals__, cells), arrays

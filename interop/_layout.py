@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from interop._discovery import PLAIN, owner_name
 from interop._spec import Array
 from interop._tangents import ZeroTangent, describe, is_missing, unthunk
 from interop._trees import (
@@ -13,6 +14,7 @@ from interop._trees import (
     children_like,
     leaf_count,
     leaf_paths,
+    row_structure,
     split,
     unflatten,
 )
@@ -29,10 +31,12 @@ class TreeMismatchError(Exception):
 class Layout:
     """A tree with its arrays taken out: its structure, static leaves, and the arrays' places."""
 
-    __slots__ = ("leaves", "places", "structure")
+    __slots__ = ("is_row", "leaves", "places", "structure")
 
     def __init__(self, structure: Structure, leaves: list[Any], places: Sequence[int]) -> None:
         self.structure, self.leaves, self.places = structure, list(leaves), places
+        self.is_row = structure == row_structure(len(leaves))
+        """Whether it is a tuple of leaves, as most calls' arguments are."""
         for place in places:
             self.leaves[place] = None
 
@@ -53,17 +57,21 @@ class Layout:
     def _filled(self, leaves: list[Any], arrays: Sequence[Array]) -> Any:
         for place, array in zip(self.places, arrays):
             leaves[place] = array
-        return unflatten(self.structure, leaves)
+        return tuple(leaves) if self.is_row else unflatten(self.structure, leaves)
 
     def gather(self, tree: Any, wanted: Sequence[bool]) -> list[Any]:
         """What `tree` holds in each wanted array's place, with thunks forced on the way there.
 
         `ZeroTangent` or a missing derivative may stand for a whole subtree.
         """
+        if self.is_row and type(tree) is tuple and len(tree) == len(self.leaves):
+            found = [unthunk(tree[at]) if want else None for at, want in zip(self.places, wanted)]
+            if all(map(_is_leaf, map(type, found))):
+                return found
         wanted_leaves = [False] * len(self.leaves)
         for place, want in zip(self.places, wanted):
             wanted_leaves[place] = want
-        found: list[Any] = [None] * len(self.leaves)
+        found = [None] * len(self.leaves)
         _gather(self.structure, tree, wanted_leaves, found, 0, "")
         return [found[place] for place in self.places]
 
@@ -81,6 +89,10 @@ class Layout:
 
 SINGLE = Layout(None, [None], [0])
 """The layout of one array."""
+
+
+def _is_leaf(kind: type) -> bool:
+    return kind in PLAIN or owner_name(kind) is not None
 
 
 def _gather(

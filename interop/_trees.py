@@ -121,6 +121,11 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     return join(structure[0], [_unflatten(child, leaves) for child in structure[1]])
 
 
+def row_structure(count: int) -> Structure:
+    """That of a tuple of leaves."""
+    return _TUPLE, (None,) * count, count
+
+
 def leaf_count(structure: Structure) -> int:
     return 1 if structure is None else structure[2]
 

@@ -8,7 +8,7 @@ from typing import Any
 from interop._arrays import Like, is_numeric
 from interop._engine import Engine
 from interop._errors import RuleError
-from interop._layout import Layout, TreeMismatchError
+from interop._layout import SINGLE, Layout, TreeMismatchError
 from interop._modes import pick, place, present
 from interop._running import as_running, engine_for, take
 from interop._spec import Array
@@ -43,6 +43,9 @@ def _tangent_arrays(
 ) -> list[Array]:
     """The arrays of a tangent of `layout`'s tree; None where it is zero."""
     inexact = [engine.kind(like[1]) in "fc" for like in likes]
+    is_array = layout is SINGLE and type(tree) in engine.array_types
+    if is_array and inexact[0] and engine.like(tree) == likes[0]:
+        return [tree]
     try:
         entries = layout.gather(tree, inexact)
     except TreeMismatchError as error:

@@ -21,6 +21,7 @@ from interop_torch._internals import (
     is_legacy_batched,
     through_legacy_vmap,
     unwrap_if_dead,
+    vmaps_are_outermost,
     will_be_used,
 )
 from interop_torch._tracking import constants, detached, in_reverse_mode, is_tracked, untracked
@@ -147,7 +148,8 @@ def attach(
     if not outputs:
         return []
     joint = _Joint(derivative, len(inputs), len(outputs))
-    return list(_Attach.apply(joint, *inputs, *outputs, *kept))
+    function = _AttachWithinVmap if vmaps_are_outermost(inputs) else _Attach
+    return list(function.apply(joint, *inputs, *outputs, *kept))
 
 
 def exact_needs(ctx: Any, needs: Sequence[bool]) -> list[bool]:
@@ -201,3 +203,13 @@ class _Attach(torch.autograd.Function):
             engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
             for dy, like in zip(dys, ctx.outputs)
         )
+
+
+class _AttachWithinVmap(_Attach):
+    """With no derivative to carry through a vmap, torch's costly generated rule is not needed."""
+
+    generate_vmap_rule = False
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], joint: _Joint, *tensors: Tensor) -> Any:
+        return _Attach.forward(joint, *tensors), dims[1 + joint.inputs :][: joint.outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,13 +83,13 @@ def _reaches_beyond(ys: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
         return True
     pending: list[Any] = [y.grad_fn for y in ys]
     seen: set[Any] = {None}
-    while pending:
-        node = pending.pop()
+    for node in pending:
         if node not in seen:
             seen.add(node)
-            if hasattr(node, "variable") and id(node.variable) not in known:
+            parents = node.next_functions
+            if not parents and hasattr(node, "variable") and id(node.variable) not in known:
                 return True
-            pending += [parent for parent, _ in node.next_functions]
+            pending += map(operator.itemgetter(0), parents)
     return False
 
 

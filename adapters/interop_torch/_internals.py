@@ -130,6 +130,15 @@ def forward_is_innermost() -> bool:
     return transforms[-1] == _functorch.TransformType.Jvp if transforms else in_dual_level()
 
 
+def vmaps_are_outermost(xs: Sequence[Tensor]) -> bool:
+    """Whether there is a vmap, as in `vmap(grad(f))`, and nothing outside it tracks `xs`."""
+    mapping = [transform == _functorch.TransformType.Vmap for transform in _transforms()]
+    if True not in mapping or mapping != sorted(mapping, reverse=True):
+        return False
+    plain_forward_mode = in_dual_level() and not _jvp_levels()
+    return not (plain_forward_mode or any(list(layers(x))[-1].requires_grad for x in xs))
+
+
 def layers(x: Tensor) -> Iterator[Tensor]:
     """`x`, and what each of its torch.func wrappers holds."""
     yield x

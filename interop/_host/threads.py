@@ -92,12 +92,20 @@ def _share(fill: Callable[[int, int], None], start: int, stop: int, threads: int
     from concurrent.futures import ThreadPoolExecutor
 
     # Several slices a thread, since the cost of a special function varies with its input.
-    slices = itertools.pairwise(np.linspace(start, stop, 4 * threads + 1).astype(int))
-    with ThreadPoolExecutor(threads) as pool:
+    count = 4 * threads
+    edges = [start + (stop - start) * index // count for index in range(count + 1)]
+    slices = iter(list(itertools.pairwise(edges)))
+
+    def work() -> None:
+        for each in slices:
+            fill(*each)
+
+    with ThreadPoolExecutor(threads - 1) as pool:
         # The context carries np.errstate.
-        runs = [pool.submit(contextvars.copy_context().run, fill, *each) for each in slices]
-    for run in runs:
-        run.result()
+        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(threads - 1)]
+        work()
+    for helper in helpers:
+        helper.result()
 
 
 def _is_strict() -> bool:

@@ -50,6 +50,8 @@ def linearized(
     fn: Callable[..., Any], args: tuple[Any, ...], places: Places
 ) -> tuple[Any, Callable[[Any], Sequence[Array]]]:
     """`rrule_via_ad` for only some leaves of `args`. The pullback gives a cotangent for each."""
+    if places == (0,) and hasattr(args[0], "dtype"):
+        return interop.rrule_via_ad(lambda x: fn(x, *args[1:]), args[0])
     leaves, structure = flatten(args)
 
     def restricted(*arrays: Array) -> Any:
