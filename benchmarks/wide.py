@@ -191,8 +191,10 @@ def autograd_ways(gpu):
 WAYS = {"torch": torch_ways, "jax": jax_ways, "autograd": autograd_ways}
 
 
-def cell(engine, array, way, case, plain):
+def cell(column, engine, array, way, case, plain):
     _, f, (home, name), index, _ = case
+    if name == "cumprod" and column in ("torch, vmap", "torch, compiled"):
+        home = ""  # Where torch cannot look for zeros, its derivative takes quadratic memory.
     args = [array(a) if isinstance(a, np.ndarray) else a for a in plain]
 
     def run(function):
@@ -225,7 +227,7 @@ def main(argv=None):
     for engine in options.engine or installed_engines():
         array, ways = WAYS[engine](options.gpu)
         chosen = ways if options.all_ways else options.way or list(ways)[:1]
-        columns |= {label: (engine, array, ways[label]) for label in chosen if label in ways}
+        columns |= {label: (label, engine, array, ways[label]) for label in chosen if label in ways}
 
     def rows():
         for case in cases():

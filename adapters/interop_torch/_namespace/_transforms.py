@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from interop_torch._tracking import is_tracked
+
 
 def forward_mode() -> bool:
     """Whether this call is inside `forward_ad.dual_level`, which `torch.func.jvp` also enters."""
@@ -21,7 +23,9 @@ def functional() -> bool:
 
 
 def may_differentiate(*tensors: torch.Tensor) -> bool:
-    return forward_mode() or functional() or any(x.requires_grad for x in tensors)
+    if torch.compiler.is_compiling():
+        return forward_mode() or functional() or any(x.requires_grad for x in tensors)
+    return is_tracked(tensors)
 
 
 def resume_forward_mode() -> Any:

@@ -28,17 +28,19 @@ def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
     # Some engines divide by way of the reciprocal, so that must be a normal number too.
     tiny = float(xp.finfo(sizes.dtype).smallest_normal)
     scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
-    infinite = xp.isinf(sizes if p > 0 else scale)
-    return scale, xp.where(infinite, _direction(interop.stop_gradient(x)), x / scale)
+    return scale, xp.where(xp.isinf(scale), _infinite_signs(interop.stop_gradient(x)), x / scale)
 
 
-def _direction(x: Array) -> Array:
-    """The sign of an infinite number."""
+def _infinite_signs(x: Array) -> Array:
+    """The sign of each infinite entry, and 0 for the others."""
     xp = interop.namespace(x)
-    if not is_complex(x):
-        return xp.sign(x)
-    real, imag = (xp.where(xp.isinf(part), xp.sign(part), 0) for part in (xp.real(x), xp.imag(x)))
-    return xp.sign(real + 1j * imag)
+    if is_complex(x):
+        return xp.sign(_infinite_signs(xp.real(x)) + 1j * _infinite_signs(xp.imag(x)))
+
+    def bounded(x: Array, limit: float) -> Array:  # A compiler would store a mask as large as x.
+        return xp.minimum(xp.maximum(x, -limit), limit)
+
+    return bounded(x - bounded(x, float(xp.finfo(x.dtype).max)), 1.0)
 
 
 def _reciprocal(size: Array) -> Array:
