@@ -15,6 +15,7 @@ from interop._discovery import owner_name, running
 from interop._errors import RuleError
 from interop._host.jobs import ValueJob
 from interop._layout import SINGLE, Layout
+from interop._snapshot import Snapshot
 from interop._spec import Array
 from interop._trees import flatten
 
@@ -44,7 +45,7 @@ class Call:
     """Set by whatever first computes or declares the output."""
     flat = False
     """Whether the operands are all the arguments."""
-    snapshot: _statics.Snapshot | None = None
+    snapshot: Snapshot | None = None
     """The static arguments as the call left them, if its code may run again later."""
     _can_change = False
 
@@ -104,7 +105,8 @@ class Call:
         call = copy.copy(self)
         call.snapshot = None
         if self.snapshot.is_stale():
-            call._map_statics(self.snapshot.restored)
+            old = iter(self.snapshot.restored(self.statics()))
+            call._map_statics(lambda value: next(old))
         return call
 
     def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
@@ -159,7 +161,7 @@ class Call:
         else:
             ys = self._apply(xs)
         if self._can_change and engine.runs_later(xs):
-            self.snapshot = _statics.Snapshot(self.statics()) or None
+            self.snapshot = _statics.snapshot(self.statics())
         if self.output is not SINGLE:
             return self.output.build(ys)  # type: ignore[union-attr]
         if self.flat and self.choice.reverse and self.count == primitive.signature.arity:

@@ -241,17 +241,20 @@ def _parts(value: Any, strict: bool) -> tuple[Callable[[list[Any]], Any], Sequen
         return functools.partial(join, opened[0]), opened[1]
     if not _is_ordinary(value) or (strict and _may_be_the_rules(kind)):
         return None
-    return functools.partial(build_instance, kind), [vars(value)]
+    return functools.partial(_build_instance, kind), [vars(value)]
+
+
+def _is_plain_class(kind: Any) -> bool:
+    """Whether all that its instances hold is in their attributes."""
+    if kind is object or (kind.__new__ is not object.__new__ and kind is not SimpleNamespace):
+        return False
+    return not (issubclass(kind, _INERT) or owner_name(kind))
 
 
 def _is_ordinary(value: Any) -> bool:
     """Whether all that an object holds is in its `__dict__`."""
-    kind: Any = type(value)
-    if kind.__new__ is not object.__new__ and kind is not SimpleNamespace:
-        return False
-    slotted = any(getattr(base, "__slots__", ()) for base in kind.__mro__)
-    special = slotted or issubclass(kind, _INERT) or owner_name(kind)
-    return not special and hasattr(value, "__dict__")
+    slotted = any(getattr(base, "__slots__", ()) for base in type(value).__mro__)
+    return _is_plain_class(type(value)) and not slotted and hasattr(value, "__dict__")
 
 
 def is_mutable(value: Any) -> bool:
@@ -261,7 +264,11 @@ def is_mutable(value: Any) -> bool:
         return bool(value.flags.writeable)
     if issubclass(kind, dict | list | set):
         return True
-    return _is_ordinary(value) and not hasattr(kind, "__del__")
+    return (
+        _is_plain_class(kind)
+        and not hasattr(kind, "__del__")
+        and not issubclass(kind, Lifted | Thunk)
+    )
 
 
 def _may_be_the_rules(kind: type) -> bool:
@@ -270,7 +277,7 @@ def _may_be_the_rules(kind: type) -> bool:
     return "<locals>" in kind.__qualname__ and not is_record
 
 
-def build_instance(kind: Any, parts: list[Any]) -> Any:
+def _build_instance(kind: Any, parts: list[Any]) -> Any:
     instance = kind.__new__(kind)
     instance.__dict__.update(parts[0])
     return instance

@@ -106,6 +106,10 @@ class Engine(Arrays, ABC):
         """Whether a call on `xs` may run its code again, after the caller's has moved on."""
         return any(map(self.may_be_tracked, xs))
 
+    def edits(self, x: Array) -> int | None:
+        """A count that grows when the constant `x` is edited in place, if that can happen."""
+        return None
+
     def apply_usual(self, call: Call, args: Sequence[Any]) -> Array | None:
         """A shortcut for `call.choice.usual` on new arguments. None declines it."""
         return None

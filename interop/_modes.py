@@ -105,7 +105,7 @@ def linearize_on(
         ys = call.outputs(on, y, xs)
     else:
         ys = _value_on(call, on, xs)
-        residual = xs, ys
+        residual = xs, list(ys)  # The caller may replace the items of its own list.
     return ys, residual, Pullback(call, rule, on, xs, ys)
 
 

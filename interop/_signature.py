@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 from interop._errors import RuleError
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_EXTRA = re.compile(r"y|out\w*|value|result|ts?|tangents?|dx")
+"""What people call the output or the tangents, which a rule takes first."""
 _LEAVE_OUT = ", or make the primitive of a function that takes only the arguments that you use"
 
 
@@ -81,7 +84,7 @@ class Signature:
         parameters = _parameters(fn)
         if parameters is None:
             return fn
-        expected = [leading] * bool(leading) + list(self.names)
+        expected = [leading + "_" * (leading in self.names)] * bool(leading) + list(self.names)
         positional = [p for p in parameters if p.kind in _POSITIONAL]
         spare = positional[len(expected) :]
         kinds = {p.kind for p in parameters}
@@ -107,10 +110,14 @@ class Signature:
         return functools.partial(fn, **defaults) if defaults else fn
 
     def _are_misordered(self, taken: list[str], leading: str) -> bool:
-        """Whether a rule has every one of the function's names, and not in their places."""
-        own = taken[bool(leading) :]
-        named = own if taken[:1] == [leading] else taken
-        return set(self.names) <= set(named) and tuple(own[: self.arity]) != self.names
+        """Whether a rule has the function's names in another order, or its extra one last."""
+        own = taken[bool(leading) :][: self.arity]
+        if set(own) == set(self.names):
+            return tuple(own) != self.names
+        first, rest = taken[: self.arity], taken[self.arity :]
+        return bool(
+            leading and rest and set(first) == set(self.names) and _EXTRA.fullmatch(rest[0])
+        )
 
     def _are_keywords(self, parameters: list[Parameter]) -> bool:
         return all(p.name in self._keyword_defaults for p in parameters)

@@ -16,6 +16,7 @@ from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules, _usual
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._internals import (
+    edit_count,
     in_compiler,
     in_dual_level,
     in_functorch,
@@ -125,6 +126,8 @@ class TorchEngine(Engine):
     def runs_later(self, xs: list[Tensor]) -> bool:
         # Dynamo does not trace again for a changed object, so compiled host code must see it.
         return is_tracked(xs) and not self.fuses
+
+    edits = staticmethod(edit_count)
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

@@ -147,6 +147,12 @@ def layers(x: Tensor) -> Iterator[Tensor]:
         yield x
 
 
+def edit_count(x: Tensor) -> int | None:
+    """The version counter of a plain, dense constant."""
+    plain = type(x) in REAL_TENSORS and x.layout is torch.strided and len(list(layers(x))) == 1
+    return x._version if plain and not (x.requires_grad or x.is_inference()) else None
+
+
 def is_mapped(x: Tensor) -> bool:
     return any(map(_functorch.is_batchedtensor, layers(x)))
 

@@ -235,6 +235,13 @@ def test_a_rule_may_name_its_parameters_as_it_likes(engine):
         assert_close(grad(engine, lambda x: f(x, 2 * x))(engine.array(X)), 4 * X)
 
 
+def test_names_that_only_look_misordered():
+    f = interop.primitive(lambda t: t)
+    assert f.frule(rule := lambda t, x: (x, t[0])) is rule
+    with pytest.raises(RuleError, match=r"write it to take \(y_, y, x\)"):
+        interop.primitive(lambda y, x: y * x).partials(lambda y, x, out: (x, y))
+
+
 def test_a_misspelt_option_or_tag():
     with pytest.raises(RuleError, match=r"no option hots=.*'host'"):
         interop.primitive(abs, hots=True)

@@ -167,3 +167,14 @@ def test_a_host_closure_lives_as_long_as_saved_tensors_do(engine):
     gc.collect()
     assert (len(runs), runs[-1]()) == (2, None)
     assert_close(x.grad, np.full(3, 4.0))
+
+
+@each(["torch", "autograd"])
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_an_edit_of_the_output_that_host_partials_read(engine, size):
+    f = interop.primitive(np.exp)
+    f.partials(lambda y, x: y)
+    for _ in range(2):
+        y, pullback = engine.vjp(f, engine.array(np.zeros(size)))
+        (y.detach() if engine.name == "torch" else y)[:] += 5
+        assert_close(pullback(engine.array(np.ones(size))), np.ones(size))

@@ -34,6 +34,28 @@ def cyclic():
     return settings
 
 
+def with_own_method():
+    settings = Settings()
+    settings.get = settings.read
+    return settings
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    k: float = 0.0
+
+
+class Attributes(dict):
+    def __init__(self):
+        self.__dict__ = self
+
+
+class Scaled(list):
+    def __init__(self, first, scale):
+        super().__init__([first])
+        self.scale = scale
+
+
 def item(key):
     return operator.itemgetter(key), lambda held, k: held.__setitem__(key, k)
 
@@ -46,7 +68,12 @@ HOLDERS = {
     "list": (list, lambda held: held[-1], list.append),
     "set": (set, max, set.add),
     "object": (Settings, *ATTRIBUTE),
-    "cyclic": (cyclic, *ATTRIBUTE),
+    "cyclic": (cyclic, lambda held: held.me[0].k, ATTRIBUTE[1]),
+    "own method": (with_own_method, lambda held: held.get(), ATTRIBUTE[1]),
+    "slots": (Slotted, *ATTRIBUTE),
+    "attribute dict": (Attributes, *ATTRIBUTE),
+    "list subclass": (lambda: Scaled(0, 1), lambda held: held[0] * held.scale, item(0)[1]),
+    "ordered": (collections.OrderedDict, *item("k")),
     "dataclass": (Record, *ATTRIBUTE),
     "namespace": (types.SimpleNamespace, *ATTRIBUTE),
     "method": (lambda: Settings().read, operator.call, lambda m, k: setattr(m.__self__, "k", k)),
@@ -124,3 +151,35 @@ def test_a_subclass_of_numpys_array(engine, w):
     f = interop.primitive(lambda x, w: x * w)
     with pytest.raises(RuleError, match=rf"'w' .* {type(w).__name__}.*asarray"):
         grad(engine, lambda x: f(x, w))(engine.array(X))
+
+
+@each()
+@pytest.mark.parametrize(
+    ("make", "view"),
+    [
+        (scipy.sparse.csr_array, lambda a: a.T),
+        (lambda a: types.SimpleNamespace(data=a.T.copy().T), lambda o: o.data.T[::-1][::-1]),
+    ],
+    ids=["sparse", "dense"],
+)
+def test_a_pullback_that_keeps_a_view(engine, make, view):
+    matrix = np.triu(np.arange(1.0, 10).reshape(3, 3))
+
+    def rule(x, *, a):
+        transposed = view(a)
+        return transposed.T @ x, lambda dy: transposed @ dy
+
+    f, a = interop.primitive(lambda x, *, a: rule(x, a=a)[0], host=True), make(matrix)
+    f.rrule(rule)
+    _, pullback = engine.vjp(lambda x: f(x, a=a), engine.array(X))
+    a.data *= 10
+    assert_close(pullback(engine.array(X)), matrix.T @ X)
+
+
+@each(["torch"])
+def test_a_tensor_within_a_static_object(engine):
+    f, held = interop.primitive(lambda x, *, o: x * o.w), types.SimpleNamespace(w=engine.array(X))
+    f.partials(lambda y, x, *, o: o.w)
+    _, pullback = engine.vjp(lambda x: f(x, o=held), engine.array(X))
+    held.w *= 10
+    assert_close(pullback(engine.array(X)), X * X)
