@@ -152,8 +152,9 @@ def load(name):
 
 
 def each(names=NAMES):
-    """Parametrize a test by `engine`."""
-    return pytest.mark.parametrize("engine", names, indirect=True)
+    """Parametrize a test by `engine`, over those of `names` that are installed."""
+    installed = [name for name in names if not isinstance(name, str) or name in NAMES]
+    return pytest.mark.parametrize("engine", installed, indirect=True)
 
 
 def grad(engine, fn):

@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 import interop
-from engines import assert_close
+from engines import assert_close, each
 from interop._host import threads
 from interop.rules import special
 
@@ -77,10 +77,10 @@ def test_a_ufunc_called_by_host_code_is_split_only_for_an_engine(splits):
     assert splits == [3]
 
 
+@each(["torch"])
 @pytest.mark.parametrize("allowed", [1, 2])
-def test_torchs_setting_holds_for_a_value_and_its_derivative(allowed, splits, monkeypatch):
-    import torch
-
+def test_torchs_setting_holds_for_a_value_and_its_derivative(engine, allowed, splits, monkeypatch):
+    torch = engine.torch
     monkeypatch.setattr(torch, "get_num_threads", lambda: allowed)
     x = torch.tensor(X, requires_grad=True)
     special.jv(2, x).sum().backward()

@@ -148,6 +148,29 @@ def test_a_function_that_mixes_elements_is_not_split(engine):
     assert_close(found(engine.array(X)), 2 * (X - X.mean()))
 
 
+MIXING = {
+    "masked": lambda xp, v, t: (v - xp.log(xp.sum(xp.exp(v), axis=-1, keepdims=True))) * t,
+    "size": lambda xp, v, t: 1e-20 * (v + t) ** 2 / v.shape[-1],
+    "first axis": lambda xp, v, t: (v - xp.mean(v, axis=0)) * t,
+    "running": lambda xp, v, t: xp.cumulative_sum(v, axis=-1) * t,
+}
+
+
+@each(ENGINES)
+@in_blocks_too
+@pytest.mark.parametrize("mix", MIXING.values(), ids=MIXING)
+def test_mixing_that_the_values_hide(engine, mix):
+    target = np.zeros((12, 40))
+    target[1, 3] = 1
+    t, x = engine.array((target, 0 * target))
+
+    def f(v):
+        return mix(interop.namespace(v, t), v, t)
+
+    expected = grad(engine, lambda x: f(x).sum())(x)
+    assert_close(grad(engine, lambda x: sum_map(f, x))(x), expected)
+
+
 @each(ENGINES)
 def test_a_captured_constant_that_has_no_derivative(engine):
     scale = interop.primitive(lambda a, v: a * v, elementwise=True)

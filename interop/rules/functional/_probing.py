@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
+from array_api_compat import device
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import interop
@@ -138,18 +139,45 @@ def count_operations(f: Elementwise, arrays: Sequence[Array]) -> int | None:
 
 @_none_if_it_fails
 def is_elementwise(f: Elementwise, arrays: Sequence[Array]) -> Array | None:
-    """Whether `f` gives the same on a sample of the arrays as on its parts. None if shapes rule
-    that out, as when `f` broadcasts against an array that it still holds."""
-    xp, f = interop.namespace(arrays), interop.stop_gradient(f)
-    samples = [_sample(a, arrays[0].shape) for a in arrays]
-    cuts = (slice(None), slice(1), slice(1, None))
-    whole, *parts = ys = [f(*[sample[..., cut] for sample in samples]) for cut in cuts]
-    if not all(is_inexact(y) and y.shape == samples[0][..., c].shape for y, c in zip(ys, cuts)):
-        return None
-    # A vectorized kernel may round otherwise than its scalar tail.
-    eps, sizes = xp.finfo(whole.dtype).eps, xp.where(xp.isfinite(whole), xp.abs(whole), 0)
-    differences = xp.abs(whole - xp.concat(parts, axis=-1))
-    return ~xp.any(differences > eps**0.5 * xp.max(sizes) + 4 * eps)
+    """Whether `f` gives the same on samples of the arrays as on their parts. None if shapes rule
+    that out, as when `f` broadcasts against an array that it still holds.
+
+    The arrays' own values may hide a mixing, by being constant or masked, and other values may be
+    outside the domain of `f`. So both are tried.
+    """
+    xp, f, shape = interop.namespace(arrays), interop.stop_gradient(f), arrays[0].shape
+    own = [_sample(a, shape) for a in arrays]
+    irregular = [_irregular_like(sample, seed) for seed, sample in enumerate(own)]
+    flags = []
+    # A vectorized kernel may round otherwise than its scalar tail, which shows where terms cancel.
+    for samples, noise in ((own, 4), (irregular, 0)):
+        whole = _applied(f, samples)
+        eps, sizes = xp.finfo(whole.dtype).eps, xp.where(xp.isfinite(whole), xp.abs(whole), 0)
+        parts = [_applied(f, [s[..., cut] for s in samples]) for cut in (slice(1), slice(1, None))]
+        others = [xp.concat(parts, axis=-1)]
+        for axis in range(len(shape) - 1):
+            turned = _applied(f, [xp.moveaxis(s, -1, axis) for s in samples])
+            others.append(xp.moveaxis(turned, axis, -1))
+        differences = xp.abs(xp.stack(others) - whole)
+        flags.append(xp.any(differences > eps**0.5 * xp.max(sizes) + noise * eps))
+    return ~(flags[0] | flags[1])
+
+
+def _applied(f: Elementwise, samples: Sequence[Array]) -> Array:
+    y = f(*samples)
+    if not (is_inexact(y) and y.shape == samples[0].shape):
+        raise ValueError("f does not keep the shape")
+    return y
+
+
+def _irregular_like(sample: Array, seed: int) -> Array:
+    """Values between 0.1 and 0.9; for integers 1 or 2, and for a mask mostly true."""
+    xp, values = interop.namespace(sample), np.random.default_rng(seed).random(sample.shape)
+    if is_inexact(sample):
+        values = 0.1 + 0.8 * values
+    else:
+        values = values < 0.8 if xp.isdtype(sample.dtype, "bool") else 1 + (values < 0.5)
+    return xp.asarray(values, dtype=sample.dtype, device=device(sample))
 
 
 def _sample(x: Array, shape: tuple[int, ...]) -> Array:

@@ -49,7 +49,9 @@ def newton(fn: Function, x0: Array, solver: Solver, settings: Settings) -> tuple
         near = solved & _is_small(step, s.x, x0, settings)
         x, residual, descended = _line_search(fn, s.x, s.residual, step, near)
         converged = (last | (near & ~descended)) & xp.all(xp.isfinite(residual))
-        far = s.far & descended & (largest(step) > _ROUGH**0.5 * largest(x))
+        # On the way to a root at zero, every step is long beside x itself.
+        scale = xp.maximum(largest(x), largest(x0))
+        far = s.far & descended & (largest(step) > _ROUGH**0.5 * scale)
         return _Newton(x, residual, far, (descended | rough) & ~converged, converged, s.steps + 1)
 
     residual = fn(x0)

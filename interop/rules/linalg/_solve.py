@@ -35,7 +35,10 @@ def _operands(a: Array, b: Array) -> tuple[Array, Array]:
 
 def _regular_factors(a: Array) -> LU:
     lu = lu_factor(a)
-    message = "solve: argument 'a' is singular. For a least-squares solution, use lstsq."
+    message = (
+        "solve: argument 'a' is singular, to within the rounding of its dtype. Use a more precise "
+        "dtype if there is one, or lstsq for a least-squares solution."
+    )
     return LU(unless_failed(lu.packed, is_singular(a, lu), message), lu.pivots)
 
 

@@ -266,3 +266,12 @@ def test_a_large_root_whose_equations_differ_in_scale(engine, start):
         return scales * (matrix @ (x - 1) + (x - 1) ** 3)
 
     assert_close(root(residual, engine.array(np.full(70, start)), None), np.ones(70))
+
+
+@each(ENGINES)
+def test_a_large_root_at_zero(engine):
+    matrix = np.eye(100) + np.random.default_rng(0).normal(size=(100, 100)) / 20
+    a, start = engine.array((matrix, np.ones(100)))
+    x, pullback = engine.vjp(lambda p: root(lambda x, p: a @ x + x**3 - p, start, p), 0 * start)
+    assert abs(to_numpy(x)).max() < 1e-15
+    assert_close(pullback(start), np.linalg.solve(matrix.T, np.ones(100)), rtol=1e-9)
