@@ -34,16 +34,22 @@ def _is_lost_in_rounding(a: Array, lu: LU) -> Array:
     `|E| <= eps |A|` reaches `eps |w|^T |A| |z|`. Any p and q will do, but near a singular matrix
     only those with a part along its null vectors show it. So p is irregular and q follows z, each
     weighted so that no row or column is drowned by the scale of the others.
+
+    Badly scaled rows mislead the pivoting, and the factors are then those of a matrix further from
+    A than that. The residual shows how far this has moved `q^H z`: by `w^H (p - A z)`.
     """
     xp, sizes, rows = interop.namespace(a), abs(a), largest(a)
     columns = largest(sizes / rows, axis=-2).mT
     irregular = xp.sin(xp.astype(indices(a.shape[-1], a) + 1, sizes.dtype) ** 2)[:, None]
     # The root keeps each intermediate in range for as long as the entries are.
     root = xp.sqrt(largest(rows, axis=-2))
-    z = lu_solve(lu, xp.astype(rows / root * irregular, a.dtype))
-    z = z / largest(z * columns, axis=-2)
+    p = xp.astype(rows / root * irregular, a.dtype)
+    z = lu_solve(lu, p)
+    size = largest(z * columns, axis=-2)
+    z = z / size
     q = z * columns * columns
     w = lu_solve(lu, q * root, adjoint=True)
     reach = epsilon(a) * column_dots(xp.abs(w), sizes @ xp.abs(z) / root)
-    lost = reach >= xp.abs(column_dots(q, z)) / 2
+    moved = xp.abs(column_dots(w, (p / size - a @ z) / root))
+    lost = reach + moved >= xp.abs(column_dots(q, z)) / 2
     return lost[..., 0, 0] | xp.any(diagonal(lu.packed) == 0, axis=-1)

@@ -148,3 +148,13 @@ def test_arguments_of_different_dtypes(engine, fn):
     gradient = -np.outer(np.linalg.solve(a.T.astype(float), np.ones(3)), x.conj()).real
     assert_close(found, (x, -x, gradient), rtol=1e-6)
     assert found[2].dtype == np.float32
+
+
+@each_eager_engine
+def test_singular_matrices_with_badly_scaled_rows(engine):
+    rng = np.random.default_rng(1)
+    for _ in range(150):
+        scales = 2.0 ** rng.integers(-60, 60, (5, 1))
+        a = rng.integers(-9, 9, (5, 4)) @ rng.integers(-9, 9, (4, 5)) * scales
+        with pytest.raises(np.linalg.LinAlgError, match="singular"):
+            linalg.solve(*engine.array((a, np.ones(5))))
