@@ -289,3 +289,10 @@ def test_each_device_runs_elementwise_host_code_on_its_own_shard(way):
         y, dx = jax.jit(jax.value_and_grad(lambda x: f(x).sum()))(jax.device_put(X, jax.P("rows")))
     assert_close((y, dx), (scipy.special.erf(X).sum(), 2 / np.sqrt(np.pi) * np.exp(-X * X)))
     assert sizes == [2] * 4
+
+
+def test_an_eager_gradient_opens_jaxs_tracers_itself(monkeypatch):
+    """If JAX renames what that needs, results stay right, and only this shows the slower path."""
+    monkeypatch.setattr(interop_jax._rules.RuleOp, "jvp", None)
+    gradient = jax.grad(lambda x: kinds.rrule(x, 0.5).sum())(jnp.asarray(X))
+    assert_close(gradient, jax.grad(lambda x: native(x, 0.5).sum())(X))
