@@ -91,12 +91,15 @@ class Call:
         return np.asarray(value)
 
     def statics(self) -> tuple[Any, ...]:
-        return (*self.kwargs.values(), *(self.layout.leaves if self.layout else ()))
+        positional, keywords = (t.leaves if t else () for t in (self.layout, self.keywords))
+        return (*self.kwargs.values(), *positional, *keywords)
 
     def _map_statics(self, fn: Callable[[Any], Any]) -> None:
         self.kwargs = {name: fn(value) for name, value in self.kwargs.items()}
-        if (layout := self.layout) is not None:
-            self.layout = Layout(layout.structure, list(map(fn, layout.leaves)), layout.places)
+        self.layout, self.keywords = (
+            tree and Layout(tree.structure, list(map(fn, tree.leaves)), tree.places)
+            for tree in (self.layout, self.keywords)
+        )
 
     def settled(self) -> Call:
         """This call with its static arguments as they were, no longer watching for edits."""

@@ -42,12 +42,16 @@ def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
     """
     if isinstance(fn, Closure):
         return fn
-    walk = _ClosureWalk(lambda value: owner_name(type(value)) is not None)
+    closed = closure_over(fn, lambda value: owner_name(type(value)) is not None)
+    return closed if closed.captured else closed.code.restore(closed.objects.value)
+
+
+def closure_over(fn: Callable[..., Any], takes: Callable[[Any], bool]) -> Closure:
+    """`fn` as a callable tree of those of its captured values that `takes` accepts."""
+    walk = _ClosureWalk(takes)
     code = Lifted(walk.visit(fn, 0), fn, walk.has_numbers)
-    captured = list(filter(walk.takes, walk.arrays))
-    if not captured:
-        return code.restore(walk.arrays)  # type: ignore[no-any-return]
-    return Closure(code, captured, Held(tuple(None if walk.takes(v) else v for v in walk.arrays)))
+    objects = tuple(None if takes(value) else value for value in walk.arrays)
+    return Closure(code, list(filter(takes, walk.arrays)), Held(objects))
 
 
 def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Lifted, list[Array]]:

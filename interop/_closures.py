@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import (
     BuiltinFunctionType,
@@ -261,8 +262,9 @@ def is_mutable(value: Any) -> bool:
     """Whether `value` can be edited, and also copied without harm."""
     kind = type(value)
     if kind is np.ndarray:
-        return bool(value.flags.writeable)
-    if issubclass(kind, dict | list | set):
+        # A read-only view changes with the array that it views.
+        return value.flags.writeable or (type(value.base) is np.ndarray and is_mutable(value.base))
+    if issubclass(kind, dict | list | set | deque):
         return True
     return (
         _is_plain_class(kind)

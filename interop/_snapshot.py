@@ -145,7 +145,7 @@ class _HeldObject(_Held):
     def __init__(self, value: Any) -> None:
         self.value = value
         self.base: Any = next(
-            (b for b in (OrderedDict, dict, list, set) if isinstance(value, b)), None
+            (b for b in (OrderedDict, dict, list, deque, set) if isinstance(value, b)), None
         )
         self.contents = self._read()
 
@@ -153,7 +153,7 @@ class _HeldObject(_Held):
         """Its keys, its items, and the attributes in its `__dict__` and in its slots."""
         value, base = self.value, self.base
         keys = list(base.__iter__(value)) if base in (OrderedDict, dict, set) else []
-        items = list.copy(value) if base is list else []
+        items = list(base.__iter__(value)) if base in (list, deque) else []
         if isinstance(value, dict):
             items = list(base.values(value))
         state: Any = None if type(value) is base else object.__getstate__(value)
@@ -177,6 +177,8 @@ class _HeldObject(_Held):
             slots = {"default_factory": value.default_factory, **slots}
         if base is set:
             set.update(copy, keys)
+        elif base is deque:
+            deque.__init__(copy, map(replaced, items), value.maxlen)
         elif base is list:
             list.extend(copy, map(replaced, items))
         else:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from interop._captured import lift_captured
+from interop._closures import is_mutable
 from interop._snapshot import Snapshot
 
 _CONSTANTS = frozenset({type(None), bool, int, float, complex, str, bytes, type, slice})
@@ -29,7 +30,7 @@ def are_constant(statics: Any) -> bool:
 
 def as_it_is_now(static: Any) -> Any:
     """An array, or a local function with its variables, whose identity means nothing."""
-    if type(static) is np.ndarray and static.flags.writeable:
+    if type(static) is np.ndarray and is_mutable(static):
         return static.copy()
     if type(static) is FunctionType and "<" in static.__qualname__:  # A lambda, or a local one.
         fixed = lift_captured(static, lambda value: False)[0].restore([])

@@ -4,7 +4,7 @@ from interop import _formulas as formulas
 from interop import _lapack as lapack
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
-from interop._captured import lift_captured
+from interop._captured import Closure, closure_over, lift_captured
 from interop._closures import Lifted, lift, lift_cells
 from interop._discovery import (
     engine_names,
@@ -42,6 +42,7 @@ __all__ = [
     "NUMPY",
     "PROBE",
     "Call",
+    "Closure",
     "Engine",
     "Flat",
     "HostJob",
@@ -56,6 +57,7 @@ __all__ = [
     "Registered",
     "Rule",
     "Structure",
+    "closure_over",
     "engine_names",
     "flatten",
     "folded",

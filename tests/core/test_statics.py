@@ -73,6 +73,8 @@ HOLDERS = {
     "slots": (Slotted, *ATTRIBUTE),
     "attribute dict": (Attributes, *ATTRIBUTE),
     "list subclass": (lambda: Scaled(0, 1), lambda held: held[0] * held.scale, item(0)[1]),
+    "deque": (lambda: collections.deque(maxlen=2), lambda d: d[-1], collections.deque.append),
+    "read-only": (lambda: np.broadcast_to(np.zeros(1), 2), np.max, lambda a, k: a.base.fill(k)),
     "ordered": (collections.OrderedDict, *item("k")),
     "dataclass": (Record, *ATTRIBUTE),
     "namespace": (types.SimpleNamespace, *ATTRIBUTE),
@@ -183,3 +185,20 @@ def test_a_tensor_within_a_static_object(engine):
     _, pullback = engine.vjp(lambda x: f(x, o=held), engine.array(X))
     held.w *= 10
     assert_close(pullback(engine.array(X)), X * X)
+
+
+@each()
+@pytest.mark.parametrize("holder", ["object", "array within", "read-only"])
+def test_a_static_value_in_one_keyword_with_an_engines_array(engine, holder):
+    make, read, write = HOLDERS[holder]
+    f = interop.primitive(lambda x, *, o: x * o[0] * float(read(o[1])))
+    f.partials(lambda y, x, *, o: o[0] * float(read(o[1])))
+
+    def total(x):
+        held, result = make(), 0
+        for k in (1.0, 10.0):
+            write(held, k)
+            result = result + f(x, o=(engine.array(X), held))
+        return result
+
+    assert_close(grad(engine, total)(engine.array(X)), 11 * X)

@@ -148,6 +148,21 @@ def test_a_function_that_mixes_elements_is_not_split(engine):
     assert_close(found(engine.array(X)), 2 * (X - X.mean()))
 
 
+@each(ENGINES)
+@in_blocks_too
+def test_settings_that_a_loop_edits_beside_a_target(engine):
+    target = engine.array(2 * X)
+
+    def total(x):
+        settings, result = {}, 0
+        for settings["k"] in (1.0, 10.0):
+            result = result + sum_map(lambda v: settings["k"] * (v - target) ** 2, x, axis=0)
+        return result
+
+    assert_close(grad(engine, total)(engine.array(X)), -22 * X)
+    assert_close(grad(engine, grad(engine, total))(engine.array(X)), 22 * X**0)
+
+
 MIXING = {
     "masked": lambda xp, v, t: (v - xp.log(xp.sum(xp.exp(v), axis=-1, keepdims=True))) * t,
     "size": lambda xp, v, t: 1e-20 * (v + t) ** 2 / v.shape[-1],

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 import interop
 from interop import Array
-from interop.adapter import flatten, lift_captured
+from interop.adapter import Closure, closure_over, flatten
 
 from .._callbacks import is_inexact
 
@@ -74,13 +74,13 @@ class _StandIn(NDArrayOperatorsMixin):
 class _Opened:
     """A function of `x` and of some arrays that it had captured. It is a tree of the others."""
 
-    restore: Callable[[list[Array]], Elementwise]
-    captured: list[Array]
-    """None for each that is now an argument."""
+    closed: Closure
+    """With None for each captured array that is now an argument."""
 
     def __call__(self, x: Array, *others: Array) -> Array:
         given = iter(others)
-        return self.restore([next(given) if a is None else a for a in self.captured])(x)
+        captured = [next(given) if a is None else a for a in self.closed.captured]
+        return replace(self.closed, captured=captured)(x)
 
 
 def with_operands(f: Elementwise, x: Array) -> tuple[Elementwise, list[Array]]:
@@ -101,11 +101,11 @@ def with_operands(f: Elementwise, x: Array) -> tuple[Elementwise, list[Array]]:
         return fits(a) and (a.dtype == x.dtype or not interop.engine_of(x).fuses)
 
     engines = {id(leaf) for leaf in flatten(interop.closure(f))[0] if hasattr(leaf, "shape")}
-    code, arrays = lift_captured(f, lambda value: id(value) in engines or is_numpy_operand(value))
-    others = [a for a in arrays if fits(a)]
+    closed = closure_over(f, lambda value: id(value) in engines or is_numpy_operand(value))
+    others = [a for a in closed.captured if fits(a)]
     if not others:
         return f, []
-    opened = _Opened(code.restore, [None if fits(a) else a for a in arrays])
+    opened = _Opened(replace(closed, captured=[None if fits(a) else a for a in closed.captured]))
     return (opened, others) if _accepts_stand_ins(opened, x, len(others)) else (f, [])
 
 
