@@ -64,7 +64,7 @@ def is_tracked(xs: Sequence[Tensor | None]) -> bool:
 
 def constants(xs: Sequence[Tensor]) -> list[Tensor]:
     """`xs`, which stay untracked in reverse mode even where a rule turns grad mode on."""
-    return [x.detach() if x.requires_grad else x for x in xs] if xs else []
+    return [x.detach() if x.requires_grad else x for x in xs]
 
 
 def detached(xs: Sequence[Any]) -> list[Any]:

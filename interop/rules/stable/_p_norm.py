@@ -1,10 +1,10 @@
 """(Σ |x|^p)^(1/p), at zero and at scales whose powers overflow or underflow."""
 
-import math
 from typing import Any
 
 import interop
 from interop import Array, ZeroTangent
+from interop.adapter import formulas
 from interop.rules._values import can_branch, mended, truth
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import Axes, quiet
@@ -14,10 +14,7 @@ from interop.rules.stable._shortcut import keeps_digits, with_shortcut, within
 
 def extreme(sizes: Array, side: float, axes: Axes) -> Array:
     """The largest of `sizes`, or if `side` is negative the smallest. The largest of none is 0."""
-    xp = interop.namespace(sizes)
-    if side > 0 and not math.prod(sizes.shape):
-        return xp.sum(sizes, axis=axes, keepdims=True)
-    return (xp.max if side > 0 else xp.min)(sizes, axis=axes, keepdims=True)
+    return formulas.extreme_size(interop.namespace(sizes), sizes, axes, True, side)
 
 
 def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
