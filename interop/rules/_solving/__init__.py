@@ -1,7 +1,14 @@
 """What the iterative solvers share: states as real vectors, and failing loudly."""
 
 from .arrays import known, largest, norm, row, with_row
-from .failure import ConvergenceError, check_options, nan_unless_finite, require
+from .failure import (
+    ConvergenceError,
+    check_options,
+    nan_unless_finite,
+    repeats,
+    require,
+    require_repeated,
+)
 from .packing import Field, Packing, flat_problem
 
 __all__ = [
@@ -14,7 +21,9 @@ __all__ = [
     "largest",
     "nan_unless_finite",
     "norm",
+    "repeats",
     "require",
+    "require_repeated",
     "row",
     "with_row",
 ]

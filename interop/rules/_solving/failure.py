@@ -13,13 +13,31 @@ class ConvergenceError(interop.RuleError, RuntimeError):
     """A solver did not reach its tolerance, in the value or in a derivative."""
 
 
-def require(converged: Array, x: Array, message: str) -> Array:
+def require(
+    converged: Array, x: Array, message: str, error: type[Exception] = ConvergenceError
+) -> Array:
     """`x` if `converged`. Otherwise an error, or NaN in compiled or mapped code."""
     known = truth(converged)
     if known is False:
-        raise ConvergenceError(message)
+        raise error(message)
     xp = interop.namespace(x)
     return x if known else xp.where(converged, x, xp.nan)
+
+
+def repeats(first: Array, again: Array, noise: Array | float) -> Array:
+    """Whether a function that was called again gave what it first did, to within `noise`."""
+    xp = interop.namespace(first, again)
+    both_nan = xp.isnan(first) & xp.isnan(again)
+    return xp.all((first == again) | both_nan | (xp.abs(first - again) <= noise))
+
+
+def require_repeated(repeated: Array, x: Array, function: str) -> Array:
+    """`x` if `repeated`, as `require` has it. `function` is such as "odeint: argument 'f'"."""
+    message = (
+        f"{function} gave another result when it was called again, so it is random, or reads "
+        "state that changed. Draw random numbers outside it, and pass settings as arguments."
+    )
+    return require(repeated, x, message, interop.RuleError)
 
 
 def nan_unless_finite(solution: Array, tangent: Array) -> Array:
