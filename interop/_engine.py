@@ -18,6 +18,7 @@ from interop._trees import Node
 if TYPE_CHECKING:
     from interop._host.jobs import HostJob
     from interop._primitive import Primitive
+    from interop._tracing import Trace
 
 Flat: TypeAlias = Callable[[list[Array]], list[Array]]
 """A function from a list of arrays to a list of arrays. In tangents, None stands for zero."""
@@ -132,6 +133,11 @@ class Engine(Arrays, ABC):
         while cond(xs):
             xs = body(xs)
         return xs
+
+    def trace_elementwise(self, fn: Callable[..., Array], xs: list[Array]) -> Trace:
+        """A program for `fn(*xs)`, whose `xs` have one shape. It raises unless that is proved to
+        be elementwise, in its derivatives too."""
+        raise NotImplementedError
 
     def threads(self) -> int:
         """The most threads that the user has allowed the engine."""

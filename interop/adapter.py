@@ -2,6 +2,7 @@
 
 from interop import _formulas as formulas
 from interop import _lapack as lapack
+from interop import _tracing as tracing
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
 from interop._captured import Closure, closure_over, lift_captured
@@ -14,6 +15,7 @@ from interop._discovery import (
     require_engine,
     running_name,
 )
+from interop._elementwise import trace_elementwise
 from interop._engine import Engine, Flat
 from interop._host import tokens
 from interop._host.jobs import HostJob, LinearizeJob, PullJob
@@ -85,6 +87,8 @@ __all__ = [
     "run_rrule",
     "running_name",
     "tokens",
+    "trace_elementwise",
+    "tracing",
     "transposing",
     "unflatten",
 ]

@@ -11,7 +11,7 @@ from autograd import builtins
 
 from interop import Array
 from interop.adapter import NUMPY, Engine, Flat, HostJob, Node, pick, place
-from interop_autograd import _namespace, _tracing, _usual
+from interop_autograd import _elementwise, _namespace, _tracing, _usual
 from interop_autograd._internals import (
     ArrayBox,
     DictBox,
@@ -70,6 +70,7 @@ class AutogradEngine(Engine):
     def conj(self, x: Array) -> Array:
         return _namespace.conj(x) if x.dtype.kind == "c" else x
 
+    trace_elementwise = staticmethod(_elementwise.trace)
     apply = staticmethod(_tracing.apply)
     apply_usual = staticmethod(_usual.apply_usual)
 

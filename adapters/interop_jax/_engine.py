@@ -11,7 +11,7 @@ import numpy as np
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, flatten, pick, place
-from interop_jax import _host, _namespace, _rules
+from interop_jax import _elementwise, _host, _namespace, _rules
 from interop_jax._internals import ad, is_staged, is_tracer, vary
 from interop_jax._op import as_array, differentiate
 
@@ -114,6 +114,8 @@ class JaxEngine(Engine):
 
     def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
         return differentiate(fn, xs, ts)
+
+    trace_elementwise = staticmethod(_elementwise.trace)
 
     def stop_gradient(self, x: Array) -> Array:
         return jax.lax.stop_gradient(x)

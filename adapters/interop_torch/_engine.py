@@ -15,6 +15,7 @@ from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
 from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules, _usual
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
+from interop_torch._elementwise import trace
 from interop_torch._internals import (
     edit_count,
     in_compiler,
@@ -127,6 +128,7 @@ class TorchEngine(Engine):
         # Dynamo does not trace again for a changed object, so compiled host code must see it.
         return is_tracked(xs) and not self.fuses
 
+    trace_elementwise = staticmethod(trace)
     edits = staticmethod(edit_count)
 
     def while_loop(

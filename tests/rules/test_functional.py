@@ -1,5 +1,6 @@
 """`sum_map`, whole and in blocks, against derivatives worked out by hand."""
 
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -134,7 +135,6 @@ NOT_BROADCAST = {
 @pytest.mark.usefixtures("_small_blocks")
 @pytest.mark.parametrize("use", NOT_BROADCAST.values(), ids=NOT_BROADCAST)
 def test_a_captured_array_that_is_needed_whole_is_not_cut(engine, use):
-    """No sample would show the one element that matters."""
     x, table = np.linspace(0, 2, 130), np.where(np.arange(130) == 1, 9.0, 0.5)
     captured = engine.array(table)
     found = engine.vjp(lambda x: sum_map(lambda v: use(engine.np, v, captured), x), engine.array(x))
@@ -184,6 +184,91 @@ def test_mixing_that_the_values_hide(engine, mix):
 
     expected = grad(engine, lambda x: f(x).sum())(x)
     assert_close(grad(engine, lambda x: sum_map(f, x))(x), expected)
+
+
+def test_mixing_that_only_an_outlier_brings_about():
+    x = np.random.default_rng(0).normal(size=200_000)
+    x[12345] = 1000
+
+    def f(v):
+        return (v / np.maximum(abs(v).max() / 10, 1)) ** 2
+
+    assert_close(sum_map(f, x), f(x).sum())
+
+
+def _every_order(engine, loss, x):
+    """The value of a quadratic form, beside what each kind of derivative says that it is."""
+    y, pullback = engine.vjp(loss, x)
+    pullback(engine.array(1.0))
+    yield y, (pullback(engine.array(1.0)) * x).sum() / 2
+    y, dy = engine.jvp(loss, x, x)
+    yield y, dy / 2
+
+    def with_gradient(x):
+        y, pullback = engine.vjp(loss, x)
+        return y, pullback(engine.array(1.0))
+
+    (y, _), (_, curvature) = engine.jvp(with_gradient, x, x)
+    yield y, (curvature * x).sum() / 2
+    (y, _), pullback = engine.vjp(with_gradient, x)
+    yield y, (pullback((0 * y, x)) * x).sum() / 2
+
+
+DRAWS = {
+    "a number": lambda rng, v: rng.normal(),
+    "an array": lambda rng, v: rng.normal(size=v.shape),
+    "a row": lambda rng, v: rng.normal(size=5),
+}
+
+
+@each(ENGINES)
+@in_blocks_too
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_a_function_that_draws_from_a_generator(engine, draw):
+    rng, twin = np.random.default_rng(0), np.random.default_rng(0)
+
+    def loss(x):
+        return sum_map(lambda v: engine.array(draw(rng, v)) * v * v, x)
+
+    for y, from_derivative in _every_order(engine, loss, engine.array(X)):
+        expected = np.sum(draw(twin, X) * X * X)
+        assert_close((y, from_derivative), (expected, expected))
+
+
+@each([name for name in NAMES if name == "torch"])
+@in_blocks_too
+def test_dropout(engine):
+    net = engine.torch.nn.Dropout(0.5)
+    for y, from_derivative in _every_order(
+        engine, lambda x: sum_map(lambda v: net(v) * v, x), engine.array(X)
+    ):
+        assert_close(from_derivative, y)
+
+
+@each([name for name in NAMES if name == "jax"])
+@in_blocks_too
+def test_a_number_that_differs_at_each_call_under_jit(engine):
+    count = itertools.count(3)
+    gradient = engine.compiled_grad(lambda x: sum_map(lambda v: next(count) * v * v, x))
+    assert_close(gradient(engine.array(X)), 6 * X)
+
+
+@each(ENGINES)
+@in_blocks_too
+def test_a_class_attribute_that_a_loop_changes(engine):
+    class Settings:
+        rate = 0.0
+
+    def total(x):
+        result = 0
+        for Settings.rate in (1.0, 10.0):
+            result = result + sum_map(lambda v: Settings.rate * v**2, x, axis=0)
+        Settings.rate = 100.0
+        return result
+
+    assert_close(grad(engine, total)(engine.array(0 * X)), 0 * X)
+    assert_close(grad(engine, total)(engine.array(X)), 22 * X)
+    assert_close(grad(engine, grad(engine, total))(engine.array(0 * X)), 22 * X**0)
 
 
 @each(ENGINES)
@@ -334,6 +419,18 @@ def test_peak_memory_with_a_captured_threshold(engine):
     assert _peak(engine, loss, x) <= 1.25 * x.nbytes
 
 
+@each()
+@pytest.mark.slow
+def test_peak_memory_with_functions_of_a_captured_array(engine):
+    x, width = engine.array((np.ones(4_000_000), np.ones(4_000_000)))
+
+    def loss(x):
+        xp = interop.namespace(x)
+        return sum_map(lambda v: xp.logaddexp(v, 0.0) / width**2 + xp.log(width) / len(v), x)
+
+    assert _peak(engine, loss, x) <= 1.25 * x.nbytes
+
+
 @each([name for name in NAMES if name == "torch"])
 @pytest.mark.slow
 def test_peak_memory_when_mapped(engine):
@@ -355,11 +452,12 @@ def test_a_mapped_function_that_mixes_elements_is_not_split(engine):
     assert_close(found, np.array([0, X.var() * X.size]))
 
 
-@each([name for name in NAMES if name == "jax"])
+@each(COMPILING)
+@pytest.mark.slow
 @in_blocks_too
-def test_compiled_code_gives_no_wrong_number_for_a_function_that_mixes_elements(engine):
+def test_a_compiled_function_that_mixes_elements_is_not_split(engine):
     found = engine.compile(lambda x: sum_map(lambda v: (v - v.mean()) ** 2, x))(engine.array(X))
-    assert np.isnan(found) or found == pytest.approx(X.var() * X.size)
+    assert_close(found, X.var() * X.size)
 
 
 @each([name for name in NAMES if name == "jax"])

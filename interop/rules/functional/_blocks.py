@@ -16,8 +16,7 @@ import interop
 from interop import Array
 
 from .._solving import row, with_row
-from .._values import compiles_loops_for_a_cpu, truth
-from ._probing import Elementwise, count_operations, is_elementwise
+from .._values import compiles_loops_for_a_cpu
 
 Block = Callable[..., list[Array]]
 Shape = tuple[int, ...]
@@ -27,11 +26,9 @@ _CPU_TEMPORARIES = 960_000
 """Elements in all the temporaries of one block: just under a quarter of 4 million."""
 _ACCELERATOR_TEMPORARIES = 2**25
 _PULLBACK_ARRAYS = 6
-"""The temporaries of a reverse pass, beside one for each operation of `f`."""
-_ASSUMED_OPERATIONS = 26
-"""For an `f` whose operations cannot be counted."""
+"""The temporaries of a reverse pass, beside one for each operation of the forward one."""
 _SMALL = 2**15
-"""So many elements are not worth probing `f` for."""
+"""So many elements are not worth tracing a function for."""
 _TURN = 2**14
 """Elements in each turn of a compiled loop."""
 _FEWEST_TURNS = 64
@@ -45,44 +42,21 @@ def may_be_cut(x: Array) -> bool:
     return size > _SMALL
 
 
-def block_size(f: Elementwise, operands: Sequence[Array]) -> float:
-    """The most elements in a piece for `by_halves`: infinite where cutting is useless or wrong."""
-    x = operands[0]
-    if interop.engine_of(x).fuses or not may_be_cut(x):
+def block_size(x: Array, operations: int) -> float:
+    """The most elements in a piece for `by_halves`: infinite where the engine fuses operations."""
+    if interop.engine_of(x).fuses:
         return math.inf
     room = _CPU_TEMPORARIES if "cpu" in str(device(x)) else _ACCELERATOR_TEMPORARIES
-    limit = max(
-        1, room // ((count_operations(f, operands) or _ASSUMED_OPERATIONS) + _PULLBACK_ARRAYS)
-    )
-    flag = is_elementwise(f, operands) if math.prod(x.shape) > limit else None
-    return limit if flag is not None and _holds_in_every_row(flag) else math.inf
-
-
-def _holds_in_every_row(flag: Array) -> bool:
-    """A mapped flag has no truth, but an eager loop on it turns if any row of the batch asks to."""
-    tests = []
-
-    def fails(flag: Array) -> Array:
-        tests.append(flag)
-        return ~flag
-
-    interop.while_loop(fails, lambda flag: flag | True, flag)
-    return len(tests) == 1
+    return max(1, room // (operations + _PULLBACK_ARRAYS))
 
 
 def in_blocks(
-    block: Block, shapes: Shapes, f: Elementwise, operands: Sequence[Array], *more: Array
+    block: Block, shapes: Shapes, operations: int, arrays: Sequence[Array]
 ) -> list[Array]:
-    """`block` of the operands of `f` and of `more`, in the way that suits the engine."""
-    arrays = [*operands, *more]
-    if not (interop.engine_of(arrays).fuses and may_be_cut(arrays[0])):
-        return by_halves(block, shapes, block_size(f, operands), arrays)
-    flag = is_elementwise(f, operands)
-    if flag is None or truth(flag) is False:
-        return block(*arrays)
-    # Compiled code cannot take another path if `f` turns out not to be elementwise.
-    xp = interop.namespace(arrays)
-    return _by_loop(lambda *a: [xp.where(flag, y, xp.nan) for y in block(*a)], shapes, arrays)
+    """`block` of the arrays, in the way that suits the engine."""
+    if interop.engine_of(arrays).fuses and may_be_cut(arrays[0]):
+        return _by_loop(block, shapes, arrays)
+    return by_halves(block, shapes, block_size(arrays[0], operations), arrays)
 
 
 def by_halves(

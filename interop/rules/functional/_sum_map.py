@@ -4,14 +4,15 @@ One sweep over the blocks gives both the sum and the cotangents for `dy = 1`, so
 that in its forward pass. The first call of the pullback scales those in place and gives them away,
 which is why the peak is one array and not two. Any other call sweeps again.
 
-Below `sum_map` the function is `f(x, *others)`, where `others` are the arrays that it had captured
-and that are cut into blocks along with `x`.
+The blocks never call the user's function, which may be random or read state that changes. Below
+`sum_map`, `f(x, *others)` is the program from one trace of it, and `others` are the arrays that are
+cut into blocks along with `x`.
 """
 
 import functools
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,27 +30,44 @@ from .._callbacks import (
     linearized,
     with_captured,
 )
+from .._program import Program, program_for
 from .._values import truth
 from ._blocks import Shape, Shapes, block_size, by_halves, corner, in_blocks, may_be_cut
-from ._probing import Elementwise, with_operands
 
 Axes = tuple[int, ...]
 
 
 @interop.primitive
-def sum_map(f: Elementwise, x: Array, *, axis: int | Sequence[int] | None = None) -> Array:
+def sum_map(
+    f: Callable[[Array], Array], x: Array, *, axis: int | Sequence[int] | None = None
+) -> Array:
     """`sum(f(x), axis=axis)` for an elementwise `f`, whose derivative keeps no intermediates.
 
-    Arrays that `f` has captured get their derivatives too.
+    Arrays that `f` has captured get their derivatives too. Unless `x` is large and a trace proves
+    that `f` is elementwise, this is the plain formula.
     """
     closed, x = with_captured("sum_map", "f", f, x)
     xp = interop.namespace(closed, x)
     x = x if hasattr(x, "shape") else xp.asarray(x)
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim, "sum_map: axis")
-    opened, others = with_operands(f, x) if may_be_cut(x) else (f, [])
+    program, others = program_for(f, x) if may_be_cut(x) else (None, [])
+    if program is None:
+        return xp.sum(_keeping_shape(f, x), axis=axes)
     others = [a[(None,) * (x.ndim - a.ndim)] if a.ndim < x.ndim else a for a in others]
-    total = _sum(x, opened if others else closed, others, axes=axes)
+    total = _sum(x, program, others, axes=axes)
     return xp.reshape(total, tuple(size for at, size in enumerate(x.shape) if at not in axes))
+
+
+def _keeping_shape(f: Callable[[Array], Array], x: Array) -> Array:
+    y = f(x)
+    shape = getattr(y, "shape", () if isinstance(y, int | float | complex) else None)
+    if shape != x.shape:
+        found = f"a {type(y).__name__}" if shape is None else f"the shape {tuple(shape)}"
+        raise interop.RuleError(
+            f"sum_map: argument 'f' returned {found} for an array of shape {tuple(x.shape)}. "
+            "Pass an elementwise function."
+        )
+    return y
 
 
 def _softplus_wave(x: Array) -> Array:
@@ -78,11 +96,11 @@ _prepared: weakref.WeakKeyDictionary[_Ticket, dict[int, Array]] = weakref.WeakKe
 
 @interop.primitive
 def _sum(
-    x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: _Ticket | None = None
+    x: Array, f: Program, others: list[Array], *, axes: Axes, ticket: _Ticket | None = None
 ) -> Array:
     """The sum, with the summed axes kept. With a ticket, it may prepare cotangents too."""
     operands, shapes = [x, *others], [_summed(x, axes)]
-    if ticket is not None and (limit := block_size(f, operands)) < math.inf:
+    if ticket is not None and (limit := block_size(x, f.length)) < math.prod(x.shape):
         places = inexact_places((x, f))
         if (one := _unit_cotangent(x, f, others, places, axes)) is not None:
             xp = interop.namespace(x)
@@ -98,11 +116,13 @@ def _sum(
             total, *cotangents = by_halves(block, wanted, limit, operands)
             _prepared[ticket] = dict(zip(places, cotangents))
             return total
-    return in_blocks(lambda x, *rest: [_sum_at_once(x, f, rest, axes)], shapes, f, operands)[0]
+    return in_blocks(lambda x, *rest: [_sum_at_once(x, f, rest, axes)], shapes, f.length, operands)[
+        0
+    ]
 
 
 def _unit_cotangent(
-    x: Array, f: Elementwise, others: list[Array], places: Places, axes: Axes
+    x: Array, f: Program, others: list[Array], places: Places, axes: Axes
 ) -> Array | None:
     """A `dy` of 1, if the cotangents at `places` exist and any others are multiples of its."""
     if not places or (places != (0,) and len(axes) < x.ndim):
@@ -119,7 +139,7 @@ def _unit_cotangent(
 
 @_sum.frule(lazy=True)
 def _sum_forward(
-    tangents: Any, x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: Any = None
+    tangents: Any, x: Array, f: Program, others: list[Array], *, axes: Axes, ticket: Any = None
 ) -> Any:
     dx, df, dothers = tangents
     operands = [x, *others]
@@ -133,14 +153,14 @@ def _sum_forward(
         return [y, None if dy is ZeroTangent else dy]
 
     arrays = [*operands, *(move for move in moves if move is not ZeroTangent)]
-    limit = block_size(f, operands)
+    limit = block_size(x, f.length)
     y, dy = by_halves(block, [_summed(x, axes)] * 2, limit, arrays, in_place=False)
     return y, ZeroTangent if dy is None else dy
 
 
 @_sum.rrule
 def _sum_reverse(
-    x: Array, f: Elementwise, others: list[Array], *, axes: Axes, ticket: Any = None
+    x: Array, f: Program, others: list[Array], *, axes: Axes, ticket: Any = None
 ) -> Any:
     own, start = _Ticket(), len(flatten((x, f))[0])
 
@@ -160,7 +180,7 @@ def _sum_reverse(
 
 @interop.primitive
 def _pull(
-    x: Array, f: Elementwise, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
+    x: Array, f: Program, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
 ) -> list[Array]:
     """The cotangents of some leaves of `(x, f, others)`. It writes in place, so it has rules."""
 
@@ -168,7 +188,7 @@ def _pull(
         return _pull_at_once(x, f, rest[:-1], rest[-1], places=places)
 
     shapes = _cotangent_shapes(x, f, others, places)
-    return _redeemed(ticket, dy, places) or in_blocks(block, shapes, f, [x, *others], dy)
+    return _redeemed(ticket, dy, places) or in_blocks(block, shapes, f.length, [x, *others, dy])
 
 
 def _redeemed(ticket: _Ticket, dy: Array, places: Places) -> list[Array]:
@@ -184,7 +204,7 @@ def _redeemed(ticket: _Ticket, dy: Array, places: Places) -> list[Array]:
 
 @_pull.rrule
 def _pull_reverse(
-    x: Array, f: Elementwise, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
+    x: Array, f: Program, others: list[Array], dy: Array, *, places: Places, ticket: _Ticket
 ) -> Any:
     def pullback(seeds: list[Array]) -> Any:
         at_once, args = functools.partial(_pull_at_once, places=places), (x, f, others, dy)
@@ -199,7 +219,7 @@ def _pull_forward(tangents: Any, *args: Any, places: Places, ticket: _Ticket) ->
 
 
 def _pull_at_once(
-    x: Array, f: Elementwise, others: Sequence[Array], dy: Array, *, places: Places
+    x: Array, f: Program, others: Sequence[Array], dy: Array, *, places: Places
 ) -> list[Array]:
     """One reverse pass serves `x` and all that `f` has captured, holomorphic or not."""
     axes = tuple(axis for axis, size in enumerate(dy.shape) if size == 1)
@@ -207,28 +227,20 @@ def _pull_at_once(
     return list(pullback(dy))
 
 
-def _sum_at_once(x: Array, f: Elementwise, others: Sequence[Array], axes: Axes) -> Array:
+def _sum_at_once(x: Array, f: Program, others: Sequence[Array], axes: Axes) -> Array:
     y = _mapped(x, f, others)
     return interop.namespace(x, y).sum(y, axis=axes, keepdims=True)
 
 
-def _mapped(x: Array, f: Elementwise, others: Sequence[Array]) -> Array:
-    y = f(x, *others)
-    shape = getattr(y, "shape", () if isinstance(y, int | float | complex) else None)
-    if shape != x.shape:
-        found = f"a {type(y).__name__}" if shape is None else f"the shape {tuple(shape)}"
-        raise interop.RuleError(
-            f"sum_map: argument 'f' returned {found} for an array of shape {tuple(x.shape)}. "
-            "Pass an elementwise function."
-        )
-    return y
+def _mapped(x: Array, f: Program, others: Sequence[Array]) -> Array:
+    return f(x, *others)
 
 
 def _summed(x: Array, axes: Axes) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
-def _cotangent_shapes(x: Array, f: Elementwise, others: list[Array], places: Places) -> Shapes:
+def _cotangent_shapes(x: Array, f: Program, others: list[Array], places: Places) -> Shapes:
     """Every block adds to the cotangents of what `f` still holds."""
     shapes = [tuple(x.shape), *[None] * len(flatten(f)[0]), *(tuple(a.shape) for a in others)]
     return [shapes[at] for at in places]
