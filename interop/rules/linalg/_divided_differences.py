@@ -24,11 +24,15 @@ class Table(NamedTuple):
     errors: Array
 
 
-def _slope(f: Elementwise, step: Array = 1.0) -> Elementwise:
-    return lambda x: interop.frule_via_ad((interop.namespace(x).ones_like(x) * step,), f, x)[1]
+def with_slope(f: Elementwise, x: Array, step: Array = 1.0) -> tuple[Array, Array]:
+    return interop.frule_via_ad((interop.namespace(x).ones_like(x) * step,), f, x)
 
 
-def _midpoints(w: Array) -> Array:
+def slope(f: Elementwise, step: Array = 1.0) -> Elementwise:
+    return lambda x: with_slope(f, x, step)[1]
+
+
+def midpoints(w: Array) -> Array:
     return w[..., :, None] / 2 + w[..., None, :] / 2
 
 
@@ -57,8 +61,8 @@ def _choose(
 def first(f: Elementwise, w: Array) -> Table:
     """`f[w_i, w_j]`, by Simpson's rule or the quotient."""
     xp, eps = interop.namespace(w), epsilon(w)
-    y, slopes = interop.frule_via_ad((xp.ones_like(w),), f, w)
-    middle, (left, right) = _slope(f)(_midpoints(w)), _pairs(slopes)
+    y, slopes = with_slope(f, w)
+    middle, (left, right) = slope(f)(midpoints(w)), _pairs(slopes)
     mean = (left + right + 4 * middle) / 6
     shifts = xp.where(w == 0, 0.0, xp.abs(w * slopes))
     noise = 4 * eps * xp.add(*_pairs(xp.abs(y) + shifts))
@@ -75,7 +79,7 @@ def second(f: Elementwise, w: Array, unit: Array) -> Callable[[slice], Array]:
     """
     xp, table = interop.namespace(w), first(f, w)
     with np.errstate(all="ignore"):
-        curvatures = _slope(_slope(f), unit)(_midpoints(w)) / 2
+        curvatures = slope(slope(f), unit)(midpoints(w)) / 2
     gaps = xp.subtract(*_pairs(w)) / unit
     size = largest(table.values, axis=(-2, -1))[..., None]
 

@@ -9,10 +9,12 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
+from .._program import program_for
 from . import _divided_differences, _frechet, _samples
 from ._arguments import LinAlgError, matrix
 from ._divided_differences import Elementwise
 from ._matrices import adjoint, dense, diagonal, hermitian_part, present, unit_of
+from ._unproved import Unproved
 
 # Second divided differences are made about this many at a time, and not all n^3 at once.
 _SLAB = 2**22
@@ -31,21 +33,25 @@ def funm_hermitian(A: Array, f: Elementwise) -> Array:
 
     `f` is an elementwise function of the engine's real arrays, which the engine can differentiate.
     Its values may be complex. There are derivatives up to second order, in `A` or in the arrays
-    that `f` has captured; a second derivative that mixes the two is an error.
+    that `f` has captured; a second derivative that mixes the two is an error. So is a derivative in
+    `A` if `f` is not elementwise.
     """
     a = hermitian_part(matrix("funm_hermitian", "A", A, square=True))
     if not callable(f):
         raise LinAlgError(f"funm_hermitian: argument 'f' is {f!r}. Pass an elementwise function.")
     constant = interop.stop_gradient(a)
     w, v = interop.namespace(constant).linalg.eigh(constant)
-    f = interop.closure(f)
-    values = f(w)
+    program, vectors = program_for(f, w)
+    # A vector with an entry for each eigenvalue makes a different function of each.
+    f = interop.closure(f) if program is None or vectors else program
+    values = f(w * 1)  # It may edit its argument.
     if tuple(getattr(values, "shape", ())) != tuple(w.shape):
         raise LinAlgError(
             f"funm_hermitian: argument 'f' did not keep the eigenvalues' shape {tuple(w.shape)}. "
             "Pass an elementwise function."
         )
-    return _funm(a, values, _Spectrum(w, v, interop.stop_gradient(f)))
+    again = f if f is program else Unproved(f, values)
+    return _funm(a, values, _Spectrum(w, v, interop.stop_gradient(again)))
 
 
 def _exp(x: Array) -> Array:
@@ -89,6 +95,9 @@ def _forward(tangents: Any, a: Array, values: Array, spectrum: _Spectrum) -> Any
 
 @_funm.rrule
 def _reverse(a: Array, values: Array, spectrum: _Spectrum) -> Any:
+    if isinstance(spectrum.f, Unproved):
+        spectrum = spectrum._replace(f=spectrum.f.with_slopes(spectrum.values))
+
     def pullback(dy: Array) -> Any:
         def da() -> Array:
             return _frechet.pull_back(lambda e: _derivative(a, e, spectrum), _unmixed(dy, values))
@@ -103,12 +112,16 @@ def _reverse(a: Array, values: Array, spectrum: _Spectrum) -> Any:
 def _derivative(a: Array, e: Array, spectrum: _Spectrum) -> Array:
     """In the eigenbasis, `L[i, j] = f[w_i, w_j] E[i, j]`, after Daleckii and Krein."""
     w, v, f = spectrum
+    if isinstance(f, Unproved):
+        v = f.require_elementwise(w, v, order=1)
     return _rotated(adjoint(v), _divided_differences.first(f, w).values * _rotated(v, e))
 
 
 def _second_derivative(a: Array, e: Array, d: Array, spectrum: _Spectrum) -> Array:
     """`L2[i, j] = sum over k of f[w_i, w_k, w_j] (E[i, k] D[k, j] + D[i, k] E[k, j])`."""
     xp, (w, v, f) = interop.namespace(a, e, d), spectrum
+    if isinstance(f, Unproved):
+        v = f.require_elementwise(w, v, order=2)
     # In these units, every product is the size of a first derivative.
     unit, size = unit_of(a), unit_of(e)
     slab, e, d = _divided_differences.second(f, w, unit), _rotated(v, e / size), _rotated(v, d)
