@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from interop._captured import lift_captured
+from interop._engine import Engine
 from interop._running import engine_for
 from interop._spec import Array
 from interop._tracing import Trace, trace_numpy
@@ -17,7 +18,6 @@ from interop._tracing import Trace, trace_numpy
 def trace_elementwise(fn: Callable[[Array], Array], x: Array) -> Trace | None:
     """A program for `fn(x)`, if a trace proves that `fn` is elementwise. It computes no result."""
     engine = engine_for("trace_elementwise", [x])
-    trace = trace_numpy if engine is None else engine.trace_elementwise
     kinds = {np.ndarray} if engine is None else engine.array_types
 
     def is_like_x(value: Any) -> bool:
@@ -27,7 +27,20 @@ def trace_elementwise(fn: Callable[[Array], Array], x: Array) -> Trace | None:
     shell, captured = lift_captured(fn, is_like_x)
     if captured:
         with contextlib.suppress(Exception):
-            return trace(lambda x, *captured: shell.restore(captured)(x), [x, *captured])
+            return _trace(engine, lambda x, *arrays: shell.restore(arrays)(x), [x, *captured])
     with contextlib.suppress(Exception):  # If it is the fault of `fn`, a real call will show it.
-        return trace(fn, [x])
+        return _trace(engine, fn, [x])
     return None
+
+
+def _trace(engine: Engine | None, fn: Callable[..., Array], xs: list[Array]) -> Trace:
+    if engine is None:
+        return trace_numpy(fn, xs)
+    run, arrays, length = engine.trace_elementwise(fn, xs)
+    tracked = list(map(engine.may_be_tracked, arrays[1:]))
+
+    def with_constants(x: Array, *others: Array) -> Array:
+        """A rule tracks all that it is given, but an operation may have no derivative in some."""
+        return run(x, *[a if t else engine.stop_gradient(a) for a, t in zip(others, tracked)])
+
+    return Trace(with_constants, arrays, length)

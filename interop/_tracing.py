@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from interop._errors import RuleError
+from interop._primitive import Primitive
 from interop._running import stop_gradient
 from interop._spec import Array, broadcast_shape
 
@@ -30,6 +31,12 @@ class Trace(NamedTuple):
     """The function's first argument, and then others that broadcast to its shape."""
     length: int
     """How many arrays it computes."""
+
+
+def is_elementwise(primitive: Primitive[..., Any]) -> bool:
+    """Whether a call may be one step. A user's primitive may be random, or read state."""
+    modules = [primitive.__module__, *(rule.module for rule in primitive.rules)]
+    return primitive.elementwise and all(module.startswith("interop.") for module in modules)
 
 
 class Slot(NamedTuple):
@@ -122,6 +129,8 @@ _QUERIES = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isre
 class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
     """Takes a NumPy array's place, by NumPy's protocols. It has no values to give away."""
 
+    __array_priority__ = 0.0
+
     def __init__(self, tape: Tape, slot: Slot, dtype: np.dtype[Any]) -> None:
         self.tape, self.slot, self.dtype = tape, slot, dtype
         self.shape, self.ndim, self.size = tape.shape, len(tape.shape), math.prod(tape.shape)
@@ -164,7 +173,7 @@ class StandIn(np.lib.mixins.NDArrayOperatorsMixin):
             return getattr(np, name)(self)
         if name in ("astype", "clip", "conj", "copy", "round"):
             return lambda *args, **kwargs: getattr(np, name)(self, *args, **kwargs)
-        if hasattr(np.ndarray, name) and not name.startswith("_"):
+        if hasattr(np.ndarray, name):
             self.tape.refuse(name)
         raise AttributeError(name)
 

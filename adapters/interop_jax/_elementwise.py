@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 from interop import Array
 from interop.adapter import tracing
 from interop_jax._op import as_array
+from interop_jax._rules import RuleOp, apply
 
 Shape = tuple[int, ...]
 
@@ -81,6 +82,8 @@ def _run(
             ys = _call(params["jaxpr"], xs, whole, shape)
         elif name == "custom_jvp_call":
             ys = _with_custom_jvp(equation, whole, shape)(*xs)
+        elif type(op := params.get("op")) is RuleOp and tracing.is_elementwise(op.call.primitive):
+            ys = apply(op.call, list(map(as_array, xs)))
         else:
             raise tracing.NotElementwiseError(f"{name} is not known to be elementwise")
         values.update(zip(equation.outvars, ys))

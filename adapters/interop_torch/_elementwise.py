@@ -6,6 +6,7 @@ Each function is tried on small samples, and accepted if all that it dispatches 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -78,7 +79,8 @@ class _Recorder:
     def real(self, x: Tensor) -> tuple[tracing.Slot, Tensor]:
         if x.layout is not torch.strided:
             self.tape.refuse("a sparse operation")
-        sample = torch.ones([min(size, 2) for size in x.shape], dtype=x.dtype, device=x.device)
+        with torch.inference_mode(False):  # Or it would not count its edits.
+            sample = torch.ones([min(size, 2) for size in x.shape], dtype=x.dtype, device=x.device)
         self.given.append(sample)
         return self.tape.array(x), sample
 
@@ -92,12 +94,14 @@ class _Recorder:
         tensors = [sample for sample in samples if isinstance(sample, Tensor)]
         versions = [sample._version for sample in tensors]
         count = len(args)
-        if func in _PARTS:
-            sample = func(*samples)
-        else:
-            with _OnlyPointwise():  # type: ignore[no-untyped-call]
-                sample = func(*samples[:count], **dict(zip(kwargs, samples[count:])))
-        if type(sample) is not Tensor or sample.shape != self.given[0].shape:
+        check = nullcontext() if func in _PARTS else _OnlyPointwise()  # type: ignore[no-untyped-call]
+        with torch.inference_mode(False), check:
+            sample = func(*samples[:count], **dict(zip(kwargs, samples[count:])))
+        if (
+            type(sample) is not Tensor
+            or sample.shape != self.given[0].shape
+            or sample.requires_grad
+        ):
             self.tape.refuse(func)
         if any(given._version for given in self.given):
             self.tape.refuse("an edit of a real tensor")

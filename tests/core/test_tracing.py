@@ -6,6 +6,7 @@ import pytest
 import interop
 from engines import assert_close, derivative, each, grad
 from interop.adapter import trace_elementwise
+from interop.rules import special, stable
 
 X = np.linspace(-1, 2, 12).reshape(3, 4)
 TARGET = np.random.default_rng(0).random((3, 4)) + 0.5
@@ -72,7 +73,7 @@ def test_what_is_proved_on_numpy(f):
     assert_close(trace.run(*pieces), f(np, X, TARGET)[-1:])
 
 
-_reversal = interop.primitive(lambda x: x)
+_reversal = interop.primitive(lambda x: x, elementwise=True)
 _reversal.rrule(lambda x: (x, lambda dy: (-dy,)))
 
 REFUSED = {
@@ -118,8 +119,15 @@ def test_what_is_refused_on_numpy(f):
     assert trace_elementwise(f, X) is None
 
 
+@each(["jax"])
+def test_primitives_of_the_library(engine):
+    target = engine.array(TARGET)
+    _assert_serves(engine, lambda v: stable.xlogy(v, target) * special.iv(1.0, v))
+    _assert_refused(engine, lambda v: v - stable.logsumexp(v))
+
+
 @each()
-def test_a_primitive_whose_value_alone_is_elementwise(engine):
+def test_a_primitive_of_the_users(engine):
     _assert_refused(engine, _reversal)
     _assert_refused(engine, lambda v: _reversal(2 * v) * v)
 
@@ -137,6 +145,11 @@ def test_torch_modules_and_edits_in_place(engine):
     _assert_serves(engine, f)
     _assert_refused(engine, nn.ReLU(inplace=True))
     _assert_refused(engine, nn.Dropout())
+    _assert_refused(engine, lambda v: (2 * v).requires_grad_())
+    with engine.torch.inference_mode():
+        trace = trace_elementwise(f, engine.array(X))
+        assert_close(trace.run(*trace.arrays), f(engine.array(X)))
+        _assert_refused(engine, nn.ReLU(inplace=True))
     _assert_refused(engine, nn.RReLU())
 
 

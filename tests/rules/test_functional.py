@@ -1,5 +1,6 @@
 """`sum_map`, whole and in blocks, against derivatives worked out by hand."""
 
+import importlib
 import itertools
 import tracemalloc
 
@@ -269,6 +270,15 @@ def test_a_class_attribute_that_a_loop_changes(engine):
     assert_close(grad(engine, total)(engine.array(0 * X)), 0 * X)
     assert_close(grad(engine, total)(engine.array(X)), 22 * X)
     assert_close(grad(engine, grad(engine, total))(engine.array(0 * X)), 22 * X**0)
+
+
+@each(ENGINES)
+@in_blocks_too
+def test_a_constant_in_which_the_engine_has_no_derivative(engine):
+    module = {"torch": "torch.special", "jax": "jax.scipy.special"}
+    gammainc = importlib.import_module(module.get(engine.name, "autograd.scipy.special")).gammainc
+    found = grad(engine, lambda x: sum_map(lambda v: gammainc(engine.array(1.0), v), x))
+    assert_close(found(engine.array(X)), np.exp(-X))
 
 
 @each(ENGINES)
