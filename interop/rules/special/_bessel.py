@@ -12,18 +12,33 @@ from interop.rules.special._derivatives import Limit, differentiate
 from interop.rules.special._kernels import bessel
 
 jv = interop.primitive(scipy.special.jv)
-yv = interop.primitive(scipy.special.yv)
-iv = interop.primitive(scipy.special.iv)
 kv = interop.primitive(scipy.special.kv)
-kve = interop.primitive(scipy.special.kve)
 j0 = interop.primitive(scipy.special.j0)
 k0 = interop.primitive(scipy.special.k0)
 
 
 @interop.primitive(host=True, elementwise=True)
+def yv(v: Array, x: Array) -> Array:
+    """The Bessel function of the second kind, as `scipy.special.yv`."""
+    return bessel.value_of_yv(v, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def iv(v: Array, x: Array) -> Array:
+    """The modified Bessel function of the first kind, as `scipy.special.iv`."""
+    return bessel.value_of_iv(v, x)
+
+
+@interop.primitive(host=True, elementwise=True)
 def ive(v: Array, x: Array) -> Array:
     """iv(v, x) exp(-|Re x|), as `scipy.special.ive`."""
-    return bessel.scaled_i(v, x)
+    return bessel.value_of_ive(v, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def kve(v: Array, x: Array) -> Array:
+    """kv(v, x) exp(x), as `scipy.special.kve`."""
+    return bessel.value_of_kve(v, x)
 
 
 _ORDER = Limit("v", 1, "a Bessel function can be differentiated only once in its order")

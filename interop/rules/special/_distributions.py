@@ -3,20 +3,67 @@
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.special
 
 import interop
-from interop import Example
+from interop import Array, Example
 from interop.rules.special._derivatives import Limit, differentiate
-from interop.rules.special._kernels import beta, gamma, student
+from interop.rules.special._kernels import beta, gamma, student, threaded
+from interop.rules.special._kernels.arrays import corrected
 
-gammainc = interop.primitive(scipy.special.gammainc)
-gammaincc = interop.primitive(scipy.special.gammaincc)
-betainc = interop.primitive(scipy.special.betainc)
-stdtr = interop.primitive(scipy.special.stdtr)
-gammaincinv = interop.primitive(scipy.special.gammaincinv)
-betaincinv = interop.primitive(scipy.special.betaincinv)
-stdtrit = interop.primitive(scipy.special.stdtrit)
+
+@interop.primitive(host=True, elementwise=True)
+def gammainc(a: Array, x: Array) -> Array:
+    """The regularized lower incomplete gamma function, as `scipy.special.gammainc`."""
+    return corrected(threaded.gammainc, gamma.is_cut_short, gamma.lower_tail, a, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def gammaincc(a: Array, x: Array) -> Array:
+    """1 - gammainc(a, x), as `scipy.special.gammaincc`."""
+
+    def complement(y: Array, a: Array, x: Array) -> Array:
+        return 1 - gamma.lower_tail(y, a, x)
+
+    return corrected(threaded.gammaincc, gamma.is_cut_short, complement, a, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def gammaincinv(a: Array, p: Array) -> Array:
+    """The x at which gammainc(a, x) is p, as `scipy.special.gammaincinv`."""
+
+    def is_doubtful(x: Array, a: Array, p: Array) -> Array:
+        return gamma.is_cut_short(p, a, x)
+
+    return corrected(threaded.gammaincinv, is_doubtful, gamma.quantile, a, p)
+
+
+@interop.primitive(host=True, elementwise=True)
+def betainc(a: Array, b: Array, x: Array) -> Array:
+    """The regularized incomplete beta function, as `scipy.special.betainc`."""
+    return corrected(threaded.betainc, beta.is_far_out, beta.lower_tail, a, b, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def betaincinv(a: Array, b: Array, p: Array) -> Array:
+    """The x at which betainc(a, b, x) is p, as `scipy.special.betaincinv`."""
+
+    def is_doubtful(x: Array, a: Array, b: Array, p: Array) -> Array:
+        return beta.is_far_out(p, a, b, x)
+
+    return corrected(threaded.betaincinv, is_doubtful, beta.quantile, a, b, p)
+
+
+@interop.primitive(host=True, elementwise=True)
+def stdtr(df: Array, t: Array) -> Array:
+    """Student's t distribution function, as `scipy.special.stdtr`."""
+    return corrected(threaded.stdtr, student.is_far_out, student.far_probability, df, t)
+
+
+@interop.primitive(host=True, elementwise=True)
+def stdtrit(df: Array, p: Array) -> Array:
+    """The t at which stdtr(df, t) is p, as `scipy.special.stdtrit`."""
+    return corrected(threaded.stdtrit, student.has_far_quantile, student.far_quantile, df, p)
+
 
 _SECOND = Limit("a b df x t p", 2, "distribution functions have derivatives up to second order")
 

@@ -6,12 +6,28 @@ import numpy as np
 import scipy.special
 
 import interop
-from interop import Example
+from interop import Array, Example
 from interop.rules.special._derivatives import Limit, differentiate
 from interop.rules.special._kernels import hypergeometric
+from interop.rules.special._kernels.arrays import corrected
 
-hyp1f1 = interop.primitive(scipy.special.hyp1f1)
-hyp2f1 = interop.primitive(scipy.special.hyp2f1)
+
+@interop.primitive(host=True, elementwise=True)
+def hyp1f1(a: Array, b: Array, x: Array) -> Array:
+    """The confluent hypergeometric function, as `scipy.special.hyp1f1`."""
+    return _value(scipy.special.hyp1f1, a, b, x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def hyp2f1(a: Array, b: Array, c: Array, x: Array) -> Array:
+    """The Gauss hypergeometric function, as `scipy.special.hyp2f1`."""
+    return _value(scipy.special.hyp2f1, a, b, c, x)
+
+
+def _value(function: np.ufunc, *args: Array) -> Array:
+    """SciPy's can be far off anywhere, and does not say where. It serves only for conventions."""
+    return corrected(function, hypergeometric.is_regular, hypergeometric.value, *args)
+
 
 _ONCE = Limit("a b c", 1, "a hypergeometric function can be differentiated only once in parameters")
 

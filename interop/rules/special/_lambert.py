@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 import interop
 from interop import Array, Example
@@ -25,7 +24,7 @@ def _out(z: Any, k: Any, tol: float) -> interop.Spec:
 @interop.primitive(host=True, elementwise=True, out=_out, static="tol")
 def lambertw(z: Array, k: Array = 0, tol: float = 1e-8) -> Array:
     """Branch `k` of the solution of w exp(w) = z, as `scipy.special.lambertw`. It is complex."""
-    return scipy.special.lambertw(z, k, tol).astype(_precision(z))
+    return lambert.solution(z, np.asarray(k), tol)[0].astype(_precision(z))[()]
 
 
 differentiate(

@@ -152,3 +152,35 @@ def derivative(name, args, wrt):
         if name == "ive":
             result *= mp.expj(mp.sign(mp.re(point[1])) * mp.im(point[1]))
         return complex(-result if name == "gammaincc" else result)
+
+
+def value(name, args):
+    """A function of `interop.rules.special`."""
+    with mp.workdps(DIGITS):
+        point = [mp.mpmathify(value) for value in args]
+        if name in QUANTILES:
+            return complex(_quantile(name, point))
+        if name == "ive":
+            return complex(_bessel_i(*point) * mp.exp(-abs(mp.re(point[1]))))
+        if name not in CDFS:
+            return complex(FUNCTIONS[name](*point))
+        function, constant = _cdf(CDFS[name], point)
+        if name == "gammaincc":
+            return complex(1 - constant - function(*point))
+        return complex(constant + function(*point))
+
+
+def _quantile(name, point):
+    """In the lower tail, by bisection in ln |x|."""
+    *parameters, p = point
+    sign, ends = 1, [-700, 0]
+    if name == "gammaincinv":
+        ends = [mp.log(point[0] - 40 * mp.sqrt(point[0])), mp.log(point[0])]
+    if name == "stdtrit":
+        sign, ends = -1, [700, 1]
+    for _ in range(64):
+        middle = mp.mpf(sum(ends)) / 2
+        at = [*parameters, sign * mp.exp(middle)]
+        function, constant = _cdf(QUANTILES[name], at)
+        ends[int(constant + function(*at) > p)] = middle
+    return at[-1]

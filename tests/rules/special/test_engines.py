@@ -27,7 +27,10 @@ POINTS = {
 
 @pytest.mark.parametrize("name", special.__all__)
 def test_values_are_scipys(name):
-    assert getattr(special, name)(*POINTS[name]) == getattr(scipy.special, name)(*POINTS[name])
+    expected = getattr(scipy.special, name)(*POINTS[name])
+    if name.startswith("hyp"):  # These are computed without SciPy.
+        expected = pytest.approx(reference.value(name, POINTS[name]), rel=1e-14)
+    assert getattr(special, name)(*POINTS[name]) == expected
 
 
 @pytest.mark.parametrize(

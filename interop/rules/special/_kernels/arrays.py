@@ -1,6 +1,7 @@
 """Running a kernel on any arrays, and choosing a method for each element."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,27 +31,48 @@ def evaluate(
     shape = value.shape
     if redo is not None and value.dtype != y.dtype:
         value = redo(*arguments)
-    arrays = value, *arguments
+    elif y.dtype == np.float16:
+        # Kernels do not build on a value that has underflowed, and a subnormal one partly has.
+        value = np.where(abs(value) < np.finfo(y.dtype).smallest_normal, 0.0, value)
+    arrays, method = (value, *arguments), partial(kernel, wrt=wrt)
     if slope is None:
-        result = _by_blocks(kernel, [_spread(a, shape).reshape(-1) for a in arrays], wrt)
+        result = _by_blocks(method, [_spread(a, shape).reshape(-1) for a in arrays])
     else:
         result, accurate = slope(*arrays)
         result = _spread(result, shape)
         rest = ~(np.isfinite(result) & accurate)
         if rest.any():
-            result[rest] = _by_blocks(kernel, [_spread(a, shape)[rest] for a in arrays], wrt)
+            result[rest] = _by_blocks(method, [_spread(a, shape)[rest] for a in arrays])
     return result.astype(y.dtype, copy=False).reshape(y.shape)
+
+
+@np.errstate(all="ignore")
+def corrected(function: Kernel, is_doubtful: Kernel, method: Kernel, *args: Any) -> Any:
+    """SciPy's `function(*args)`, with the result of `method` where that `is_doubtful`.
+
+    Both of those take SciPy's value and the arguments, in double precision.
+    """
+    arguments = list(map(as_double, args))
+    value = function(*arguments)
+    doubtful = np.broadcast_to(is_doubtful(value, *arguments), value.shape)
+    if doubtful.any():
+        columns = [_spread(a, value.shape)[doubtful] for a in (value, *arguments)]
+        value[doubtful] = _by_blocks(method, columns)
+    # A Python number takes the precision of the arrays beside it.
+    given = [a if type(a) in (int, float, complex) else np.asarray(a) for a in args]
+    dtype = np.promote_types(np.result_type(*given, 1.0), np.float32)
+    return value.astype(dtype, copy=False).reshape(np.broadcast(*given).shape)[()]
 
 
 def _spread(array: Vector, shape: tuple[int, ...]) -> Vector:
     return array if array.shape == shape else np.broadcast_to(array, shape).copy()
 
 
-def _by_blocks(kernel: Kernel, columns: list[Vector], wrt: Wrt) -> Vector:
+def _by_blocks(kernel: Kernel, columns: list[Vector]) -> Vector:
     result = np.empty_like(columns[0])
     for start in range(0, result.size, BLOCK):
         block = slice(start, start + BLOCK)
-        result[block] = kernel(*(column[block] for column in columns), wrt=wrt)
+        result[block] = kernel(*(column[block] for column in columns))
     return result
 
 

@@ -1,4 +1,4 @@
-"""Derivatives of the Bessel functions: any number in the argument, and one in the order."""
+"""Bessel functions, with any number of derivatives in the argument and one in the order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,7 +9,15 @@ from numpy.polynomial import polynomial
 from scipy import special
 
 from interop.rules.special._kernels import bessel_order, debye, dual, threaded
-from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, piecewise, undefined, zero
+from interop.rules.special._kernels.arrays import (
+    Sloped,
+    Vector,
+    Wrt,
+    corrected,
+    piecewise,
+    undefined,
+    zero,
+)
 
 # For each kind, (below, above) in 2 f'(v) = below f(v - 1) + above f(v + 1).
 _NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
@@ -43,6 +51,15 @@ class Bessel:
         wrt = (1,)
         special_case = np.logical_or(self._is_flat(v, z, wrt), self._is_unreliable(v, z, wrt))
         return self._from_one_side(y, v, z, wrt), _is_reusable(y, z) & ~special_case
+
+    def value(self, y: Vector, v: Vector, z: Vector) -> Vector:
+        """The function, without SciPy. It is for finite z other than 0."""
+        known = abs(v) <= bessel_order.LARGEST_ORDER
+        return piecewise([(known, lambda v, z: self._as_dual_in_order(v, z).value)], v, z)
+
+    def is_inaccurate(self, y: Vector, v: Vector, z: Vector) -> Vector:
+        """Where SciPy's value y has lost digits. One that has overflowed has none to lose."""
+        return np.asarray(np.isfinite(y) & self._is_unreliable(v, z, ()))
 
     def _rate(self, z: Vector) -> Vector:
         """c."""
@@ -207,31 +224,60 @@ def _small_order(z: Vector) -> Vector:
     return np.asarray(0.02 / np.maximum(1, -np.log(abs(z))))
 
 
-def scaled_i(v: Any, z: Any) -> Any:
-    """SciPy's ive, mended where that has the wrong phase: at negative orders with Re z < 0."""
-    value = threaded.ive(v, z)
-    if not np.iscomplexobj(value):
-        return value
-    v, z = np.asarray(v, float), np.asarray(z, complex)
-    wrong = (v < 0) & (z.real < 0)
-    if not wrong.any():
-        return value
-    sine, cosine = dual.sin_cos_pi(np.where(z.imag < 0, -v, v))
-    return np.where(wrong, (cosine + 1j * sine) * special.ive(v, -z), value).astype(value.dtype)[()]
+def value_of_yv(v: Any, z: Any) -> Any:
+    """Y(-v) = cos(πv) Y(v) + sin(πv) J(v). SciPy lets Y(v) overflow even where the cosine is 0."""
+
+    def is_doubtful(y: Vector, v: Vector, z: Vector) -> Vector:
+        return np.asarray(~np.isfinite(y) & (v < 0) & (v % 1 == 0.5))
+
+    def from_j(y: Vector, v: Vector, z: Vector) -> Vector:
+        return np.asarray(dual.sin_cos_pi(-v)[0] * special.jv(-v, z))
+
+    return corrected(threaded.yv, is_doubtful, from_j, v, z)
+
+
+def value_of_iv(v: Any, z: Any) -> Any:
+    return corrected(threaded.iv, iv.is_inaccurate, iv.value, v, z)
+
+
+def value_of_ive(v: Any, z: Any) -> Any:
+    """Beside its lost digits, SciPy's has the wrong phase at negative orders with Re z < 0."""
+
+    def is_doubtful(y: Vector, v: Vector, z: Vector) -> Vector:
+        turned = np.iscomplexobj(z) & (v < 0) & (z.real < 0) & np.isfinite(y)
+        return np.asarray(turned | ive.is_inaccurate(y, v, z))
+
+    def value(y: Vector, v: Vector, z: Vector) -> Vector:
+        return np.asarray(ive.value(y, v, z) * _phase(z))
+
+    return corrected(threaded.ive, is_doubtful, value, v, z)
+
+
+def value_of_kve(v: Any, z: Any) -> Any:
+    """Left of the imaginary axis, SciPy's is 0 or NaN at many a large order."""
+
+    def is_doubtful(y: Vector, v: Vector, z: Vector) -> Vector:
+        left = np.iscomplexobj(z) & (z.real < 0) & np.isfinite(z)
+        return np.asarray(left & np.isfinite(v) & ((y == 0) | np.isnan(y)))
+
+    return corrected(threaded.kve, is_doubtful, kve.value, v, z)
 
 
 def holomorphic_ive(v: Vector, z: Vector) -> Vector:
     """I exp(∓z), with the sign of Re z. SciPy's ive has the factor exp(-|Re z|)."""
-    value: Vector = scaled_i(v, z)
-    return value * np.exp(-1j * np.sign(z.real) * z.imag) if np.iscomplexobj(z) else value
+    return np.asarray(value_of_ive(v, z) / _phase(z))
+
+
+def _phase(z: Vector) -> Any:
+    return np.exp(1j * np.sign(z.real) * z.imag) if np.iscomplexobj(z) else 1.0
 
 
 jv = Bessel("j", threaded.jv)
-yv = Bessel("y", threaded.yv)
+yv = Bessel("y", value_of_yv)
 iv = Bessel("i", threaded.iv)
 kv = Bessel("k", threaded.kv)
 ive = Bessel("i", holomorphic_ive, scaled=True)
-kve = Bessel("k", threaded.kve, scaled=True)
+kve = Bessel("k", value_of_kve, scaled=True)
 
 
 def j0_slope(y: Vector, x: Vector) -> Sloped:

@@ -1,4 +1,4 @@
-"""Derivatives of the regularized incomplete beta function I_x(a, b), and of its inverse."""
+"""The regularized incomplete beta function I_x(a, b) and its inverse, with their derivatives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from interop.rules.special._kernels.distribution import (
     Distribution,
     Edge,
     cdf_derivative,
+    lower_quantile,
     off_zero,
     quantile_derivative,
 )
@@ -32,6 +33,8 @@ _LARGEST_SHAPE = 1e9
 _MODERATE_TOTAL = 100.0
 # Nearer to 1 than this, a quantile x has lost the digits of 1 - x, on which its derivatives depend.
 _CLOSE_TO_ONE = 1e-2
+# Below this probability, SciPy's terms can underflow and its search for a quantile can stall.
+_FAR_TAIL = 1e-12
 
 
 @dataclass
@@ -174,6 +177,23 @@ def _derivative(
         (at.y == 0, lambda at: at.mirrored(at_zero, wrt)),
         (True, lambda at: inside(at, wrt)),
     )
+
+
+def is_far_out(p: Vector, a: Vector, b: Vector, x: Vector) -> Vector:
+    """Where x is far in the lower tail, with probability p."""
+    # For a tiny b, all of (0, 1) is in that tail. SciPy is right there.
+    shapes = (a > 1) & (b > 1e-10) & (np.minimum(a, b) <= _LARGEST_SHAPE) & np.isfinite(a + b)
+    return np.asarray(shapes & (p < _FAR_TAIL) & (x != 0) & (x != 1))
+
+
+def lower_tail(value: Vector, a: Vector, b: Vector, x: Vector) -> Vector:
+    return cdf_derivative(Beta(a, b, x, 1 - x), ())
+
+
+def quantile(x: Vector, a: Vector, b: Vector, p: Vector) -> Vector:
+    # Where SciPy found no x at all, start from the leading term, I = x^a / (a B(a, b)).
+    start = np.where(np.isnan(x), np.exp((np.log(a * p) + special.betaln(a, b)) / a), x)
+    return lower_quantile(lambda x: Beta(a, b, x, 1 - x), start, p)
 
 
 def density(value: Vector, a: Vector, b: Vector, x: Vector) -> Sloped:

@@ -19,6 +19,9 @@ from interop.rules.special._kernels.arrays import Vector, Wrt, piecewise, zero
 _NEGLIGIBLE = -1500.0
 # A quantile is nearly linear in a large shape: its second derivative cancels by about that factor.
 SHARP_SHAPE = 1e5
+# Newton's method squares this error with the step that shows it.
+_LAST_STEP = 1e-13
+_MOST_STEPS = 50
 
 
 class Distribution(ABC):
@@ -44,7 +47,10 @@ class Distribution(ABC):
 
     @abstractmethod
     def ratio(self, wrt: Wrt) -> Vector:
-        """A derivative of F in the parameters alone, divided by g."""
+        """A derivative of F in the parameters alone, divided by g.
+
+        With no `wrt` it is F / g in the lower tail, and (F - 1) / g in the upper.
+        """
 
     def is_sharp(self) -> Vector | bool:
         """Where a quantile's second derivative in a parameter cancels too far to be given."""
@@ -92,6 +98,24 @@ def quantile_derivative(at: Distribution, wrt: Wrt) -> Vector:
     if j != p:
         total += at.score(j) * rates[i] + at.ratio(wrt)
     return _scale(np.where(i != p and at.is_sharp(), np.nan, -total), exponent)
+
+
+def lower_quantile(at: Callable[[Vector], Distribution], x: Vector, p: Vector) -> Vector:
+    """The solution of F(x) = p in the lower tail, from a rough `x`. It is NaN if none is found.
+
+    This is Newton's method on ln F, which is concave in ln x and nearly straight.
+    """
+    for _ in range(_MOST_STEPS):
+        point = at(x)
+        ratio = point.ratio(())
+        excess = np.log(ratio) + point.log_density() - np.log(p)
+        step = excess * ratio * np.exp(point.log_stretch() - np.log(x))
+        x = x * np.exp(-step)
+        # Rounding ln p moves a step by eps ln p / a, which for a small shape is the larger.
+        unsettled = (abs(step) > _LAST_STEP) & (abs(excess) > _LAST_STEP * -np.log(p))
+        if not unsettled.any():
+            break
+    return np.where(unsettled, np.nan, x)
 
 
 def off_zero(shape: Vector, position: int, wrt: Wrt) -> tuple[Vector, Vector]:

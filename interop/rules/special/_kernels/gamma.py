@@ -1,7 +1,7 @@
-"""Derivatives of the regularized incomplete gamma function P(a, x), and of its inverse."""
+"""The regularized incomplete gamma function P(a, x) and its inverse, with their derivatives."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -13,6 +13,7 @@ from interop.rules.special._kernels.distribution import (
     Distribution,
     Edge,
     cdf_derivative,
+    lower_quantile,
     off_zero,
     quantile_derivative,
 )
@@ -24,12 +25,14 @@ from interop.rules.special._kernels.log_gamma import (
     polygamma,
     stirling_remainder,
 )
-from interop.rules.special._kernels.quadrature import Integrand, integrate, reach
+from interop.rules.special._kernels.quadrature import integrate, reach
 
 # Above this shape the series is long and ln Γ(a) cancels against a ln x.
 _LARGE_SHAPE = 200.0
 # The continued fraction has converged at this depth wherever it is used.
 _DEPTH = 22
+# Above this shape SciPy cuts its series short, more than four deviations below the mean.
+_SCIPYS_LARGEST_SHAPE = 1e5
 
 
 @dataclass
@@ -104,25 +107,17 @@ class Gamma(Distribution):
         """Integrate the derivative of the density over the tail that lies away from the mode."""
 
         def integrand(
-            s: Vector, a: Vector, x: Vector, score: Vector, *rest: Vector
+            s: Vector, a: Vector, x: Vector, score: Vector, *variance: Vector
         ) -> list[Vector]:
-            weight = score + s if len(wrt) == 1 else (score + s) ** 2 - rest[0]
+            weight = (score + s) ** len(wrt) - sum(variance)
             return [weight * np.exp(_fall(s, a, x))]
 
-        variance = [polygamma(2, self.a)] if len(wrt) == 2 else []
-        return -self._over_tail(integrand, self.score(), *variance)
-
-    def _over_tail(self, integrand: Integrand, *arrays: Vector) -> Vector:
-        """The integral in s = u - ln x, from 0 away from the mode."""
+        # The variable is s = u - ln x.
         a, x = self.a, self.x
+        variance = [polygamma(2, a)] if len(wrt) == 2 else []
         side = np.where(x > a, 1.0, -1.0)
         length = side * reach(lambda s: _fall(side * s, a, x), abs(x - a), x)
-        return np.asarray(integrate(integrand, length, a, x, *arrays)[0])
-
-    def towards(self, p: Vector) -> "Gamma":
-        """A step of Newton's method on ln P = ln p, left of the mode."""
-        ratio = -self._over_tail(lambda s, a, x: [np.exp(_fall(s, a, x))])
-        return Gamma(self.a, self.x * np.exp(ratio * (np.log(p / ratio) - self.log_density())))
+        return np.asarray(-integrate(integrand, length, a, x, self.score(), *variance)[0])
 
 
 def _fall(s: Vector, a: Vector, x: Vector) -> Vector:
@@ -132,6 +127,19 @@ def _fall(s: Vector, a: Vector, x: Vector) -> Vector:
 
 def _edge(a: Vector) -> Edge:
     return Edge(a, special.rgamma(np.minimum(a, 3)), -1.0)  # the scale matters only for a ≤ 2
+
+
+def is_cut_short(y: Vector, a: Vector, x: Vector) -> Vector:
+    """Where SciPy's P, and so its 1 - P, is too small by up to a factor of √a."""
+    return np.asarray((a > _SCIPYS_LARGEST_SHAPE) & (x > 0) & (x < a - 4 * np.sqrt(a)))
+
+
+def lower_tail(y: Vector, a: Vector, x: Vector) -> Vector:
+    return cdf_derivative(Gamma(a, x), ())
+
+
+def quantile(x: Vector, a: Vector, p: Vector) -> Vector:
+    return lower_quantile(partial(Gamma, a), x, p)
 
 
 def density(y: Vector, a: Vector, x: Vector) -> Sloped:
@@ -164,11 +172,6 @@ def gammaincc(y: Vector, a: Vector, x: Vector, *, wrt: Wrt) -> Vector:
 
 
 def gammaincinv(x: Vector, a: Vector, p: Vector, *, wrt: Wrt) -> Vector:
-    # SciPy cuts its series short in the lower tail of a large shape, so its x is a little off.
-    rough = (a > 1e5) & (x > 0) & (x < a - 4 * np.sqrt(a))
-    if rough.any():
-        x = x.copy()
-        x[rough] = reduce(Gamma.towards, [p[rough]] * 4, Gamma(a[rough], x[rough])).x
     cases = [
         (~((a > 0) & (x >= 0)), undefined),
         (np.isinf(x), lambda a, x: -np.inf if wrt == (0, 0) else np.inf),

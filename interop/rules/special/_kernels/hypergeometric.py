@@ -1,7 +1,7 @@
-"""Derivatives of 1F1 and 2F1: any number in the argument, and one in a parameter.
+"""1F1 and 2F1, with any number of derivatives in the argument and one in a parameter.
 
 No one method holds everywhere, but each bounds its own error. So each element goes through the
-methods, cheapest first, until one is accurate for it. If none is, its derivative is NaN.
+methods, cheapest first, until one is accurate for it. If none is, its result is NaN.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +25,19 @@ _TOLERANCE = 5e-11
 _BACKWARD_TOLERANCE = 1e-13
 
 
+def is_regular(y: Vector, *args: Vector) -> Vector:
+    """Where the arguments are finite, and a real 2F1 is not on its branch cut."""
+    *upper, lower, z = args
+    finite = np.isfinite(sum(upper) + lower + z)
+    if len(upper) == 1 or np.iscomplexobj(z):
+        return np.asarray(finite)
+    return np.asarray(finite & ((z < 1) | _at_pole(upper[0]) | _at_pole(upper[1])))
+
+
+def value(y: Vector, *args: Vector) -> Vector:
+    return derivative(y, *args, wrt=())
+
+
 def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
     """The kernel of 1F1(a; c; z) and of 2F1(a, b; c; z).
 
@@ -44,11 +57,11 @@ def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
         for p in upper:
             factor = factor * (p + n)
         factor = factor / (lower + np.where(ended, 0.5, n))
-    value = _evaluate_raised(parameters, count, z, (0,) * len(moves))
+    raised = _evaluate_raised(parameters, count, z, (0,) * len(moves))
     if not any(moves):
-        return _product(factor.value, value)
+        return _product(factor.value, raised)
     slope = _evaluate_raised(parameters, count, z, moves)
-    return _product(factor.slope, value) + _product(factor.value, slope)
+    return _product(factor.slope, raised) + _product(factor.value, slope)
 
 
 def _product(factor: Vector, value: Vector) -> Vector:

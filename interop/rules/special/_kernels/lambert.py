@@ -19,14 +19,20 @@ def slope(w: Vector, z: Vector, k: Vector, tol: Vector) -> Sloped:
     return w / (z * above), (abs(above) > 0.5) & (size > 1e-30) & (size < 1e290) & (tol <= 1e-8)
 
 
-def lambertw(y: Vector, z: Vector, k: Vector, tol: Vector, *, wrt: Wrt) -> Vector:
-    z = z.astype(complex)
-    w = special.lambertw(z, k.astype(int))  # y is only as accurate as the caller's tol
+@np.errstate(all="ignore")
+def solution(z: Vector, k: Vector, tol: float = 1e-8) -> tuple[Vector, Vector]:
+    """W and 1 + W. Beside the branch point, SciPy's iteration stops short on the branches ±1."""
+    z = np.asarray(z, complex)
+    w = special.lambertw(z, k, tol)
     root = np.sqrt(2 * np.e) * np.sqrt(z - -_INVERSE_E[0] - -_INVERSE_E[1])  # keeps the sign of 0
     # The branches that meet at -1/e. There W has lost the digits of 1 + W.
     near = (abs(root) < 0.02) & ((k == 0) | (k == np.where(np.signbit(z.imag), 1, -1)))
     above = np.where(near, polynomial(_AT_BRANCH_POINT, np.where(k == 0, root, -root)), 1 + w)
-    w = np.where(near, above - 1, w)
+    return np.where(near, above - 1, w), above
+
+
+def lambertw(y: Vector, z: Vector, k: Vector, tol: Vector, *, wrt: Wrt) -> Vector:
+    w, above = solution(z, k.astype(int))  # y is only as accurate as the caller's tol
     first = np.where(abs(w) < 1, np.exp(-w), w / z) / above
     numerator = Polynomial([1.0])
     for n in range(1, len(wrt)):

@@ -1,4 +1,4 @@
-"""Derivatives of Student's t distribution function, and of its inverse.
+"""Student's t distribution function and its inverse, with their derivatives.
 
 The chain rule through the incomplete beta function would lose a factor of df to cancellation,
 just where a fit to nearly normal data goes. So the density's own derivative is integrated.
@@ -31,6 +31,8 @@ from interop.rules.special._kernels.quadrature import DECAY, integrate
 _SMALLEST_DF = 1e-4
 # Above this, the distribution is normal but for a term in 1/df.
 _LARGEST_DF = 1e30
+# Beyond this ln(|t| / √df), a tail is a power of t to rounding. SciPy overflows or stalls there.
+_POWER_LAW = 18.0
 
 
 def _log_normalizer(df: Vector, order: int) -> Vector:
@@ -106,6 +108,35 @@ def _beyond_largest(df: Vector, wrt: Wrt) -> Vector:
     """The factor by which a derivative at `df` differs from that at _LARGEST_DF."""
     order = wrt.count(0)
     return np.asarray(np.minimum(_LARGEST_DF / df, 1.0) ** (order + 1 if order else 0))
+
+
+def _log_tail_scale(df: Vector) -> Vector:
+    """ln c, where the mass beyond a large |t| is c (|t| / √df)^-df."""
+    return np.asarray(_log_normalizer(df, 0) - HALF_LOG_TWO_PI - np.log(df) / 2)
+
+
+def _log_distance(df: Vector, p: Vector) -> Vector:
+    """ln(|t| / √df) by the power law."""
+    scale = _log_tail_scale(df.ravel()).reshape(df.shape)
+    return np.asarray((scale - np.log(np.minimum(p, 1 - p))) / df)
+
+
+def is_far_out(p: Vector, df: Vector, t: Vector) -> Vector:
+    return np.asarray((df > 0) & (abs(t) > np.exp(_POWER_LAW) * np.sqrt(df)))
+
+
+def far_probability(p: Vector, df: Vector, t: Vector) -> Vector:
+    tail = np.exp(_log_tail_scale(df) - df * (np.log(abs(t)) - np.log(df) / 2))
+    return np.asarray(np.where(t < 0, tail, 1 - tail))
+
+
+def has_far_quantile(t: Vector, df: Vector, p: Vector) -> Vector:
+    return np.asarray(_log_distance(np.minimum(df, _LARGEST_DF), p) > _POWER_LAW)
+
+
+def far_quantile(t: Vector, df: Vector, p: Vector) -> Vector:
+    df = np.minimum(df, _LARGEST_DF)
+    return np.asarray(np.sign(p - 0.5) * np.exp(_log_distance(df, p) + np.log(df) / 2))
 
 
 def density(y: Vector, df: Vector, t: Vector) -> Sloped:

@@ -14,3 +14,6 @@ ive, kve, j1, k1 = map(_threaded, (special.ive, special.kve, special.j1, special
 ellipk, ellipe = map(_threaded, (special.ellipk, special.ellipe))
 gammaln, betaln = map(_threaded, (special.gammaln, special.betaln))
 betainccinv = _threaded(special.betainccinv)
+gammainc, gammaincc = map(_threaded, (special.gammainc, special.gammaincc))
+betainc, betaincinv = map(_threaded, (special.betainc, special.betaincinv))
+stdtr, stdtrit, gammaincinv = map(_threaded, (special.stdtr, special.stdtrit, special.gammaincinv))
