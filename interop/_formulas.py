@@ -5,12 +5,45 @@ They select with `where` and never branch on values, so they hold under every tr
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from interop._errors import RuleError
 from interop._spec import Array
+
+_NARROW = (np.float16, np.float32, np.complex64)
+
+
+def in_double(reduce: Callable[..., Array]) -> Callable[..., Array]:
+    """NumPy's sum, mean or running sum `reduce`, adding in double precision and rounding once.
+
+    Down a column NumPy adds in order, so that ones stop at 2048 in float16 and 2^24 in float32.
+    """
+
+    @functools.wraps(reduce, assigned=("__name__",), updated=())
+    def add(x: Array, /, axis: Any = None, dtype: Any = None, **options: Any) -> Array:
+        result = getattr(x, "dtype", None) if dtype is None else dtype
+        if result not in _NARROW:
+            return reduce(x, axis, dtype, **options)
+        return reduce(x, axis, np.promote_types(result, np.float64), **options).astype(result)
+
+    return add
+
+
+def norm_in_double(norm: Callable[..., Array]) -> Callable[..., Array]:
+    """The same for one of NumPy's norms, which take no `dtype`."""
+
+    @functools.wraps(norm, assigned=("__name__",), updated=())
+    def wide(x: Array, /, **options: Any) -> Array:
+        if getattr(x, "dtype", None) not in _NARROW:
+            return norm(x, **options)
+        return norm(x.astype(np.promote_types(x.dtype, float)), **options).astype(x.real.dtype)
+
+    return wide
 
 
 def clip(xp: Any, x: Array, low: Any, high: Any) -> Array:
@@ -33,6 +66,9 @@ def vector_norm(xp: Any, x: Array, axis: Any, keepdims: bool, ord: float) -> Arr
     """For any `ord` but 0."""
     if math.isinf(ord):
         return extreme_size(xp, xp.abs(x), axis, keepdims, ord)
+    if x.dtype.itemsize == 2:  # In half precision the powers leave the range long before the norm.
+        norm = vector_norm(xp, xp.astype(x, xp.float32), axis, keepdims, ord)
+        return xp.astype(norm, x.dtype)
     if ord == 2:  # Not through abs, whose kink at a zero element would spoil the second order.
         powers = xp.real(x * xp.conj(x))
     elif ord >= 1:

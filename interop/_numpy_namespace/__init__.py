@@ -10,6 +10,8 @@ import array_api_compat.numpy
 import numpy as np
 from array_api_compat.numpy import *
 
+from interop import _formulas
+
 _compat: Any = array_api_compat.numpy  # A type checker cannot see the names that it copies in.
 
 # `from . import linalg` would find the one that array-api-compat has just put here.
@@ -17,6 +19,7 @@ linalg = _import_module(".linalg", __name__)
 
 # array-api-compat's own versions of these refuse a Python number.
 ceil, floor, sign, trunc = np.ceil, np.floor, np.sign, np.trunc
+sum = _formulas.in_double(np.add.reduce)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:

@@ -109,3 +109,13 @@ def test_a_large_einsum_broadcasts_as_a_small_one_does():
     x, y = np.random.default_rng(0).normal(size=(2, 40, 40))
     gradient = autograd.grad(lambda x: xp.einsum("ij,ij,jj->", x, y, y))(x[:, :1])
     np.testing.assert_allclose(gradient, (y @ np.diag(y))[:, None])
+
+
+def test_second_derivative_of_a_large_determinant_that_is_singular_to_rounding():
+    rng = np.random.default_rng(0)
+    a, e = rng.normal(size=(14, 13)) @ rng.normal(size=(13, 14)), np.zeros((14, 14))
+    e[:2] = rng.normal(size=(2, 14))
+    # With two rows moving, the determinant is a parabola.
+    expected = np.linalg.det(a + e) + np.linalg.det(a - e) - 2 * np.linalg.det(a)
+    curvature = autograd.grad(autograd.grad(lambda t: xp.linalg.det(a + t * e)))(0.0)
+    np.testing.assert_allclose(curvature, expected, rtol=1e-10)

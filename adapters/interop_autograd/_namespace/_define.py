@@ -16,6 +16,7 @@ from autograd.core import defjvp_argnums, defvjp_argnums, make_vjp
 from autograd.tracer import box_types, primitive
 
 from interop import RuleError
+from interop.adapter import formulas
 
 compat: Any = array_api_compat.numpy  # A type checker cannot see the names that it copies in.
 
@@ -190,6 +191,9 @@ def outside_standard(module: Any, name: str) -> Any:
     return left_out(found, name) if callable(found) and not isinstance(found, type) else found
 
 
+_sum = formulas.in_double(np.add.reduce)
+
+
 @projection
 def _refit(x: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     x = np.asarray(x)
@@ -199,7 +203,7 @@ def _refit(x: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     padded = (1,) * extra + shape if extra > 0 else shape[-extra:]
     summed = tuple(i for i, size in enumerate(padded) if size == 1 and x.shape[i] != 1)
     if summed:
-        x = x.sum(axis=summed, keepdims=True)
+        x = _sum(x, summed, keepdims=True)
     # A new array, since this may be the gradient that the user gets and then edits in place.
     result = np.empty(shape, dtype)
     result[...] = x

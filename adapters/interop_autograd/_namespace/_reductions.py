@@ -54,14 +54,9 @@ def _sum_transposed(
     return _with_kept_axes(g, axis, keepdims)
 
 
-sum = _define.linear(
-    lambda x, /, axis=None, dtype=None, keepdims=False: np.add.reduce(
-        x, axis, dtype, keepdims=keepdims
-    ),
-    _sum_transposed,
-)
+sum = _define.linear(_formulas.in_double(np.add.reduce), _sum_transposed)
 mean = _define.linear(
-    np.mean,
+    _formulas.in_double(np.mean),
     lambda g, x, axis=None, **kwargs: (
         _sum_transposed(g, x, axis, **kwargs) / builtins.max(_count(x, axis), 1)
     ),
@@ -74,7 +69,7 @@ def _extreme(fn: Function) -> Function:
     def share(t: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
         x = value_of(x)
         chosen = (x == _with_kept_axes(value_of(y), axis, keepdims)) | np.isnan(x)
-        return where(chosen, t, 0) / np.sum(chosen, axis=axis, keepdims=True, dtype=x.dtype)
+        return where(chosen, t, 0) / sum(chosen, axis=axis, keepdims=True, dtype=x.dtype)
 
     def pushforward(
         t: Array, y: Array, x: Array, axis: Axes = None, keepdims: bool = False
@@ -123,7 +118,7 @@ def std(
 
 
 _running_sum: Function = _define.linear(
-    np.cumsum, lambda g, x, axis: flip(_running_sum(flip(g, axis), axis), axis)
+    _formulas.in_double(np.cumsum), lambda g, x, axis: flip(_running_sum(flip(g, axis), axis), axis)
 )
 
 

@@ -59,17 +59,24 @@ def _by_gradient(fn: Function, gradient: Function) -> Function:
 
 def _cofactors(determinant: Array, a: Array) -> Array:
     n, value = a.shape[-1], value_of(a)
-    if 0 < n <= _LARGEST_EXPANSION and np.isfinite(value).all():
-        spread = np.linalg.svdvals(value)
-        if (spread[..., -1] <= spread[..., 0] * np.finfo(value.dtype).eps ** 0.25).any():
-            # The determinant is smooth at a singular matrix, but the inverse is not.
-            others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, n - 1)
-            minors = det(a[..., others[:, None, :, None], others[None, :, None, :]])
-            return where(np.add.outer(range(n), range(n)) % 2 == 0, minors, -minors)
-    elif n > _LARGEST_EXPANSION and not value_of(determinant).all() and np.isfinite(value).all():
-        pullback, y = _make_vjp(lambda a: _formulas.det_in_singular_basis(_xp, a, value), a)
-        return pullback(np.ones_like(value_of(y)))
-    return expand_dims(determinant, (-2, -1)) * matrix_transpose(inv(a))
+    # The determinant is smooth at a singular matrix, but the inverse is not. Their errors cancel
+    # in the product, though not in its derivatives.
+    at_risk = n <= _LARGEST_EXPANSION or _define.any_tracked([a]) or not value_of(determinant).all()
+    if not (at_risk and _is_nearly_singular(value)):
+        return expand_dims(determinant, (-2, -1)) * matrix_transpose(inv(a))
+    if n <= _LARGEST_EXPANSION:
+        others = np.nonzero(~np.eye(n, dtype=bool))[1].reshape(n, n - 1)
+        minors = det(a[..., others[:, None, :, None], others[None, :, None, :]])
+        return where(np.add.outer(range(n), range(n)) % 2 == 0, minors, -minors)
+    pullback, y = _make_vjp(lambda a: _formulas.det_in_singular_basis(_xp, a, value), a)
+    return pullback(np.ones_like(value_of(y)))
+
+
+def _is_nearly_singular(a: Array) -> bool:
+    if a.size == 0 or not np.isfinite(a).all():
+        return False
+    spread = np.linalg.svdvals(a)
+    return bool((spread[..., -1] <= spread[..., 0] * np.finfo(a.dtype).eps ** 0.25).any())
 
 
 det: Function = _by_gradient(np.linalg.det, _cofactors)
@@ -133,13 +140,13 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return moveaxis(roll(a * roll(b, -1, -1) - roll(a, -1, -1) * b, -1, -1), -1, axis)
 
 
-@_define.composite(_numpy.vector_norm)
+@_define.composite(_formulas.norm_in_double(_numpy.vector_norm))
 def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
     if ord == 0:
-        return np.sum(value_of(x) != 0, axis, value_of(x).real.dtype, keepdims=keepdims)
+        return _reductions.sum(value_of(x) != 0, axis, value_of(x).real.dtype, keepdims=keepdims)
     return _formulas.vector_norm(_xp, x, axis, keepdims, ord)
 
 
-@_define.composite(_numpy.matrix_norm)
+@_define.composite(_formulas.norm_in_double(_numpy.matrix_norm))
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     return _formulas.matrix_norm(_xp, x, keepdims, ord)
