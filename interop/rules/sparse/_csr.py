@@ -77,7 +77,7 @@ def require_pattern(function: str, a: CSR) -> None:
 
 def result_dtype(*arrays: Any) -> np.dtype[Any]:
     inexact = [x.dtype for x in arrays if x.dtype.kind in "fc"]
-    return np.result_type(*inexact or [np.float64])
+    return np.result_type(np.float32, *inexact or [np.float64])
 
 
 def to_scipy(function: str, a: CSR, dtype: Any) -> Any:

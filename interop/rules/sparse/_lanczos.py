@@ -20,6 +20,8 @@ from ._csr import CSR
 from ._spsolve import factorize
 
 _EPSILON = float(np.finfo(float).eps)
+# Eigenvalues nearer than this, relative to their size, are equally good.
+_MARGIN = _EPSILON**0.75
 # What SciPy's `which` prefers, as a score of the eigenvalues of B. "BE" takes from both ends.
 _SCORES: dict[str, Any] = {
     "LA": np.positive,
@@ -65,26 +67,49 @@ class Operator:
         return np.random.default_rng(seed).standard_normal(self.size).astype(self.dtype)
 
     def eigenpairs(self, k: int) -> tuple[Array, Array]:
+        which = self.options.which
         if k >= self.size - 1:  # ARPACK refuses, and the vectors alone fill a square matrix.
-            theta, v = self._ritz_pairs(np.eye(self.size), k)
+            basis = np.eye(self.size)
         elif not self.matrix.data.any():  # ARPACK cannot start.
-            theta, v = self._ritz_pairs(np.eye(self.size, k), k)
+            basis = np.eye(self.size, k)
+        elif which == "BE":  # SciPy has none for complex matrices.
+            ends = ("SA", k // 2), ("LA", k - k // 2)
+            basis = np.hstack([self._search(count, end) for end, count in ends if count])
         else:
-            theta, v = self._ritz_pairs(self._search(k), k)
-            for attempt in range(1, k if self.options.which in ("LA", "SA", "LM") else 0):
-                if (missed := self._missed_copy(theta, v, attempt)) is None:
-                    break
-                theta, v = self._ritz_pairs(np.hstack([v, missed]), k)
-        w = theta if self.shift is None else self.shift + 1 / theta
+            basis = self._search(k, which)
+        w, v = self._ritz_pairs(basis, k, which)
+        if self.shift is not None:
+            w, v = self._unshifted(w, v, self.shift)
         order = np.argsort(w)
         return w[order] * self.unit, v[:, order]
 
-    def _search(self, k: int) -> Array:
-        start, (*_, which, _, _, tol) = self.random(0), self.options
-        if which != "BE":
-            return self._lanczos(self.apply, k, which, start, tol)[1]
-        ends = ("SA", k // 2), ("LA", k - k // 2)  # SciPy has no "BE" for complex matrices.
-        return np.hstack([self._lanczos(self.apply, n, end, start, tol)[1] for end, n in ends if n])
+    def _unshifted(self, theta: Array, v: Array, shift: float) -> tuple[Array, Array]:
+        """The pairs of A. Rounding costs them `eps max(theta) / theta^2` in B, or `eps |A|` in A.
+
+        The first is the worse where the shift is all but an eigenvalue.
+        """
+        sizes = np.abs(theta)
+        if sizes.max() / sizes.min() <= self.norm * sizes.min():
+            return shift + 1 / theta, v
+        w, rotation = np.linalg.eigh(hermitian_part(adjoint(v) @ (self.matrix @ v)))
+        return w, v @ rotation
+
+    def _search(self, k: int, which: str) -> Array:
+        """The wanted vectors. Lanczos sees only one vector of a repeated eigenvalue, and ARPACK
+        none of a zero, until rounding shows them. So the remaining space is searched too.
+        """
+        _, found = self._lanczos(self.apply, k, which, self.random(0), self.options.tol)
+        theta, v = self._ritz_pairs(found, k, which)
+        for attempt in range(1, k + 1):
+            start = projected(v, self.random(attempt))
+            if which == "SM":
+                missed = self._missed_inside(theta, v, start)
+            else:
+                missed = self._missed_outside(theta, v, start, which)
+            if missed is None:
+                break
+            theta, v = self._ritz_pairs(np.hstack([v, missed]), k, which)
+        return v
 
     def _lanczos(self, apply: Any, k: int, which: str, start: Array, tol: float) -> Any:
         operator: Any = LinearOperator((self.size, self.size), apply, dtype=self.dtype)
@@ -100,23 +125,20 @@ class Operator:
                 "or pass a 'sigma' near the eigenvalues that you want."
             ) from None
 
-    def _ritz_pairs(self, basis: Array, k: int) -> tuple[Array, Array]:
+    def _ritz_pairs(self, basis: Array, k: int, which: str) -> tuple[Array, Array]:
         """The wanted pairs in a subspace. ARPACK's complex vectors are not orthogonal at a tie."""
         basis = np.linalg.qr(basis).Q
         theta, rotation = np.linalg.eigh(hermitian_part(adjoint(basis) @ self.apply(basis)))
-        if self.options.which == "BE":
+        if which == "BE":
             wanted = np.r_[: k // 2, len(theta) - (k - k // 2) : len(theta)]
         else:
-            wanted = np.argsort(_SCORES[self.options.which](theta))[len(theta) - k :]
+            wanted = np.argsort(_SCORES[which](theta))[len(theta) - k :]
         return theta[wanted], basis @ rotation[:, wanted]
 
-    def _missed_copy(self, theta: Array, v: Array, seed: int) -> Array | None:
-        """Lanczos sees one vector of a repeated eigenvalue, until rounding shows it another.
-
-        If it converges sooner than that, the wanted eigenvalues stand well clear of the others, so
-        a rough search of the remaining space from a new start finds any copy.
-        """
-        which, start = self.options.which, projected(v, self.random(seed))
+    def _missed_outside(self, theta: Array, v: Array, start: Array, which: str) -> Array | None:
+        """A vector orthogonal to `v` whose eigenvalue lies further out than one of `theta`."""
+        score, margin = _SCORES[which], _MARGIN * np.abs(theta).max()
+        bar = score(theta).min() + margin
         # Centered, the zeros that deflation leaves are not at the end of the spectrum we search.
         mean = np.vdot(start, self.apply(start)).real / np.vdot(start, start).real
         center = 0 if which == "LM" else mean
@@ -125,18 +147,32 @@ class Operator:
             x = projected(v, x)
             return projected(v, self.apply(x) - center * x)
 
-        margin = _EPSILON**0.75 * np.abs(theta).max()
         if np.linalg.norm(deflated(start)) <= margin * np.linalg.norm(start):
             # Only one eigenvalue remains, and ARPACK could not start.
-            return start[:, None] if self._beats(mean, theta, margin) else None
-        best, vector = self._lanczos(deflated, 1, which, start, 1e-2)
-        if not self._beats(best[0] + center, theta, margin):
-            return None
-        return self._lanczos(deflated, 1, which, vector[:, 0], self.options.tol)[1]
+            return start[:, None] if score(mean) > bar else None
+        # A rough search decides, once its error is small beside its distance from the bar.
+        for tol in 10.0 ** np.arange(-2, -13, -2):
+            (best,), vectors = self._lanczos(deflated, 1, which, start, tol)
+            start, shortfall = vectors[:, 0], bar - score(best.real + center)
+            if shortfall < 0:
+                return self._lanczos(deflated, 1, which, start, self.options.tol)[1]
+            if shortfall > 100 * tol * abs(best):
+                break
+        return None
 
-    def _beats(self, candidate: float, theta: Array, margin: float) -> bool:
-        score = _SCORES[self.options.which]
-        return bool(score(candidate) > score(theta).min() + margin)
+    def _missed_inside(self, theta: Array, v: Array, start: Array) -> Array | None:
+        """A vector orthogonal to `v` whose eigenvalue lies nearer to zero than one of `theta`."""
+        bar = np.abs(theta).max()
+        if bar <= _MARGIN * np.linalg.norm(self.apply(start)) / np.linalg.norm(start):
+            return None
+        offset = bar * _EPSILON**0.5  # So that no eigenvalue is exactly zero.
+
+        def deflated(x: Array) -> Array:
+            rest = projected(v, x)
+            return projected(v, self.apply(rest)) + 2 * bar * (x - rest) + offset * x
+
+        (best,), vectors = self._lanczos(deflated, 1, "SM", start, 0.0)
+        return vectors if abs(best.real - offset) < bar * (1 - _MARGIN) else None
 
 
 def projected(v: Array, x: Array) -> Array:

@@ -70,7 +70,14 @@ class _Factorization:
         if self.lu is None:
             return np.full(self.spec.shape, np.nan, self.spec.dtype)
         columns = _csr.as_columns(b)
-        x = self.lu.solve(columns, trans="H" if adjoint else "N")
+        solve = functools.partial(self.lu.solve, trans="H" if adjoint else "N")
+        x = solve(columns)
+        # Pivoting bounds the error only beside the largest row. Solving for the residual as well
+        # bounds it in each row.
+        a = self.matrix.T.conj(copy=False) if adjoint else self.matrix
+        with np.errstate(all="ignore"):
+            correction = solve(columns - a @ x)
+        x += np.where(np.isfinite(correction), correction, 0)
         if self._is_noise(x, columns, adjoint):
             raise LinAlgError(_SINGULAR)
         return _csr.from_columns(x, self.spec)
