@@ -11,6 +11,8 @@ from array_api_compat import device
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
+from ._precision import computes_in_single
+
 __all__ = ["concat", "diagm", "masked_min", "tanh"]
 
 
@@ -22,8 +24,15 @@ def tanh(x: Array) -> Array:
 
 @tanh.rrule(tags="reuses-output")
 def _tanh_reverse(x: Array) -> Any:
-    y = tanh(x)
-    return y, lambda dy: dy * interop.namespace(y).conj(1 - y * y)
+    xp, y = interop.namespace(x), tanh(x)
+
+    def pullback(dy: Array) -> Array:
+        # In the tails 1 - y² cancels. It is (1 + y)² exp(-2x) on the right, and it is even.
+        left = xp.real(x) < 0
+        root = xp.where(left, 1 - y, 1 + y) * xp.exp(xp.where(left, x, -x))
+        return dy * xp.conj(xp.where(xp.abs(y) < 0.5, 1 - y * y, root * root))
+
+    return y, pullback
 
 
 @tanh.examples
@@ -90,6 +99,7 @@ def masked_min(x: Array, mask: Array, *, axis: int | tuple[int, ...] | None = No
 
 
 @masked_min.rrule
+@computes_in_single
 def _masked_min_reverse(x: Array, mask: Array, *, axis: int | tuple[int, ...] | None = None) -> Any:
     xp = interop.namespace(x, mask)
     y = masked_min(x, mask, axis=axis)

@@ -19,6 +19,7 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
 from ._callbacks import is_inexact
+from ._precision import computes_in_single
 from ._solving import row, with_row
 from ._values import compiles_loops_for_a_cpu, truth
 
@@ -68,6 +69,7 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(rng.normal(size=2) + 1j * rng.normal(size=2), 3).named("complex")
 
 
+@computes_in_single
 def _vander(function: str, family: _Family, x: Array, deg: int) -> Array:
     if not hasattr(deg, "__index__") or deg < 0:
         raise interop.RuleError(f"{function}: argument 'deg' is {deg!r}. Pass an integer from 0.")

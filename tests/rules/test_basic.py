@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interop
-from engines import COMPILING, MODES, assert_close, each, each_mode, grad
+from engines import COMPILING, MODES, assert_close, each, each_mode, grad, to_numpy
 from interop.rules.basic import concat, diagm, masked_min, tanh
 
 X = np.array([-0.8, 0.3, 1.1])
@@ -17,6 +17,16 @@ def test_tanh_to_second_order(engine, mode):
     assert_close(first(engine.array(X)), np.cosh(X) ** -2)
     for outer in MODES.values():
         assert_close(outer(engine, first)(engine.array(X)), -2 * np.tanh(X) / np.cosh(X) ** 2)
+
+
+@each()
+@each_mode
+def test_tanh_keeps_the_digits_of_its_tails(engine, mode):
+    x = np.array([-300.0, -20.0, 1e-20, 0.6, 30.0])
+    first = mode(engine, tanh)
+    second = grad(engine, first)(engine.array(x))
+    np.testing.assert_allclose(to_numpy(first(engine.array(x))), np.cosh(x) ** -2, rtol=1e-14)
+    np.testing.assert_allclose(to_numpy(second), -2 * np.tanh(x) / np.cosh(x) ** 2, rtol=1e-14)
 
 
 @each()

@@ -8,6 +8,7 @@ import numpy as np
 import interop
 from interop import Array
 
+from .._precision import widened
 from .._values import truth
 
 
@@ -16,10 +17,13 @@ class LinAlgError(interop.RuleError, np.linalg.LinAlgError):
 
 
 def floating(*arrays: Any) -> list[Array]:
-    """The arrays in their common floating dtype, which every product between them needs."""
+    """The arrays in their common floating dtype, which every product between them needs.
+
+    As in SciPy, that is at least single precision.
+    """
     shaped = [x for x in arrays if hasattr(x, "shape")]
     xp = interop.namespace(*shaped or [np.empty(0)])
-    arrays = tuple(x if hasattr(x, "shape") else xp.asarray(x) for x in arrays)
+    arrays = tuple(widened(x) if hasattr(x, "shape") else xp.asarray(x) for x in arrays)
     inexact = [x.dtype for x in arrays if not xp.isdtype(x.dtype, ("integral", "bool"))]
     dtype = xp.result_type(*inexact) if inexact else xp.asarray(0.0).dtype
     return [x if x.dtype == dtype else xp.astype(x, dtype) for x in arrays]

@@ -10,7 +10,7 @@ from interop import Array, Example
 
 from . import _samples
 from ._arguments import LinAlgError, matrix, unless_failed
-from ._matrices import adjoint, diagonal, from_lower, lower_half
+from ._matrices import adjoint, dense, diagonal, from_lower, lower_half
 from ._triangular import solve_triangular
 
 _INDEFINITE = (
@@ -50,7 +50,8 @@ def _between_inverses(factor: Array, x: Array, *, upper: bool) -> Array:
 @cholesky.frule
 def _forward(tangents: tuple[Array], a: Array, *, upper: bool) -> Any:
     factor = cholesky(a, upper=upper)
-    lower, da = _oriented(factor, upper), from_lower(_oriented(tangents[0], upper))
+    lower = _oriented(factor, upper)
+    da = from_lower(_oriented(dense(tangents[0], factor), upper))
     return factor, _oriented(lower @ lower_half(_between_inverses(lower, da, upper=False)), upper)
 
 

@@ -17,6 +17,7 @@ from ._matrices import (
     conj,
     dense,
     diagonal,
+    epsilon,
     identity,
     imaginary,
     indices,
@@ -132,8 +133,8 @@ _delegate.to_factored(
 def _adjugate(a: Array, lu: LU) -> Array:
     """`det(A) A^-1`, where both come from one LU.
 
-    Their errors then cancel however small the pivots are. Only a pivot of exactly zero, or an
-    overflow, needs the SVD.
+    Their errors then cancel however small the pivots are. Only a pivot of exactly zero, an
+    overflow, or factors that have grown far beyond the matrix, need the SVD.
     """
     xp = interop.namespace(a)
     sign, log = (x[..., None, None] for x in _sign_and_log(lu))
@@ -141,7 +142,9 @@ def _adjugate(a: Array, lu: LU) -> Array:
         root = xp.exp(log / 2)  # The determinant itself may be out of range.
         adjugate = lu_solve(lu, identity(a.shape[-1], a) * (sign * root)) * root
         finite = xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
-    return mended(adjugate, finite, _redone_by_svd, a, adjugate, ~finite)
+    growth = largest(xp.triu(lu.packed), axis=(-2, -1)) * epsilon(a) ** (1 / 3)
+    good = finite & (growth <= largest(a, axis=(-2, -1)))
+    return mended(adjugate, good, _redone_by_svd, a, adjugate, ~good)
 
 
 def _redone_by_svd(a: Array, adjugate: Array, failed: Array) -> Array:

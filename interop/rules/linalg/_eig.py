@@ -131,6 +131,7 @@ def _over_gaps(c: Array, w: Array, tied: Array) -> Array:
 # With C = V^-1 dA V: dw = diag(C), and dV = V (C / gaps), less what changes a length or a phase.
 @eig.frule
 def _forward(tangents: tuple[Array], a: Array) -> Any:
+    a = matrix("eig", "a", a, square=True)
     w, v = eig(a)
     left, averaged, tied = _sensitivity(a, w, v)
     c = interop.namespace(a).matmul(left, tangents[0]) @ v
@@ -141,6 +142,7 @@ def _forward(tangents: tuple[Array], a: Array) -> Any:
 
 @eig.rrule(lazy=True)
 def _reverse(a: Array) -> Any:
+    a = matrix("eig", "a", a, square=True)
     w, v = eig(a)
 
     def pullback(cotangents: Any) -> Array:

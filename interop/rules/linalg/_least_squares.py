@@ -130,7 +130,8 @@ def _lstsq_reverse(a: Array, b: Array, rcond: float | None) -> Any:
     def pullback(cotangents: Any) -> Any:
         da, db = of_fit(tuple(cotangents[:3]))
         if present(cotangents[3]):
-            da = da + interop.rrule_via_ad(lambda a: _values(a, factors), a)[1](cotangents[3])[0]
+            _, of_values = interop.rrule_via_ad(lambda a: _values(a, factors), a)
+            da = interop.accumulate(da, of_values(cotangents[3])[0])
         return da, db, None
 
     return (*fit, _values(a, factors)), pullback

@@ -23,7 +23,7 @@ from ._triangular_functions import Linearized
 
 def _like_matrix(function: str, a: Any) -> Spec:
     require_matrix(function, "A", a.shape, square=True)
-    return Spec(a.shape, a.dtype if a.dtype.kind in "fc" else np.float64)
+    return Spec(a.shape, np.promote_types(a.dtype, np.float32) if a.dtype.kind in "fc" else float)
 
 
 class _Function:

@@ -9,6 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
+from .._precision import widened
 from .._values import truth
 from . import _samples, _ties
 from ._arguments import matrix, require_choice
@@ -61,7 +62,7 @@ def _in_mode(mode: str, q: Array, r: Array) -> Any:
 
 @qr.frule
 def _qr_forward(tangents: Any, a: Array, mode: str) -> Any:
-    factors, moves = _forward(tangents[0], a, mode)
+    factors, moves = _forward(widened(tangents[0]), a, mode)
     if mode == "complete":
         return interop.frule_via_ad(moves, functools.partial(_in_mode, mode), *factors)
     return _in_mode(mode, *factors), _in_mode(mode, *moves)

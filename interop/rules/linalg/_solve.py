@@ -12,8 +12,9 @@ from .._values import truth
 from . import _samples
 from ._arguments import floating, require_matrix, require_operand, unless_failed
 from ._conditioning import is_singular
-from ._kernels import LU, lu_factor, lu_solve
+from ._kernels import LU, lu_factor
 from ._matrices import adjoint, dense, identity, lazily, present
+from ._refinement import refined_solve
 
 
 @interop.primitive
@@ -23,7 +24,7 @@ def solve(a: Array, b: Array) -> Array:
     A matrix that is singular to rounding is an error; compiled or mapped, its result is NaN.
     """
     a, columns = _operands(a, b)
-    return _like(b)(lu_solve(_regular_factors(a), columns))
+    return _like(b)(refined_solve(a, columns, _regular_factors(a)))
 
 
 def _operands(a: Array, b: Array) -> tuple[Array, Array]:
@@ -93,7 +94,7 @@ def inverse_or_nan(a: Array, lu: LU) -> Array:
 @interop.primitive
 def solve_factored(a: Array, b: Array, lu: LU, *, transposed: bool = False) -> Array:
     """`x = A^-1 b`, or `A^-H b`. Differentiating `A x = b` gives `A dx = db - dA x`."""
-    return lu_solve(lu, b, adjoint=transposed)
+    return refined_solve(a, b, lu, transposed=transposed)
 
 
 @solve_factored.frule(lazy=True)

@@ -103,7 +103,8 @@ def _completed(u: Array) -> Array:
 def _svd_forward(
     tangents: Any, a: Array, full_matrices: bool, compute_uv: bool, **options: Any
 ) -> Any:
-    spectrum = _decompose(interop.stop_gradient(matrix("svd", "a", a)), **options)
+    a = matrix("svd", "a", a)
+    spectrum = _decompose(interop.stop_gradient(a), **options)
     (long, s, short), (dlong, ds, dshort) = _forward(
         (_tall(tangents[0], a),), _tall(a, a), spectrum
     )
@@ -116,7 +117,8 @@ def _svd_forward(
 
 @svd.rrule(lazy=True)
 def _svd_reverse(a: Array, full_matrices: bool, compute_uv: bool, **options: Any) -> Any:
-    spectrum = _decompose(interop.stop_gradient(matrix("svd", "a", a)), **options)
+    a = matrix("svd", "a", a)
+    spectrum = _decompose(interop.stop_gradient(a), **options)
     (long, s, short), of_triples = _reverse(_tall(a, a), spectrum)
     of_completion = None
     if compute_uv and _is_completed(a, full_matrices, options["subset_by_index"]):

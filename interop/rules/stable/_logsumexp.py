@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules._precision import computes_in_single
 from interop.rules._values import can_branch, mended
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import (
@@ -25,6 +26,7 @@ from interop.rules.stable._arguments import (
 
 @interop.primitive
 @quiet
+@computes_in_single
 def logsumexp(
     a: Array, axis: Axis = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -58,6 +60,7 @@ def _unless_negative(y: Array, sign: Array) -> Array:
 
 
 @logsumexp.frule(lazy=True)
+@computes_in_single
 def _(tangents: Any, a: Array, axis: Axis, b: Array, keepdims: bool, return_sign: bool) -> Any:
     xp = interop.namespace(a, b)
     changes = _dense(tangents[0], a), _dense(tangents[2], b)
@@ -82,6 +85,7 @@ def _dense(tangent: Any, value: Any) -> Any:
 
 
 @logsumexp.rrule
+@computes_in_single
 def _(a: Array, axis: Axis, b: Array, keepdims: bool, return_sign: bool) -> tuple[Any, Any]:
     xp, (terms, weights, axes) = interop.namespace(a, b), _read(a, axis, b)
     logarithm, inner = _reverse(terms, weights, axes=axes)
@@ -124,7 +128,7 @@ class _Sum(NamedTuple):
 def _shifted_sum(a: Array, b: Array, axes: Axes) -> _Sum:
     xp = interop.namespace(a, b)
     height = interop.stop_gradient(xp.real(a))
-    counted = height if b is None else xp.where(b == 0, -xp.inf, height)
+    counted = height if b is None else _weighted(height, interop.stop_gradient(b))
     if math.prod(a.shape):
         peak = xp.max(counted, axis=axes, keepdims=True)
     else:
@@ -137,6 +141,18 @@ def _shifted_sum(a: Array, b: Array, axes: Axes) -> _Sum:
         overflows = ~(xp.real(shifted) < math.log(xp.finfo(height.dtype).max) - 1)
         terms = b * xp.exp(xp.where((b == 0) & overflows, -xp.inf, shifted))
     return _Sum(peak, shifted, terms, xp.sum(terms, axis=axes, keepdims=True))
+
+
+def _weighted(height: Array, b: Array) -> Array:
+    """Heights by which to choose the peak. An extreme weight counts, or its term could be lost.
+
+    An ordinary one does not, so that the peak is one of the entries, and subtracts exactly.
+    """
+    xp = interop.namespace(height, b)
+    reach = math.log(xp.finfo(height.dtype).max) / 4
+    logarithm = xp.log(xp.abs(b))
+    excess = logarithm - xp.clip(logarithm, -reach, reach)
+    return xp.where(b == 0, -xp.inf, height + excess)
 
 
 def _logarithm(parts: _Sum, axes: Axes) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example
+from interop.rules._precision import computes_in_single
 from interop.rules.linalg import svd
 from interop.rules.stable import _p_norm
 from interop.rules.stable._arguments import (
@@ -27,6 +28,7 @@ Order = float | str | None
 
 
 @interop.primitive(static="ord")
+@computes_in_single
 def norm(x: Array, ord: Order = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """A vector or matrix norm, as `numpy.linalg.norm`.
 
@@ -54,6 +56,7 @@ def _read(x: Array, ord: Any, axis: Axis) -> tuple[Array, Axes, float | None]:
 
 
 @norm.frule
+@computes_in_single
 def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Array]:
     (x, axes, p), dx = _read(x, ord, axis), as_array(tangents[0])
     y, plain = _p_norm.attempt(x, p, axes)
@@ -69,6 +72,7 @@ def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[
 
 
 @norm.rrule
+@computes_in_single
 def _(given: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Any]:
     x, axes, p = _read(given, ord, axis)
     (y, plain), careful = _p_norm.attempt(x, p, axes), None

@@ -22,6 +22,10 @@ def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
     xp = interop.namespace(x)
     sizes = xp.abs(interop.stop_gradient(x))
     scale = extreme(sizes, p, axes)
+    if 0 < p < 1 and 0 not in x.shape:
+        # The smallest entries have the steepest slopes, so they must not underflow either.
+        least = extreme(xp.where(sizes == 0, scale, sizes), -p, axes)
+        scale = xp.sqrt(scale) * xp.sqrt(least)
     # Some engines divide by way of the reciprocal, so that must be a normal number too.
     tiny = float(xp.finfo(sizes.dtype).smallest_normal)
     scale = xp.where(xp.isinf(scale), scale, xp.clip(scale, tiny, 1 / tiny))
@@ -68,13 +72,20 @@ def _value_and_gradient(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
     xp, (scale, scaled) = interop.namespace(x), _normalized(x, p, axes)
     size = _unscaled_norm(scaled, p, axes)
     y = _known_norm(x, scale * interop.stop_gradient(size), p=p, axes=axes)
+    if 0 < p < 1:  # The quotient could underflow where its power does not.
+        return y, _below_one(scaled, p) * power(xp.where(size == 0, 1, size), 1 - p)
     unit = (scaled if p > 0 else xp.where(size == 0, 0, scaled)) * _reciprocal(size)
     if p == 2:
         return y, unit
     if p > 1:
         return y, xp.sign(unit) * power(xp.abs(unit), p - 1)
-    cusp = unit == 0
-    return y, xp.where(cusp, 0, xp.sign(unit) * power(xp.abs(xp.where(cusp, 1, unit)), p - 1))
+    return y, _below_one(unit, p)
+
+
+def _below_one(x: Array, p: float) -> Array:
+    """sign(x) |x|^(p - 1), and 0 at its cusp."""
+    xp, cusp = interop.namespace(x), x == 0
+    return xp.where(cusp, 0, xp.sign(x) * power(xp.abs(xp.where(cusp, 1, x)), p - 1))
 
 
 @interop.primitive
@@ -104,7 +115,7 @@ def attempt(x: Array, p: float | None, axes: Axes) -> tuple[Array, bool | None]:
     That is None if it cannot be known yet. The `tested_` functions then decide as they run.
     """
     xp = interop.namespace(x)
-    if p != 2 or xp.finfo(x.dtype).bits < 32 or not can_branch(x):
+    if p != 2 or not can_branch(x):
         return None, False
     y = xp.sqrt(_inner(x, x, axes))
     return y, truth(_is_moderate(y))
@@ -117,7 +128,8 @@ def _is_moderate(y: Array) -> Array:
 
 def _inner(x: Array, other: Array, axes: Axes) -> Array:
     xp = interop.namespace(x, other)
-    if len(axes) == 1 and not interop.engine_of(x).fuses:  # This needs no temporary.
+    # This needs no temporary. In single precision, BLAS loses too much of a long sum.
+    if len(axes) == 1 and xp.finfo(x.dtype).bits == 64 and not interop.engine_of(x).fuses:
         return xp.expand_dims(xp.real(xp.vecdot(x, other, axis=axes[0])), axis=axes[0])
     return xp.sum(xp.real(xp.conj(x) * other), axis=axes, keepdims=True)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules._precision import computes_in_single, is_half, widened
 from interop.rules._values import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite, truth
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import as_operand, inexact, quiet
@@ -31,7 +32,7 @@ def expm1(x: Array) -> Array:
 def _(y: Array, x: Array) -> Array:
     # To the left y + 1 cancels, and below -37 it is 0. Above 1/8 it loses at most two bits.
     xp = interop.namespace(x)
-    if is_eager_on_a_cpu(y) and not is_complex(y) and 0 not in y.shape:
+    if is_eager_on_a_cpu(y) and not (is_complex(y) or is_half(y)) and 0 not in y.shape:
         return y + 1 if truth(xp.min(y) > -0.875) else xp.exp(x)
     return xp.exp(x)
 
@@ -44,6 +45,7 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 
 
 @interop.primitive(elementwise=True)
+@computes_in_single
 def power(x: Array, p: Array) -> Array:
     """x to the power p, as `numpy.power`. At x = 0 its derivatives are their limits from above."""
     return interop.namespace(x, p).pow(as_operand(x), as_operand(p))
@@ -51,6 +53,7 @@ def power(x: Array, p: Array) -> Array:
 
 @power.partials
 def _(y: Array, x: Array, p: Array) -> tuple[Any, Any]:
+    x, p = widened(x), widened(p)  # In half precision, p - 1 can round to the other parity.
     if isinstance(p, int):
         return (p * power(x, p - 1) if p else ZeroTangent), None
     x, p = inexact(x, p)

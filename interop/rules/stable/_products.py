@@ -11,11 +11,13 @@ import numpy as np
 
 import interop
 from interop import Array, Example
+from interop.rules._precision import computes_in_single
 from interop.rules.stable._arguments import Axes, Axis, as_array, as_tangent_of, axes_of, restored
 from interop.rules.stable._shortcut import keeps_digits, with_shortcut
 
 
 @interop.primitive
+@computes_in_single
 def prod(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     """The product over `axis`, as `numpy.prod`."""
     xp, a = interop.namespace(a), as_array(a)
@@ -23,6 +25,7 @@ def prod(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 @prod.frule
+@computes_in_single
 def _(tangents: Any, a: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Array]:
     xp, a = interop.namespace(a), as_array(a)
     axes, y = axes_of("prod", a, axis), prod(a, axis, keepdims=keepdims)
@@ -31,6 +34,7 @@ def _(tangents: Any, a: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Ar
 
 
 @prod.rrule
+@computes_in_single
 def _(given: Array, axis: Axis, *, keepdims: bool) -> tuple[Array, Any]:
     xp, a = interop.namespace(given), as_array(given)
     axes, y = axes_of("prod", a, axis), prod(a, axis, keepdims=keepdims)
@@ -72,18 +76,21 @@ def _times_others(a: Array, y: Array, weights: Array, *, axes: Axes) -> Array:
 
 
 @interop.primitive
+@computes_in_single
 def cumprod(a: Array, axis: int | None = None) -> Array:
     """The running product along `axis`, or of the flattened array, as `numpy.cumprod`."""
     return _from_rows(interop.namespace(a).cumulative_prod(_rows(a, axis), axis=-1), axis)
 
 
 @cumprod.frule
+@computes_in_single
 def _(tangents: Any, a: Array, axis: int | None) -> tuple[Array, Array]:
     y = cumprod(a, axis)
     return y, _from_rows(_tangent(*(_rows(x, axis) for x in (a, y, tangents[0]))), axis)
 
 
 @cumprod.rrule
+@computes_in_single
 def _(a: Array, axis: int | None) -> tuple[Array, Any]:
     xp, y = interop.namespace(a), cumprod(a, axis)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, ZeroTangent
+from interop.rules._precision import computes_in_single, is_half, widened
 from interop.rules._values import is_known_finite
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import inexact, quiet
@@ -15,6 +16,7 @@ from interop.rules.stable._arguments import inexact, quiet
 
 @interop.primitive(elementwise=True)
 @quiet
+@computes_in_single
 def sinc(x: Array) -> Array:
     """sin(πx) / (πx), as `numpy.sinc`. It is 1 at 0, and 0 at other integers and at infinity."""
     xp, (x,) = interop.namespace(x), inexact(x)
@@ -27,6 +29,9 @@ def sinc(x: Array) -> Array:
 
 @sinc.partials
 def _(y: Array, x: Array) -> Array:
+    if is_half(x):  # The formula cancels more digits than y has.
+        x = widened(x)
+        y = sinc(x)
     return _sinc_derivative(x, y, order=1)
 
 

@@ -98,3 +98,10 @@ def test_complex_sign_matches_differences():
     interop_conformance.assert_conforms(
         logsumexp, A[0] + 1j * A[1], 1, A[0, 0], True, True, checks=["vjp", "jvp", "second"]
     )
+
+
+def test_an_extreme_weight_decides_which_term_is_largest(engine):
+    a, b = np.array([0.0, -800.0]), np.array([1e-300, 1e300])
+    np.testing.assert_allclose(logsumexp(a, b=b), np.log(1e300) - 800, rtol=1e-14)
+    np.testing.assert_allclose(logsumexp([0, 0], b=[1e308, 1e308]), np.log(2) + np.log(1e308))
+    np.testing.assert_allclose(jacobian(lambda a: logsumexp(a, b=b), a, engine), [0, 1], atol=1e-15)

@@ -121,3 +121,8 @@ def test_plain_input():
 def test_a_wrong_order_is_explained(x, ord, message):
     with pytest.raises(ValueError, match=message):
         norm(x, ord)
+
+
+def test_an_order_below_one_sees_its_smallest_entries(engine):
+    computed = jacobian(lambda x: norm(x, 0.5), np.array([1e-200, 0, -1e200]), engine)
+    np.testing.assert_allclose(computed, [1e200, 0, -1], rtol=1e-13)
