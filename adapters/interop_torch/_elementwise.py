@@ -130,6 +130,8 @@ class _StandIn(Tensor):
         if func == Tensor.requires_grad.__get__:  # type: ignore[attr-defined]
             # Code that has a path for tracked tensors must take it, as the steps may be tracked.
             return is_inexact(args[0])
+        if func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            args[0].recorder.tape.refuse(".data, whose meaning varies with the transform")
         for value in (*args, *kwargs.values()):
             if type(value) is cls:
                 try:

@@ -145,6 +145,7 @@ def test_torch_modules_and_edits_in_place(engine):
     _assert_serves(engine, f)
     _assert_refused(engine, nn.ReLU(inplace=True))
     _assert_refused(engine, nn.Dropout())
+    _assert_refused(engine, lambda v: v.data * v)
     _assert_refused(engine, lambda v: (2 * v).requires_grad_())
     with engine.torch.inference_mode():
         trace = trace_elementwise(f, engine.array(X))
