@@ -1,6 +1,5 @@
 """Write a derivative once, and use it in torch, JAX and autograd."""
 
-from interop._captured import closure
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._examples import Example
 from interop._explain import explain
@@ -10,6 +9,8 @@ from interop._primitive import Primitive, primitive
 from interop._record import record
 from interop._running import engine_of, namespace, stop_gradient
 from interop._spec import Array, Spec
+from interop._state.closures import closure
+from interop._state.constants import constant
 from interop._tangents import Thunk, ZeroTangent, accumulate, not_implemented, unthunk
 from interop._via_ad import frule_via_ad, rrule_via_ad
 
@@ -25,6 +26,7 @@ __all__ = [
     "ZeroTangent",
     "accumulate",
     "closure",
+    "constant",
     "engine_of",
     "explain",
     "frule_via_ad",

@@ -63,6 +63,15 @@ class Arrays:
     def full(self, like: Like, value: float) -> Array:
         return np.full(like[0], value, like[1])
 
+    def copy(self, x: Array) -> Array:
+        """`x` as a constant that no later edit of it reaches."""
+        return np.array(x)
+
+    def concrete_bool(self, flag: Array) -> bool | None:
+        """Whether a 0-d boolean array is true, in every row of a batch. None if it has no value
+        yet, or none without waiting for a device."""
+        return bool(flag)
+
     def is_inexact(self, x: Array) -> bool:
         return self.kind(x.dtype) in "fc"
 

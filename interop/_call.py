@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from interop import _diagnosis, _outputs, _statics
+from interop import _diagnosis, _outputs
 from interop._arguments import Held, subclass_advice, take_arrays
 from interop._arrays import NUMPY, Arrays
 from interop._discovery import owner_name, running
 from interop._errors import RuleError
 from interop._host.jobs import ValueJob
-from interop._layout import SINGLE, Layout
-from interop._snapshot import Snapshot
+from interop._layout import Layout
+from interop._repeating import agree, only_if
 from interop._spec import Array
+from interop._state.graph import Graph
+from interop._state.snapshot import Change, CompiledSnapshot, Snapshot
 from interop._trees import flatten
 
 if TYPE_CHECKING:
@@ -25,6 +28,13 @@ if TYPE_CHECKING:
     from interop._rules import Choice
 
 T = TypeVar("T")
+
+_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+
+def _are_immutable(values: Sequence[Any]) -> bool:
+    """A quick test for the usual statics: numbers, text and tuples of them."""
+    return all(type(v) in _IMMUTABLE or (type(v) is tuple and _are_immutable(v)) for v in values)
 
 
 class Call:
@@ -48,6 +58,8 @@ class Call:
     snapshot: Snapshot | None = None
     """The static arguments as the call left them, if its code may run again later."""
     _can_change = False
+    _old_code: dict[int, Any] = {}  # noqa: RUF012
+    """By the id of the function or of a rule, a copy that sees the state of the first run."""
 
     def __init__(self, primitive: Primitive[..., Any], engine: Engine) -> None:
         self.primitive, self.engine = primitive, engine
@@ -55,6 +67,11 @@ class Call:
     @property
     def name(self) -> str:
         return self.primitive.__name__
+
+    @property
+    def keyword_count(self) -> int:
+        """How many operands are among the keyword arguments."""
+        return len(self.keywords.places) if self.keywords else 0
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Array]:
         """Keep the static arguments, choose the rules, and return the operands."""
@@ -74,9 +91,7 @@ class Call:
             xs += self._take_keyword_arrays()
         self.choice = choice = primitive.choices.get(engine.name) or primitive.choose(self, xs)
         if not self.flat and (choice.eligible or primitive.host):
-            self._can_change = not _statics.are_constant(self.statics())
-            if self._can_change:
-                self._map_statics(_statics.as_it_is_now)
+            self._can_change = not _are_immutable(self.statics())
         return engine.prepare(xs, primitive.host or choice.any_host)
 
     def _ufunc_argument(self, position: int, value: Any) -> Any:
@@ -101,16 +116,36 @@ class Call:
             for tree in (self.layout, self.keywords)
         )
 
-    def settled(self) -> Call:
-        """This call with its static arguments as they were, no longer watching for edits."""
-        if self.snapshot is None:
-            return self
+    def _code(self) -> list[Any]:
+        written = [self.primitive.fn, *(rule.run for rule in self.choice.eligible)]
+        return [self._old_code.get(id(code), code) for code in written]
+
+    def watching(self, code: Callable[..., Any] | None = None) -> Call:
+        """This call, to run `code` later on the state that it has now. None means all its code."""
+        call = copy.copy(self)
+        watched = self._code() if code is None else [self._old_code.get(id(code), code)]
+        call.snapshot = Snapshot([*self.statics(), *watched], self.primitive.__module__)
+        return call
+
+    def unwatched(self) -> Call:
+        """This call, on the caller's objects as they are when it runs."""
         call = copy.copy(self)
         call.snapshot = None
-        if self.snapshot.is_stale():
-            old = iter(self.snapshot.restored(self.statics()))
-            call._map_statics(lambda value: next(old))
         return call
+
+    @contextmanager
+    def as_it_was(self, changes: set[Change]) -> Iterator[Call]:
+        """This call, with `changes` to its snapshot undone in copies."""
+        assert self.snapshot is not None
+        call, written = (
+            self.unwatched(),
+            [self.primitive.fn, *(r.run for r in self.choice.eligible)],
+        )
+        with self.snapshot.restored((self.statics(), self._code()), changes) as (statics, code):
+            old = iter(statics)
+            call._map_statics(lambda value: next(old))
+            call._old_code = dict(zip(map(id, written), code))
+            yield call
 
     def _take_around_statics(self, args: tuple[Any, ...]) -> list[Array]:
         static = self.primitive.static
@@ -146,12 +181,25 @@ class Call:
 
     def arguments(self, xs: Sequence[Array]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The positional and keyword arguments, with `xs` for the operands."""
-        if self.snapshot is not None:
-            return self.settled().arguments(xs)
         if self.keywords is None:
             return (xs if self.layout is None else self.layout.build(xs)), self.kwargs
         args = xs[: self.count] if self.layout is None else self.layout.build(xs)
         return args, {**self.kwargs, **self.keywords.build(xs[self.count :])}
+
+    def run(self, code: Callable[..., Any], xs: Sequence[Array], *leading: Any) -> Any:
+        """The function, a rule or an option on this call's arguments, as they first were."""
+        if self.snapshot is not None and (edits := self.snapshot.edits()):
+            with self.as_it_was(edits) as call:
+                return call.run(code, xs, *leading)
+        args, kwargs = self.arguments(xs)
+        return self._old_code.get(id(code), code)(*leading, *args, **kwargs)
+
+    def repeated(
+        self, on: Arrays, first: Sequence[Array], again: Sequence[Array], results: Sequence[Array]
+    ) -> list[Array]:
+        """`results`, if code that has run `again` gave what it did at `first`."""
+        flag = agree(on, first, again, self.primitive.accuracy or 0.0)
+        return only_if(on, flag, results, self.not_repeated)
 
     def evaluate(self, xs: list[Array]) -> Any:
         """The differentiable result, as a tree."""
@@ -163,13 +211,11 @@ class Call:
             ys = engine.apply(self, xs)
         else:
             ys = self._apply(xs)
-        if self._can_change and engine.runs_later(xs):
-            self.snapshot = _statics.snapshot(self.statics())
-        if self.output is not SINGLE:
-            return self.output.build(ys)  # type: ignore[union-attr]
-        if self.flat and self.choice.reverse and self.count == primitive.signature.arity:
-            self.choice.usual = self
-        return ys[0]
+        if (primitive.host or self.choice.eligible) and engine.is_staged(xs):
+            self.snapshot = CompiledSnapshot([*self.statics(), *self._code()], primitive.__module__)
+        elif self._can_change and engine.runs_later(xs):
+            self.snapshot = Snapshot(self.statics(), primitive.__module__)
+        return self.output.build(ys)  # type: ignore[union-attr]
 
     def _apply(self, xs: list[Array]) -> list[Array]:
         if not self.primitive.differentiable:
@@ -190,11 +236,31 @@ class Call:
         """The primitive's own code, with no rule involved."""
         if self.primitive.host:
             return self.engine.run_host(ValueJob(self), xs)
-        return self.within(self.engine, self._array_value, xs)
+        ys = self.within(self.engine, self._array_value, xs)
+        tracked = self.engine.may_be_tracked
+        if self._can_change and any(map(tracked, ys)) and not any(map(tracked, xs)):
+            return self._past_the_rules(ys)
+        return ys
+
+    def _past_the_rules(self, ys: list[Array]) -> list[Array]:
+        """The engine would differentiate the code itself for an array in a static argument."""
+        from interop._register import barrier
+
+        engine = self.engine
+        args, kwargs = self.arguments([None] * (self.count + self.keyword_count))
+        named = [(self.primitive.signature.name(at), value) for at, value in enumerate(args)]
+        for name, value in [*named, *kwargs.items()]:
+            held = Graph([value], lambda part: owner_name(type(part)) == engine.name).stopped
+            if any(map(engine.may_be_tracked, held)):
+                why = (
+                    f"it holds arrays that {engine.name} is tracking, where the rules cannot reach "
+                    "them. Pass interop.closure of it, or the arrays themselves"
+                )
+                return [barrier(y, function=self.name, argument=name, why=why) for y in ys]
+        return ys
 
     def _array_value(self, xs: list[Array]) -> list[Array]:
-        args, kwargs = self.arguments(xs)
-        return self.outputs(self.engine, self.primitive.fn(*args, **kwargs), xs)
+        return self.outputs(self.engine, self.run(self.primitive.fn, xs), xs)
 
     def within(self, on: Arrays, function: Callable[..., T], *args: Any) -> T:
         """`function(*args)`, which runs the user's code on `on`'s arrays."""
@@ -240,4 +306,6 @@ class Call:
     as_array = _outputs.as_array
     escaped = _diagnosis.escaped
     captured = _diagnosis.captured
+    edited = _diagnosis.edited
+    not_repeated = _diagnosis.not_repeated
     restate = _diagnosis.restate

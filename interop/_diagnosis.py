@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from interop._arrays import NUMPY, Arrays
 from interop._errors import RuleError
@@ -29,7 +29,9 @@ def restate(call: Call, error: Exception, on: Arrays) -> None:
         return
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, TypeError) and "argument" in str(error):
-        _refuse_signature(call, error, frames[-1].f_globals.get("__name__"))
+        _refuse_signature(call, error, [frame.f_globals.get("__name__") for frame in frames])
+    if on is not NUMPY and isinstance(error, ValueError) and "read-only" in str(error):
+        raise edited(call, "an argument or a tangent") from error
     hints = [hint for sign, hint in _HINTS.items() if re.search(sign, str(error))]
     in_frule = any(frame.f_code.co_name == "run_frule" for frame in frames)
     if in_frule and re.search("tuple|sequence|converted to an index", str(error)):
@@ -43,8 +45,9 @@ def restate(call: Call, error: Exception, on: Arrays) -> None:
         error.add_note(f"In {call.name}: {' '.join(hints)}")
 
 
-def _refuse_signature(call: Call, error: TypeError, module: str | None) -> None:
-    """`module` is where the error arose, which is here if the arguments did not fit."""
+def _refuse_signature(call: Call, error: TypeError, modules: list[Any]) -> None:
+    """`modules` lead to where the error arose, which is in ours if the arguments did not fit."""
+    *_, module = [name for name in modules if name != "interop._call"] or [None]
     if module in _CALLERS_OF_RULES:
         raise RuleError(
             f"a rule of {call.name}, or its pullback, cannot be called: {error}. A rule takes "
@@ -65,6 +68,22 @@ def escaped(call: Call, in_frule: bool = False) -> RuleError:
         f"tracking (from argument {names}, or a tangent). Compute with interop.namespace and "
         "do not branch on values, or declare the function or rule with host=True."
         + (f" {TANGENTS_ARE_A_TUPLE}" if in_frule else "")
+    )
+
+
+def edited(call: Call, what: str) -> RuleError:
+    return RuleError(
+        f"array code of {call.name} edits {what} in place, which no rule can account for. "
+        "Have it copy the array first, and return what it computes."
+    )
+
+
+def not_repeated(call: Call) -> RuleError:
+    return RuleError(
+        f"{call.name} had to run again for a derivative, and gave another result: it is random, or "
+        "reads state that changed. Draw random numbers outside it and pass them as an argument, "
+        "and do not edit what it reads before the backward pass. If it is only inexact, as an "
+        "iteration is, give interop.primitive accuracy=."
     )
 
 

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from interop._arrays import Arrays
 from interop._call import Call
 from interop._discovery import running
-from interop._outputs import OtherOutputError
-from interop._record import records
 from interop._spec import Array, Spec
 from interop._trees import Node
 
@@ -37,6 +35,8 @@ class Engine(Arrays, ABC):
     fuses: bool
     widened: dict[Any, Any] = {}  # noqa: RUF012
     """The engine's dtypes that NumPy lacks, and what host code gets for each."""
+    inert_types: tuple[type, ...] = ()
+    """The engine's types that hold neither arrays nor state, such as its dtypes."""
 
     def __init__(self) -> None:
         self.array_types = set()
@@ -46,19 +46,11 @@ class Engine(Arrays, ABC):
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
-        if not kwargs and len(args) == primitive.signature.arity:
-            # The usual thing for a rule to do: compute its own value, which nothing tracks.
-            if running.get() is self and primitive.is_plain and self.are_constants(args):
-                y = primitive.fn(*args)
-                return y if type(y) in self.array_types else self._as_output(primitive, args, y)
-            choice = primitive.choices.get(self.name)
-            if choice is not None and (call := choice.usual) is not None and not records.get():
-                try:
-                    if (y := self.apply_usual(call, args)) is not None:
-                        return y
-                except OtherOutputError as error:  # For these arguments it may give a tree.
-                    if error.call is not call:
-                        raise
+        # The usual thing for a rule to do: compute its own value, which nothing tracks.
+        is_flat = not kwargs and len(args) == primitive.signature.arity
+        if is_flat and running.get() is self and primitive.is_plain and self.are_constants(args):
+            y = primitive.fn(*args)
+            return y if type(y) in self.array_types else self._as_output(primitive, args, y)
         call = Call(primitive, self)
         return call.evaluate(call.bind(args, kwargs))
 
@@ -107,13 +99,21 @@ class Engine(Arrays, ABC):
         """Whether a call on `xs` may run its code again, after the caller's has moved on."""
         return any(map(self.may_be_tracked, xs))
 
+    def is_staged(self, xs: list[Array]) -> bool:
+        """Whether a call on `xs` goes into a program that runs later, any number of times."""
+        return False
+
+    def is_constant(self, x: Array) -> bool:
+        """Whether `x` has a value, and belongs to no differentiation, batch or trace."""
+        return not self.may_be_tracked(x)
+
     def edits(self, x: Array) -> int | None:
-        """A count that grows when the constant `x` is edited in place, if that can happen."""
+        """A count that grows when `x` is edited in place, if that can happen."""
         return None
 
-    def apply_usual(self, call: Call, args: Sequence[Any]) -> Array | None:
-        """A shortcut for `call.choice.usual` on new arguments. None declines it."""
-        return None
+    def buffers(self, value: Any) -> Iterable[Array]:
+        """The constants that `value` holds as its own state, if it is a layer of a network."""
+        return ()
 
     def apply_without_rules(self, call: Call, xs: list[Array]) -> list[Array]:
         """Array code that the engine differentiates itself."""

@@ -6,19 +6,23 @@ same names with `_on` run one rule on one array library.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from interop import _partials, _written
-from interop._arrays import PROBE, Arrays, Like
+from interop._arrays import NUMPY, PROBE, Arrays, Like
 from interop._errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._host import jobs
-from interop._layout import SINGLE
 from interop._record import RuleRun, records
+from interop._repeating import agree, agree_roughly, only_if
 from interop._rules import exclusion
 from interop._spec import Array
+from interop._state import clock
+from interop._state.residuals import Lifted, lift
+from interop._state.sharing import shared_within
+from interop._state.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -46,41 +50,114 @@ class Pullback:
     """The backward half of a rule. The arrays that it needs are apart from it, in a residual,
     so that an engine can store them its own way."""
 
-    __slots__ = ("call", "inputs", "on", "outputs", "rule")
+    __slots__ = ("call", "inputs", "on", "outputs", "rule", "shared")
 
     def __init__(
         self, call: Call, rule: Rule | None, on: Arrays, xs: list[Array], ys: list[Array]
     ) -> None:
         self.call, self.rule, self.on = call, rule, on
         self.inputs, self.outputs = list(map(on.like, xs)), list(map(on.like, ys))
+        self.shared: Snapshot | None = None
+        """What the backward half reads that other code can edit."""
 
     def __call__(self, residual: Any, cts: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
         """The cotangents of the operands in `needs`, from the cotangents `cts` of the outputs."""
         call, rule, on = self.call, self.rule, self.on
         if call.keywords is not None:
             _refuse_keywords(call, needs)
-        if rule is None:
-            _require_array_code(call, "reverse")
-            return pull_back(call.engine, call.value, residual, cts, needs)
-        if rule.host and on is call.engine:
-            token, *xs = residual
+        if rule is not None and rule.host and on is call.engine:
             job = jobs.PullJob(call, rule, tuple(needs), tuple(present(cts)))
-            return place(call.engine.run_host(job, [*xs, token, *pick(cts, job.given)]), needs)
-        if rule.kind == "rrule":
-            dy = cts[0]
-            if dy is None or call.output is not SINGLE:
-                dy = _written.output_cotangent(self, cts)
-            return _written.pull(call, rule, on, residual, dy, self.inputs, needs)
+            return place(call.engine.run_host(job, [*residual, *pick(cts, job.given)]), needs)
+        if rule is None or rule.kind == "frule":
+            return self._transposed(*residual, cts, needs)
         if rule.kind == "partials":
             return call.within(on, _partials.pull, self, residual, cts, needs)
-        with transposing(call):
-            return _transpose(
-                call.engine,
-                lambda ts: push_on(call, rule, on, residual, ts)[1],
-                self.inputs,
-                needs,
-                cts,
-            )
+        if self.shared is None or not (edits := self.shared.edits()):
+            return call.within(on, _written.pull, self, residual, cts, needs)
+        with self.shared.restored(residual, edits) as old:
+            return call.within(on, _written.pull, self, old, cts, needs)
+
+    def _transposed(
+        self, xs: list[Array], first: list[Array], cts: Sequence[Array], needs: Sequence[bool]
+    ) -> list[Array]:
+        """With no rule for reverse mode, the code runs again: an frule, or else the function."""
+        call, rule, engine = self.call, self.rule, self.call.engine
+        again: list[Array] = []
+
+        def value(xs: list[Array]) -> list[Array]:
+            ys = call.value(xs)
+            again[:] = map(engine.stop_gradient, ys)
+            return ys
+
+        def tangents(ts: list[Array]) -> list[Array]:
+            ys, dys = push_on(call, rule, engine, xs, ts)  # type: ignore[arg-type]
+            again[:] = map(engine.stop_gradient, ys)
+            return dys
+
+        if rule is None:
+            _require_array_code(call, "reverse")
+            results = pull_back(engine, value, xs, cts, needs)
+        else:
+            with transposing(call):
+                results = _transpose(engine, tangents, self.inputs, needs, cts)
+        return of_the_same_value(call, xs, first, again, results)
+
+    def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
+        """The residual without the arrays that `takes` accepts; None if some may be hidden."""
+        return lift(residual, self.shared, takes)
+
+    def by_running_again(self, xs: list[Array], ys: list[Array]) -> tuple[Any, Pullback]:
+        """A residual of arrays alone, and a pullback for it that runs the rule again."""
+        return (None, xs, list(map(self.on.copy, ys))), _Rerun(self, xs, ys)
+
+
+class _Rerun(Pullback):
+    """Runs the rule again just before its pullback, and requires the same outputs.
+
+    The residual is the first run's own, or None if that can never serve; the operands; and the
+    first run's outputs.
+    """
+
+    __slots__ = ("first", "runs")
+
+    def __init__(self, first: Pullback, xs: list[Array], ys: list[Array]) -> None:
+        super().__init__(first.call, first.rule, first.on, xs, ys)
+        self.first, self.runs = first, clock.runs
+
+    def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
+        return lift((None, *residual[1:]), None, takes)
+
+    def __call__(self, residual: Any, cts: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+        own, xs, first = residual
+        if own is not None and self.runs == clock.runs:
+            return self.first(own, cts, needs)
+        call, snapshot = self.call, self.call.snapshot
+
+        def pull(ys: list[Array], residual: Any, pullback: Pullback) -> list[Array]:
+            flag = agree(self.on, first, ys, call.primitive.accuracy or 0.0)
+            only_if(self.on, flag, [], call.not_repeated)  # Before a pullback of the wrong shape.
+            return only_if(self.on, flag, pullback(residual, cts, needs), call.not_repeated)
+
+        if snapshot is None or not snapshot.edits():
+            return pull(*_forward_half(call, self.rule, self.on, xs))
+        # Compiled code may point into the objects that the rule writes, so those must be the
+        # caller's own. Only what the rule does not write is put back.
+        before = Snapshot(snapshot.values, snapshot.home)
+        ran = _forward_half(call.unwatched(), self.rule, self.on, xs)
+        if not (edits := snapshot.edits() - before.changes()):
+            return pull(*ran)
+        with call.as_it_was(edits) as old:
+            return pull(*_forward_half(old, self.rule, self.on, xs))
+
+
+def of_the_same_value(
+    call: Call, xs: list[Array], first: list[Array], again: list[Array], results: list[Array]
+) -> list[Array]:
+    """`results`, if the rule that gave them has `again` the outputs that other code gave first."""
+    engine, stop = call.engine, call.engine.stop_gradient
+    first, again, xs = ([stop(x) for x in arrays] for arrays in (first, again, xs))
+    flag = agree_roughly(engine, first, again, call.primitive.accuracy or 0.0, xs)
+    return only_if(engine, flag, results, call.not_repeated)
 
 
 def linearize(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback]:
@@ -91,22 +168,44 @@ def linearize(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback]:
     if rule is None or not rule.host:
         return linearize_on(call, rule, engine, xs)
     *ys, token = engine.run_host(jobs.LinearizeJob(call, rule), xs)
-    return ys, [token, *xs], Pullback(call, rule, engine, xs, ys)
+    return ys, [*xs, token, *map(engine.copy, ys)], Pullback(call, rule, engine, xs, ys)
 
 
 def linearize_on(
     call: Call, rule: Rule | None, on: Arrays, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
+    ys, residual, pullback = _forward_half(call, rule, on, xs)
+    shared = pullback.shared
+    if shared is None or rule is None or rule.kind == "frule":
+        return ys, residual, pullback
+    # No snapshot shows the memory of a compiled object, which anything may change at any time. That
+    # of a compiled function can only change when some host code runs.
+    if not (shared.has_opaque_object or (shared.has_unread_code and on is NUMPY)):
+        return ys, residual, pullback
+    (_, _, first), rerun = pullback.by_running_again(xs, ys)
+    rerun.call = call if call.snapshot else call.watching()
+    return ys, (None if shared.has_opaque_object else residual, xs, first), rerun
+
+
+def _forward_half(
+    call: Call, rule: Rule | None, on: Arrays, xs: list[Array]
+) -> tuple[list[Array], Any, Pullback]:
     residual: Any
-    if rule is None or rule.kind == "frule":
-        ys, residual = call.engine.apply(call, xs), xs
-    elif rule.kind == "rrule":
-        y, residual = _written.run_rrule(call, rule, on, xs)
-        ys = call.outputs(on, y, xs)
+    if rule is not None and rule.kind == "rrule":
+        result = call.within(on, _written.run_rrule, call, rule, xs)
+        shared = Snapshot(shared_within(result, xs), rule.module)
+        ys = call.outputs(on, result[0], xs)
+        residual = result[1], [y for y in ys if not on.is_inexact(y)]
     else:
         ys = _value_on(call, on, xs)
-        residual = xs, list(ys)  # The caller may replace the items of its own list.
-    return ys, residual, Pullback(call, rule, on, xs, ys)
+        # The caller may replace the items of its own list, and edit what only a check will read.
+        residual = xs, list(ys) if rule and rule.kind == "partials" else list(map(on.copy, ys))
+        watched = call.watching(rule and rule.run)
+        assert watched.snapshot is not None
+        shared, call = watched.snapshot, call if call.snapshot else watched
+    pullback = Pullback(call, rule, on, xs, ys)
+    pullback.shared = shared
+    return ys, residual, pullback
 
 
 def push(
@@ -137,11 +236,35 @@ def push_on(
     if rule.kind == "partials":
         ys = _value_on(call, on, xs)
         return ys, call.within(on, _partials.push, call, rule, on, xs, ys, ts)
-    ys, residual, pullback = linearize_on(call, rule, on, xs)
-    inexact = [on.is_inexact(y) for y in ys]
-    return ys, _transpose(
-        call.engine, lambda cts: pullback(residual, cts, present(ts)), pullback.outputs, inexact, ts
-    )
+    ys, residual, pullback = _forward_half(call, rule, on, xs)
+    return ys, transpose_pullback(pullback, residual, ts)
+
+
+def transpose_pullback(pullback: Pullback, residual: Any, ts: list[Array]) -> list[Array]:
+    """Forward mode from a pullback, which is only right if that is linear."""
+    call, engine, needs = pullback.call, pullback.call.engine, present(ts)
+    is_linear: list[Any] = []
+
+    def pull(cts: list[Array]) -> list[Array]:
+        results = pullback(residual, cts, needs)
+        # Scaling by -2 is exact, and shows clipping, a constant term and a test of the sign.
+        scaled = pullback(residual, [ct if ct is None else -2 * ct for ct in cts], needs)
+        expected, found = (
+            [x if x is None else engine.stop_gradient(x) for x in xs] for xs in (results, scaled)
+        )
+        expected = [x if x is None else -2 * x for x in expected]
+        is_linear[:] = [agree(engine, expected, found, call.primitive.accuracy or 0.0)]
+        return results
+
+    def refusal() -> RuleError:
+        return UnsupportedError(
+            f"the pullback of the {pullback.rule!r} of {call.name} is not linear in dy, so forward "
+            f"mode cannot be derived from it. Write @{call.name}.frule too."
+        )
+
+    inexact = [engine.kind(like[1]) in "fc" for like in pullback.outputs]
+    dys = _transpose(engine, pull, pullback.outputs, inexact, ts)
+    return only_if(engine, is_linear[0], dys, refusal) if is_linear else dys
 
 
 def _value_on(call: Call, on: Arrays, xs: list[Array]) -> list[Array]:

@@ -22,20 +22,12 @@ if TYPE_CHECKING:
 _STATIC_OUTPUTS = (type(None), int, str, enum.Enum, np.dtype, slice)
 
 
-class OtherOutputError(RuleError):
-    """A result does not have the tree that the call is known to give."""
-
-    call: Call | None = None
-
-
 def other_output(call: Call, path: str, detail: str) -> RuleError:
-    error = OtherOutputError(
+    return RuleError(
         f"output{path} of {call.name} is {detail}. The function, its rules and its out= "
         "must all give the same tree of outputs; without out=, compiled elementwise code "
         "is taken to have one."
     )
-    error.call = call
-    return error
 
 
 def arrays_of(call: Call, on: Arrays, y: Any, xs: Sequence[Array]) -> list[Array]:

@@ -65,8 +65,7 @@ def _entries(
 ) -> Iterator[tuple[int, int, Array]]:
     """Each nonzero partial of the given outputs in the given operands, after its two indices."""
     assert call.output is not None
-    args, kwargs = call.arguments(xs)
-    table = rule.run(call.output.build(ys), *args, **kwargs)
+    table = call.run(rule.run, xs, call.output.build(ys))
     if call.output is SINGLE:
         rows = [table]
     else:

@@ -23,6 +23,7 @@ from typing import (
 
 import numpy as np
 
+from interop._arrays import private_copy
 from interop._discovery import engine_names, loaded, owner_name
 from interop._dispatch import find_engine
 from interop._errors import RuleError
@@ -30,7 +31,11 @@ from interop._examples import Example
 from interop._host import threads
 from interop._rules import Choice, Kind, Rule, as_names, exclusion, source_location, with_rule
 from interop._signature import Signature
+from interop._state import clock, contents
+from interop._state.contents import Contents
+from interop._state.origins import is_stateless
 from interop._tangents import describe
+from interop._trees import flatten, unflatten
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -130,11 +135,36 @@ class Primitive(Generic[P, R]):
         engine = loaded[name] if name else find_engine(args, kwargs)
         if engine is not None:
             return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
-        if kwargs and self.ufunc is not None:
+        if self.ufunc is None:
+            if self.host:
+                args, kwargs = self._for_host_code(args, kwargs)
+            return self.fn(*args, **kwargs)
+        if kwargs:
             args, kwargs = self.signature.bind(args, kwargs)  # type: ignore[assignment]
-        if self.ufunc is not None and not kwargs and (allowed := threads.allowance.get()):
+        if not kwargs and (allowed := threads.allowance.get()):
             return threads.run_ufunc(self.ufunc, args, allowed)  # type: ignore[no-any-return]
         return self.fn(*args, **kwargs)
+
+    def _for_host_code(self, args: Any, kwargs: Any) -> Any:
+        """Host code may read memory in order, so a NumPy caller's arrays are made contiguous."""
+        if self.may_keep_state:
+            clock.tick()
+
+        def contiguous(position: int, tree: Any) -> Any:
+            leaves, structure = flatten(tree)
+            if position in self.static or not any(map(_is_strided, leaves)):
+                return tree
+            return unflatten(structure, [private_copy(x) if _is_strided(x) else x for x in leaves])
+
+        names = self.signature.names
+        return [contiguous(position, tree) for position, tree in enumerate(args)], {
+            name: contiguous(names.index(name), tree) if name in names else tree
+            for name, tree in kwargs.items()
+        }
+
+    @property
+    def may_keep_state(self) -> bool:
+        return self.ufunc is None and not is_stateless(self.__module__)
 
     @overload
     def rrule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
@@ -286,6 +316,29 @@ class Primitive(Generic[P, R]):
 
     def __deepcopy__(self, memo: object) -> Primitive[P, R]:
         return self
+
+
+def _is_strided(leaf: Any) -> bool:
+    is_array = type(leaf) in (np.ndarray, np.memmap)
+    return is_array and not (leaf.flags.c_contiguous and leaf.dtype.isnative)
+
+
+def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
+    """A primitive leads to what its function and its rules do."""
+    if is_stateless(primitive.__module__):
+        return contents.Kind.INERT
+    rules = primitive.rules
+
+    def make(fn: Any, *runs: Any) -> Primitive[..., Any]:
+        copy = Primitive.__new__(type(primitive))
+        vars(copy).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
+        copy.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
+        return copy
+
+    return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
+
+
+contents.readers[Primitive] = _read
 
 
 def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from interop._errors import RuleError
 
 if TYPE_CHECKING:
-    from interop._call import Call
     from interop._opt_out import OptOut
     from interop._primitive import Primitive
 
@@ -53,11 +52,6 @@ class Rule(NamedTuple):
     def modes(self) -> frozenset[Mode]:
         """The modes that are written out; an array rule also gives the other by transposition."""
         return _WRITTEN[self.kind]
-
-    @property
-    def enclosing(self) -> tuple[Any, ...]:
-        """The cells of the scope that the rule was defined in."""
-        return getattr(self.fn, "__closure__", None) or ()
 
     def collides_with(self, other: Rule) -> bool:
         return (
@@ -124,10 +118,6 @@ def best(rules: Sequence[Rule], mode: Mode) -> Rule | None:
 
 class Choice:
     """The winners among the rules that are eligible for one call."""
-
-    usual: Call | None = None
-    """An earlier call that took only arrays and gave one. The next is likely to do the same, and
-    a `Call` holds no arrays, so it can serve again without being bound."""
 
     def __init__(self, eligible: Sequence[Rule]) -> None:
         arrays = [rule for rule in eligible if not rule.host]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from interop._arrays import NUMPY, Arrays, Like
+from interop._arrays import Arrays, Like
 from interop._diagnosis import TANGENTS_ARE_A_TUPLE
-from interop._discovery import running
 from interop._errors import NoDerivativeError, RuleError
 from interop._layout import TreeMismatchError
 from interop._spec import Array
 from interop._tangents import Thunk, ZeroTangent, describe, is_missing, unthunk
+from interop._trees import flatten, unflatten
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -19,21 +20,9 @@ if TYPE_CHECKING:
     from interop._rules import Rule
 
 
-def run_rrule(call: Call, rule: Rule, on: Arrays, xs: list[Array]) -> tuple[Any, Any]:
-    """The rule's `y` and pullback. This and `pull` run for every call, so each spells out
-    `call.within`."""
-    mark = running.set(None if on is NUMPY else on)  # type: ignore[arg-type]
-    try:
-        if call.flat:
-            result = rule.run(*xs)
-        else:
-            args, kwargs = call.arguments(xs)
-            result = rule.run(*args, **kwargs)
-    except Exception as error:
-        call.restate(error, on)
-        raise
-    finally:
-        running.reset(mark)
+def run_rrule(call: Call, rule: Rule, xs: list[Array]) -> tuple[Any, Any]:
+    """The rule's `y` and pullback."""
+    result = call.run(rule.run, xs)
     if type(result) is tuple and len(result) == 2 and callable(result[1]):
         return result
     raise RuleError(
@@ -47,45 +36,82 @@ def _describe_pair(result: Any) -> str:
     return f"({', '.join(map(describe, result))})" if is_pair else describe(result)
 
 
-def output_cotangent(pullback: Pullback, cts: Sequence[Array]) -> Any:
-    """The `dy` that an rrule's pullback takes."""
-    output, lazy = pullback.call.output, pullback.rule.lazy  # type: ignore[union-attr]
-    assert output is not None
-    return output.build_tangent(_filled(pullback.on, cts, pullback.outputs, lazy), lazy)
-
-
 def pull(
-    call: Call, rule: Rule, on: Arrays, closure: Any, dy: Any, likes: Any, needs: Sequence[bool]
+    pullback: Pullback, residual: Any, cts: Sequence[Array], needs: Sequence[bool]
 ) -> list[Array]:
-    """What an rrule's pullback gives for each operand in `needs`, projected to its `likes`."""
-    if call.snapshot is not None and call.snapshot.is_stale():
-        closure = call.snapshot.restored(closure)
-    mark = running.set(None if on is NUMPY else on)  # type: ignore[arg-type]
-    try:
-        entries = closure(dy)
-        # The usual result for one operand, which is then the one that is needed.
-        if type(entries) in on.array_types and call.flat and [on.like(entries)] == likes:
-            return [entries]
-        entries = per_operand(call, rule, entries, needs)
-    except Exception as error:
-        call.restate(error, on)
-        raise
-    finally:
-        running.reset(mark)
-    for index, like in enumerate(likes):
+    """What an rrule's pullback gives for each operand in `needs`."""
+    call, rule, on = pullback.call, pullback.rule, pullback.on
+    assert rule is not None
+    assert call.output is not None
+    closure, indices = residual
+    dy = call.output.build_tangent(_filled(on, cts, pullback.outputs, rule.lazy), rule.lazy)
+    if indices and not rule.lazy:
+        given = iter(indices)
+        y = call.output.build(
+            [_FLOATS if on.kind(like[1]) in "fc" else next(given) for like in pullback.outputs]
+        )
+        dy = (
+            type(y)(map(_with_indices, dy, y)) if type(y) in (tuple, list) else _with_indices(dy, y)
+        )
+    entries = per_operand(call, rule, closure(dy), needs)
+    for index, like in enumerate(pullback.inputs):
         if needs[index]:
             entries[index] = cotangent(call, rule, on, index, entries[index], like)
     return entries
 
 
+_FLOATS = object()
+"""Stands for an inexact array."""
+
+
+def _with_indices(tangent: Any, primal: Any) -> Any:
+    """A tree of floats and integer arrays, such as a sparse matrix, lends its tangent all but the
+    floats. That makes the tangent a sparse matrix too."""
+    leaves, structure = flatten(primal)
+    floats = [leaf is _FLOATS for leaf in leaves]
+    if not (any(floats) and any(hasattr(leaf, "dtype") for leaf in leaves)):
+        return tangent
+    given = zip(flatten(tangent)[0], leaves, floats)
+    return unflatten(structure, [own if is_float else leaf for own, leaf, is_float in given])
+
+
 def run_frule(
     call: Call, rule: Rule, on: Arrays, xs: list[Array], ts: list[Array]
 ) -> tuple[list[Array], list[Array]]:
-    args, kwargs = call.arguments(xs)
+    tangents, has_indices = _frule_tangents(call, rule, on, xs, ts)
+    ys, dys = _frule_results(call, rule, on, xs, ts, tangents)
+    if not has_indices:
+        return ys, dys
+    # A rule may take the integers for numbers, and so for a tangent that should have been zero.
+    # It is linear, so what they add is what it gives when the floats do not move.
+    at_rest, _ = _frule_tangents(call, rule, on, xs, [None] * len(ts))
+    offsets = _frule_results(call, rule, on, xs, ts, at_rest)[1]
+    xp = on.xp
+    return ys, [
+        dy if dy is None or offset is None else dy - xp.where(xp.isfinite(offset), offset, 0)
+        for dy, offset in zip(dys, offsets)
+    ]
+
+
+def _frule_tangents(
+    call: Call, rule: Rule, on: Arrays, xs: list[Array], ts: list[Array]
+) -> tuple[tuple[Any, ...], bool]:
+    """An frule's first argument, and whether it holds integers of the primals."""
     filled = _filled(on, ts[: call.count], list(map(on.like, xs)), rule.lazy)
-    layout = call.layout
-    tangents = tuple(filled) if layout is None else layout.build_tangent(filled, rule.lazy)
-    result = rule.run(tangents, *args, **kwargs)
+    if call.layout is None:
+        return tuple(filled), False
+    tangents = call.layout.build_tangent(filled, rule.lazy)
+    if rule.lazy or all(map(on.is_inexact, xs)):
+        return tangents, False
+    primals = call.layout.build([_FLOATS if on.is_inexact(x) else x for x in xs])
+    usable = tuple(map(_with_indices, tangents, primals))
+    return usable, any(map(operator.is_not, usable, tangents))
+
+
+def _frule_results(
+    call: Call, rule: Rule, on: Arrays, xs: list[Array], ts: list[Array], tangents: Any
+) -> tuple[list[Array], list[Array]]:
+    result = call.run(rule.run, xs, tangents)
     if type(result) is not tuple or len(result) != 2:
         raise RuleError(f"the {rule!r} of {call.name} returned {describe(result)}: return (y, dy)")
     ys = call.outputs(on, result[0], xs)

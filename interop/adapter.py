@@ -5,8 +5,6 @@ from interop import _lapack as lapack
 from interop import _tracing as tracing
 from interop._arrays import NUMPY, PROBE, Like, private_copy
 from interop._call import Call
-from interop._captured import Closure, closure_over, lift_captured
-from interop._closures import Lifted, lift, lift_cells
 from interop._discovery import (
     engine_names,
     folded,
@@ -19,12 +17,12 @@ from interop._elementwise import trace_elementwise
 from interop._engine import Engine, Flat
 from interop._host import tokens
 from interop._host.jobs import HostJob, LinearizeJob, PullJob
-from interop._host.pullbacks import Kept
 from interop._layout import Layout
 from interop._loops import LOOP_HAS_NO_DERIVATIVE
 from interop._modes import (
     Pullback,
     linearize,
+    of_the_same_value,
     pick,
     place,
     present,
@@ -35,9 +33,11 @@ from interop._modes import (
 )
 from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
-from interop._rules import Rule
+from interop._state.closures import Closure, closure_over, lift_captured
+from interop._state.residuals import Lifted
+from interop._state.snapshot import CompiledSnapshot
+from interop._state.templates import Template
 from interop._trees import Node, Structure, flatten, leaf_paths, unflatten
-from interop._written import pull, run_rrule
 
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
@@ -45,10 +45,10 @@ __all__ = [
     "PROBE",
     "Call",
     "Closure",
+    "CompiledSnapshot",
     "Engine",
     "Flat",
     "HostJob",
-    "Kept",
     "Layout",
     "Lifted",
     "Like",
@@ -57,8 +57,8 @@ __all__ = [
     "PullJob",
     "Pullback",
     "Registered",
-    "Rule",
     "Structure",
+    "Template",
     "closure_over",
     "engine_names",
     "flatten",
@@ -68,23 +68,20 @@ __all__ = [
     "instances",
     "lapack",
     "leaf_paths",
-    "lift",
     "lift_captured",
-    "lift_cells",
     "linearize",
     "load_engine",
+    "of_the_same_value",
     "pick",
     "place",
     "present",
     "primitives_in",
     "private_copy",
-    "pull",
     "pull_back",
     "push",
     "push_forward",
     "registration",
     "require_engine",
-    "run_rrule",
     "running_name",
     "tokens",
     "trace_elementwise",

@@ -11,28 +11,22 @@ from typing import Any
 import numpy as np
 
 from interop import Array, RuleError
-from interop.adapter import Call, Pullback, lift, linearize
+from interop.adapter import Call, Pullback, linearize
 from interop_autograd._internals import getval, with_value
 
 SMALL = 4096
 """Up to this many bytes, a copy is quicker than finding out whether a pullback keeps the array."""
 _LARGE = 8 * 2**20
 
-Linearized = tuple[list[Array], Any, Pullback]
 Watched = list[tuple[Array, bytes]]
 
 
-def linearize_apart(
-    call: Call, xs: list[Array], ran: Linearized | None = None
-) -> tuple[list[Array], Any, Pullback, Watched]:
-    """`linearize`, with a residual that no edit reaches, but for the arrays that are watched.
-
-    `ran` is what `linearize` gave, if it has already run on private `xs`.
-    """
+def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback, Watched]:
+    """`linearize`, with a residual that no edit reaches, but for the arrays that are watched."""
     exposed: list[Array] = []
-    xs = xs if ran else _with_small_copied(xs, exposed)
+    xs = _with_small_copied(xs, exposed)
     from_caller = bool(exposed)
-    ys, residual, pullback = ran or linearize(call, xs)
+    ys, residual, pullback = linearize(call, list(map(read_only, xs)))
     ys = _with_small_copied(ys, exposed)
     if not exposed:
         return ys, residual, pullback, []
@@ -41,14 +35,14 @@ def linearize_apart(
         value = getval(value)
         return type(value) is np.ndarray and any(np.may_share_memory(value, e) for e in exposed)
 
-    opened = lift(pullback, residual, is_exposed)
-    if opened is None:
+    lifted = pullback.lift(residual, is_exposed)
+    if lifted is None:
         if from_caller:
             ys, residual, pullback = linearize(call, list(map(_copy, xs)))
         return list(map(_copy, ys)), residual, pullback, []
-    lifted, kept = opened
+    template, kept, _ = lifted
     large = {id(v): v for v in map(getval, kept) if v.nbytes >= _LARGE and v.flags.forc}
-    residual = lifted.restore([x if id(getval(x)) in large else _copy(x) for x in kept])
+    residual = template.restore([x if id(getval(x)) in large else _copy(x) for x in kept])
     return ys, residual, pullback, [(value, _checksum(value)) for value in large.values()]
 
 
@@ -64,6 +58,24 @@ def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
                 exposed.append(value)
         results.append(x)
     return results
+
+
+def read_only(x: Array) -> Array:
+    """`x` for a rule, which must not write to it. NumPy then refuses."""
+
+    def view(value: Array) -> Array:
+        if type(value) is np.ndarray:
+            value = value.view()
+            value.setflags(False)  # type: ignore[call-arg]  # write=, at a third of the cost.
+        return value
+
+    return with_value(x, view)
+
+
+def writable(x: Array) -> Array:
+    """A rule's result for the caller, even if it is a view of what the rule was given."""
+    value = getval(x)
+    return _copy(x) if type(value) is np.ndarray and not value.flags.writeable else x
 
 
 def _copy(x: Array) -> Array:

@@ -11,7 +11,7 @@ from autograd import builtins
 
 from interop import Array
 from interop.adapter import NUMPY, Engine, Flat, HostJob, Node, pick, place
-from interop_autograd import _elementwise, _namespace, _tracing, _usual
+from interop_autograd import _elementwise, _namespace, _tracing
 from interop_autograd._internals import (
     ArrayBox,
     DictBox,
@@ -72,7 +72,6 @@ class AutogradEngine(Engine):
 
     trace_elementwise = staticmethod(_elementwise.trace)
     apply = staticmethod(_tracing.apply)
-    apply_usual = staticmethod(_usual.apply_usual)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:
@@ -109,6 +108,9 @@ class AutogradEngine(Engine):
 
     def stop_gradient(self, x: Array) -> Array:
         return getval(x)
+
+    def copy(self, x: Array) -> Array:
+        return np.array(getval(x))
 
     def may_be_tracked(self, x: Array) -> bool:
         return type(x) is ArrayBox

@@ -13,7 +13,7 @@ from autograd.extend import VSpace
 
 from interop import Array
 from interop.adapter import Call, Engine, Like, present, push
-from interop_autograd._edits import Linearized, linearize_apart, refuse_edits
+from interop_autograd._edits import linearize_apart, read_only, refuse_edits, writable
 from interop_autograd._internals import (
     ArrayBox,
     forward_node,
@@ -36,7 +36,8 @@ def apply(call: Call, xs: list[Array]) -> list[Array]:
         return reverse(call, values, present(nodes), parents, trace)
     engine = call.engine
     ts = [node and received(engine, node.g, engine.like(x)) for node, x in zip(nodes, values)]
-    ys, dys = push(call, values, ts)
+    results = push(call, list(map(read_only, values)), list(map(read_only, ts)))
+    ys, dys = (list(map(writable, arrays)) for arrays in results)
     _check(call, ys + [dy for dy in dys if dy is not None], trace)
     return [y if dy is None else ArrayBox(y, trace, forward_node(dy)) for y, dy in zip(ys, dys)]
 
@@ -68,22 +69,18 @@ def gradients(
 ) -> list[Array]:
     """Adjoint cotangents as autograd takes them: dense, conjugated, and only those it needs."""
     return [
-        engine.full(like, 0) if result is None else engine.conj(result)
+        engine.full(like, 0) if result is None else writable(engine.conj(result))
         for result, like, need in zip(results, likes, needs)
         if need
     ]
 
 
 def reverse(
-    call: Call,
-    xs: list[Array],
-    needs: list[bool],
-    parents: list[Any],
-    trace: int,
-    ran: Linearized | None = None,
+    call: Call, xs: list[Array], needs: list[bool], parents: list[Any], trace: int
 ) -> list[Array]:
     engine = call.engine
-    ys, residual, pullback, watched = linearize_apart(call, xs, ran)
+    ys, residual, pullback, watched = linearize_apart(call, xs)
+    ys = list(map(writable, ys))
     _check(call, ys, trace)
 
     def pull(*cts: Array) -> list[Array]:
@@ -92,7 +89,8 @@ def reverse(
         )
         if watched:
             refuse_edits(call, watched)
-        return gradients(engine, pullback(residual, given, needs), pullback.inputs, needs)
+        results = pullback(residual, list(map(read_only, given)), needs)
+        return gradients(engine, results, pullback.inputs, needs)
 
     if len(ys) == 1:
         y = ys[0]

@@ -12,7 +12,7 @@ import numpy as np
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, flatten, pick, place
 from interop_jax import _elementwise, _host, _namespace, _rules
-from interop_jax._internals import ad, is_staged, is_tracer, vary
+from interop_jax._internals import ad, is_staged, is_tracer, underlying, vary
 from interop_jax._op import as_array, differentiate
 
 _ESCAPED = (
@@ -28,6 +28,7 @@ class JaxEngine(Engine):
     xp = _namespace
     fuses = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
+    inert_types = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, jax.Array | jax.core.Tracer)
@@ -125,6 +126,21 @@ class JaxEngine(Engine):
 
     def runs_later(self, xs: list[Array]) -> bool:
         return any(map(is_tracer, xs))
+
+    def is_staged(self, xs: list[Array]) -> bool:
+        return any(map(is_staged, xs))
+
+    def is_constant(self, x: Array) -> bool:
+        return not is_tracer(x)
+
+    def copy(self, x: Array) -> Array:
+        return self.stop_gradient(x) if is_tracer(x) else x
+
+    def concrete_bool(self, flag: Array) -> bool | None:
+        value = underlying(flag)
+        if is_tracer(value) or any(d.platform != "cpu" for d in as_array(value).devices()):
+            return None
+        return bool(np.all(np.asarray(value)))
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from interop import Array, Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob, tokens
+from interop.adapter import Flat, HostJob, LinearizeJob, PullJob, tokens
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
@@ -41,9 +41,9 @@ class HostOp(Op):
         self.job = job
         self.name = f"{type(job).__name__}({job.call.name})"
 
-    def _results(self, arrays: list[Array], compiled: bool) -> list[Array]:
-        job = self.job
-        results = job.run(arrays, compiled)
+    def _results(self, run: Flat, inputs: Sequence[Any]) -> list[Array]:
+        job, arrays = self.job, [np.asarray(x) for x in inputs]
+        results = run(arrays)
         if type(job) is LinearizeJob and results[-1].size:
             # An op always has the same shapes, so one closure's size does for all.
             if self._size is None:
@@ -54,7 +54,7 @@ class HostOp(Op):
         return results
 
     def run(self, *xs: Array) -> list[Array]:
-        return _to_device(self._results([np.asarray(x) for x in xs], False), xs)
+        return _to_device(self._results(self.job.run, xs), xs)
 
     def _shapes(self, xs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
         specs = self.job.specs([Spec(x.shape, x.dtype) for x in xs])
@@ -62,23 +62,23 @@ class HostOp(Op):
         return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
 
     def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
-        shapes, op = self._shapes(xs), HostOp(self.job.settled())
+        shapes, run = self._shapes(xs), self.job.compiled()
+
+        def fill_buffers(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+            for output, result in zip(outputs, keeping_subnormals(self._results, run, inputs)):
+                np.asarray(output)[...] = result
+
+        def copied(*inputs: Any) -> list[Array]:
+            results = keeping_subnormals(self._results, run, inputs)
+            return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
+
         if list(platforms) == ["cpu"]:
-            ys = buffer_callback(op._fill_buffers, shapes)(*xs)
+            ys = buffer_callback(fill_buffers, shapes)(*xs)
         else:  # Its buffers would be in device memory.
-            ys = jax.pure_callback(lambda *arrays: op._copied(shapes, arrays), shapes, *xs)
+            ys = jax.pure_callback(copied, shapes, *xs)
         if jax.sharding.get_abstract_mesh().explicit_axes:
             ys = jax.sharding.reshard(ys, jax.P())
         return vary(ys, xs)
-
-    def _fill_buffers(self, context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
-        results = keeping_subnormals(self._results, [np.asarray(x) for x in inputs], True)
-        for output, result in zip(outputs, results):
-            np.asarray(output)[...] = result
-
-    def _copied(self, shapes: Sequence[Any], inputs: Sequence[Any]) -> list[Array]:
-        results = keeping_subnormals(self._results, [np.asarray(x) for x in inputs], True)
-        return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
 
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         shapes = self._shapes(avals)

@@ -12,8 +12,8 @@ from interop import Array, RuleError
 from interop.adapter import (
     Call,
     Pullback,
-    lift,
     linearize,
+    of_the_same_value,
     pick,
     place,
     present,
@@ -32,8 +32,6 @@ from interop_jax._internals import (
 )
 from interop_jax._op import LinearOp, Op, as_array, is_inexact
 from interop_jax._sharding import over_shards
-
-_INERT = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
 
 
 def apply(call: Call, xs: list[Array]) -> list[Array]:
@@ -125,36 +123,33 @@ def _linearized(
     engine, needs = call.engine, present(ts)
     ys, residual, pullback = linearize(call, xs)
     inexact = [is_inexact(y) for y in ys]
-    kept, pull = _as_operands(call, xs, ys, residual, pullback)
-    count = len(kept)
+    kept, pull = _as_operands(xs, ys, residual, pullback)
+    first = list(map(engine.copy, ys))
+    count, stop = len(kept), len(kept) + len(xs)
 
     def forward(saved: list[Array], given: list[Array]) -> list[Array]:
-        return pick(push(call, saved[count:], place(given, needs))[1], inexact)
+        again, dys = push(call, saved[count:stop], place(given, needs))
+        return pick(of_the_same_value(call, saved[count:stop], saved[stop:], again, dys), inexact)
 
     def backward(saved: list[Array], cts: list[Array]) -> list[Array]:
         adjoint = place(engine.conjugates(cts), inexact)
-        return engine.conjugates(pick(pull(saved[:count], saved[count:], adjoint, needs), needs))
+        return engine.conjugates(pick(pull(saved[:count], adjoint, needs), needs))
 
     if not any(inexact):
         return ys, lambda: [None] * len(ys)
     avals = [jax.typeof(y).to_tangent_aval() for y in pick(ys, inexact)]
-    op = LinearOp(f"linearized({call.name})", count + len(xs), avals, forward, backward)
-    return ys, lambda: place(op(*kept, *xs, *pick(ts, needs)), inexact)
+    op = LinearOp(f"linearized({call.name})", stop + len(ys), avals, forward, backward)
+    return ys, lambda: place(op(*kept, *xs, *first, *pick(ts, needs)), inexact)
 
 
 def _as_operands(
-    call: Call, xs: list[Array], ys: list[Array], residual: Any, pullback: Pullback
+    xs: list[Array], ys: list[Array], residual: Any, pullback: Pullback
 ) -> tuple[list[Array], Callable[..., list[Array]]]:
-    """The tracers in a residual, and the pullback as a function of them and of the operands."""
+    """The tracers in a residual, and the pullback as a function of them."""
     if not any(map(is_tracer, (*xs, *ys))):
-        return [], lambda kept, xs, cts, needs: pullback(residual, cts, needs)
-    lifted = lift(pullback, residual, is_tracer, _INERT)
-    if lifted is not None:
-        shell, tracers = lifted
-        return tracers, lambda kept, xs, cts, needs: pullback(shell.restore(kept), cts, needs)
-
-    def rerun(kept: list[Array], xs: list[Array], cts: Any, needs: Any) -> list[Array]:
-        _, residual, pullback = linearize(call, xs)
-        return pullback(residual, cts, needs)
-
-    return [], rerun
+        return [], lambda kept, cts, needs: pullback(residual, cts, needs)
+    lifted = pullback.lift(residual, is_tracer)
+    if lifted is None:
+        return _as_operands(xs, ys, *pullback.by_running_again(xs, ys))
+    template = lifted.template
+    return lifted.arrays, lambda kept, cts, needs: pullback(template.restore(kept), cts, needs)

@@ -18,6 +18,7 @@ from torch import Tensor
 from interop.adapter import Call, Flat, pick, place, present, pull_back, push_forward
 from interop_torch._internals import (
     any_autocast,
+    edit_count,
     is_legacy_batched,
     through_legacy_vmap,
     unwrap_if_dead,
@@ -52,22 +53,26 @@ class Derivative:
                 absent = False
         if absent or True not in needs:
             return [None] * len(needs)
+        counts = list(map(edit_count, cts))
         if not self.autocast:
-            return self.vjp(inputs, kept, cts, needs)
-        # Autocast as it was, since a pullback mixes dtypes just as its function did.
-        with contextlib.ExitStack() as stack:
-            for device, dtype in self.autocast:
-                stack.enter_context(torch.autocast(device, dtype))
-            return self.vjp(inputs, kept, cts, needs)
+            results = self.vjp(inputs, kept, cts, needs)
+        else:  # As it was, since a pullback mixes dtypes just as its function did.
+            with contextlib.ExitStack() as stack:
+                for device, dtype in self.autocast:
+                    stack.enter_context(torch.autocast(device, dtype))
+                results = self.vjp(inputs, kept, cts, needs)
+        if list(map(edit_count, cts)) != counts:  # Other operations may have the same cotangent.
+            raise self.call.edited("a cotangent")
+        return results
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         raise NotImplementedError
 
-    def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
+    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
         raise NotImplementedError
 
 
-class ByAutodiff(Derivative):
+class _ByAutodiff(Derivative):
     """torch's own derivative of a function that computes the outputs again."""
 
     def __init__(self, call: Call, inputs: Sequence[Tensor], fn: Flat) -> None:
@@ -79,7 +84,7 @@ class ByAutodiff(Derivative):
             inputs = constants(inputs)
         return pull_back(self.call.engine, self.fn, inputs, cts, needs)
 
-    def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
+    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
         count = len(inputs)
 
         def pushed(v: Tensors) -> Tensors:
@@ -88,7 +93,26 @@ class ByAutodiff(Derivative):
         return deferred(self.call, pushed, [*inputs, *ts])
 
 
-class _OfPullback(ByAutodiff):
+class _ByRerun(_ByAutodiff):
+    """The function runs a rule again, and must repeat the `outputs` that end what is kept.
+
+    It is tested on constants, as it first ran, since on tracked tensors it may take other formulas.
+    """
+
+    outputs: int
+
+    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        return self._if_repeated(inputs, kept, super().vjp(inputs, kept, cts, needs))
+
+    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
+        return self._if_repeated(inputs, kept, super().jvp(inputs, kept, ts))
+
+    def _if_repeated(self, inputs: Tensors, kept: Tensors, results: Tensors) -> Tensors:
+        first = detached(kept[len(kept) - self.outputs :])
+        return self.call.repeated(self.call.engine, first, untracked(self.fn, inputs), results)
+
+
+class _OfPullback(_ByRerun):
     """The derivative of a pullback, whose inputs are `count` operands and then the cotangents.
 
     In the cotangents alone it needs only what the rule kept, and so not the rule again.
@@ -101,6 +125,7 @@ class _OfPullback(ByAutodiff):
         if any(needs[: self.count]) or is_tracked(inputs[: self.count]):
             return super().vjp(inputs, kept, cts, needs)
         inputs = inputs if is_tracked(inputs) else constants(inputs)
+        kept = kept[: len(kept) - self.outputs]
         return pull_back(self.call.engine, lambda v: self.with_kept(v, kept), inputs, cts, needs)
 
 
@@ -108,14 +133,17 @@ def deferred(call: Call, fn: Flat, inputs: Tensors) -> Tensors:
     """`fn(inputs)`, which runs again on tracked tensors only if its derivative is asked for."""
     if any(x is not None and is_legacy_batched(x) for x in inputs):
         return through_legacy_vmap(lambda rows: deferred(call, fn, rows), inputs)
-    return attach_autodiff(call, fn, inputs, untracked(fn, inputs))
-
-
-def attach_autodiff(call: Call, fn: Flat, inputs: Tensors, results: Tensors) -> Tensors:
-    """`results`, which equal `fn(inputs)`, with that function's derivative."""
+    results = untracked(fn, inputs)
     given, live = present(inputs), present(results)
-    derivative = ByAutodiff(call, pick(inputs, given), _without_nones(fn, given, live))
+    derivative = _ByAutodiff(call, pick(inputs, given), _without_nones(fn, given, live))
     return place(attach(derivative, pick(inputs, given), pick(results, live)), live)
+
+
+def attach_rerun(call: Call, fn: Flat, inputs: Tensors, results: Tensors) -> Tensors:
+    """`results`, which a rule gave, with the derivative of `fn(inputs)`, which runs it again."""
+    given, live = present(inputs), present(results)
+    derivative = _ByRerun(call, pick(inputs, given), _without_nones(fn, given, live))
+    return _attach_with_copies(derivative, inputs, results, [])
 
 
 def deferred_pullback(
@@ -132,7 +160,16 @@ def deferred_pullback(
     given, live = present(inputs), present(results)
     derivative = _OfPullback(call, pick(inputs, given), _without_nones(again, given, live))
     derivative.count, derivative.with_kept = len(xs), _without_nones(with_kept, given, live)
-    return place(attach(derivative, pick(inputs, given), pick(results, live), detached(kept)), live)
+    return _attach_with_copies(derivative, inputs, results, detached(kept))
+
+
+def _attach_with_copies(
+    derivative: _ByRerun, inputs: Tensors, results: Tensors, kept: Tensors
+) -> Tensors:
+    outputs = pick(results, present(results))
+    derivative.outputs = len(outputs)
+    kept = [*kept, *map(derivative.call.engine.copy, outputs)]
+    return place(attach(derivative, pick(inputs, present(inputs)), outputs, kept), present(results))
 
 
 def _without_nones(fn: Callable[..., Tensors], given: list[bool], live: list[bool]) -> Any:
@@ -198,7 +235,8 @@ class _Attach(torch.autograd.Function):
         engine = derivative.call.engine
         if any(present(ts[count:])):
             raise derivative.call.captured()
-        dys = derivative.jvp(list(ctx.saved_tensors[:count]), list(ts[:count]))
+        saved = list(ctx.saved_tensors)
+        dys = derivative.jvp(saved[:count], saved[count:], list(ts[:count]))
         return tuple(
             engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
             for dy, like in zip(dys, ctx.outputs)

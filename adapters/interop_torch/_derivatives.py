@@ -1,28 +1,37 @@
-"""A call's rules as a `Derivative`, in two forms that differ in what the forward pass kept."""
+"""A call's rules as a `Derivative`, in forms that differ in what the forward pass kept."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from interop.adapter import Lifted, Pullback, linearize, push, tokens
+from interop.adapter import Call, Pullback, linearize, of_the_same_value, push, tokens
 from interop_torch._attach import Derivative, Tensors, deferred, deferred_pullback
 from interop_torch._tracking import constants, is_tracked
 
 
 class ByRule(Derivative):
-    """What is kept is the tensors of the rule's residual, or a token that owns a residual which
-    cannot be opened, or nothing."""
+    """What is kept is the tensors of the rule's residual, which `restore` puts back in it.
 
-    pullback: Pullback | None = None
-    lifted: Lifted | None = None
+    Where forward mode is on, copies of the `outputs` follow those.
+    """
+
+    outputs = 0
+
+    def __init__(
+        self, pullback: Pullback, inputs: Tensors, restore: Callable[[Tensors], Any] = list
+    ) -> None:
+        super().__init__(pullback.call, inputs)
+        self.pullback, self.restore = pullback, restore
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        kept = kept[: len(kept) - self.outputs]
         if not is_tracked([*inputs, *cts]):
             return self.pull(inputs, constants(kept), cts, needs)
         count = len(inputs)
         return deferred_pullback(
             self.call,
-            lambda v: self._run_again(v[:count], v[count:], needs),
+            lambda v: _run_again(self.call, v[:count], v[count:], needs),
             lambda v, kept: self.pull(v[:count], kept, v[count:], needs),
             inputs,
             kept,
@@ -31,20 +40,10 @@ class ByRule(Derivative):
 
     def pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         """`vjp` from what was kept, with no thought for a derivative in `xs`."""
-        if self.pullback is not None:
-            if self.lifted is not None:
-                return self.pullback(self.lifted.restore(kept), cts, needs)
-            if (residual := tokens.redeem(kept[0].numpy(force=True))) is not None:
-                return self.pullback(residual, cts, needs)
-        return self._run_again(constants(xs), cts, needs)
+        return self.pullback(self.restore(kept), cts, needs)
 
-    def _run_again(self, xs: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
-        _, residual, pullback = linearize(self.call, xs)
-        return pullback(residual, cts, needs)
-
-    def jvp(self, inputs: Tensors, ts: Tensors) -> Tensors:
-        call, count = self.call, len(inputs)
-        return deferred(call, lambda v: push(call, v[:count], v[count:])[1], [*inputs, *ts])
+    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
+        return pushed(self.call, inputs, kept[len(kept) - self.outputs :], ts)
 
 
 class ByClosure(ByRule):
@@ -58,3 +57,47 @@ class ByClosure(ByRule):
         return deferred(
             self.call, lambda v: self.pull([], v[:count], v[count:], needs), [*kept, *cts]
         )
+
+
+class ByToken(ByRule):
+    """What is kept is a token that owns a residual which cannot be opened, and the outputs."""
+
+    def pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        token, *ys = kept
+        residual, pullback = tokens.redeem(token.numpy(force=True)), self.pullback
+        if residual is None:  # A hook has saved the token's values, and not its owner.
+            residual, pullback = pullback.by_running_again(constants(xs), ys)
+        return pullback(residual, cts, needs)
+
+
+class ByValue(Derivative):
+    """Only the function has run. What is kept is copies of its outputs, to hold the rules to."""
+
+    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+        call, count, stop = self.call, len(inputs), len(inputs) + len(kept)
+
+        def pulled(v: Tensors) -> Tensors:
+            ys, residual, pullback = linearize(call, v[:count])
+            results = pullback(residual, v[stop:], needs)
+            return of_the_same_value(call, v[:count], v[count:stop], ys, results)
+
+        return deferred(call, pulled, [*inputs, *kept, *cts])
+
+    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
+        return pushed(self.call, inputs, kept, ts)
+
+
+def _run_again(call: Call, xs: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    _, residual, pullback = linearize(call, xs)
+    return pullback(residual, cts, needs)
+
+
+def pushed(call: Call, xs: Tensors, ys: Tensors, ts: Tensors) -> Tensors:
+    """The tangents of `ys`, which other code than the forward rule has computed from `xs`."""
+    count, stop = len(xs), len(xs) + len(ys)
+
+    def tangents(v: Tensors) -> Tensors:
+        again, dys = push(call, v[:count], v[stop:])
+        return of_the_same_value(call, v[:count], v[count:stop], again, dys)
+
+    return deferred(call, tangents, [*xs, *ys, *ts])

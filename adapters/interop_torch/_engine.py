@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like, private_copy
-from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules, _usual
+from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._elementwise import trace
 from interop_torch._internals import (
@@ -21,10 +21,13 @@ from interop_torch._internals import (
     in_compiler,
     in_dual_level,
     in_functorch,
+    is_plain,
     is_plain_eager,
+    is_traced,
+    layers,
     outside_innermost_mode,
 )
-from interop_torch._tracking import EscapeError, guarded, is_guarded, is_tracked
+from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
 
 _ESCAPED = re.compile(
     r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
@@ -39,6 +42,10 @@ class TorchEngine(Engine):
     has_forward_mode = True
     xp = _namespace
     widened = WIDENED
+    inert_types = (
+        *(torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout, torch.memory_format),
+        *(torch.finfo, torch.iinfo, torch.Generator),
+    )
 
     @property
     def fuses(self) -> bool:  # type: ignore[override]
@@ -47,6 +54,8 @@ class TorchEngine(Engine):
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
+        if (tracer := _export.symbolic_tracer(args, kwargs)) is not None:
+            return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, args: Sequence[Any]) -> bool:
@@ -58,7 +67,7 @@ class TorchEngine(Engine):
         )
 
     def owns(self, kind: type) -> bool:
-        return issubclass(kind, Tensor)
+        return issubclass(kind, Tensor | torch.fx.Proxy)
 
     def kind(self, dtype: torch.dtype) -> str:
         if dtype.is_floating_point:
@@ -107,7 +116,6 @@ class TorchEngine(Engine):
         if in_compiler():
             call.primitive.compiled_by.add(self.name)
 
-    apply_usual = staticmethod(_usual.apply_usual)
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)
@@ -129,7 +137,25 @@ class TorchEngine(Engine):
         return is_tracked(xs) and not self.fuses
 
     trace_elementwise = staticmethod(trace)
-    edits = staticmethod(edit_count)
+
+    def is_constant(self, x: Tensor) -> bool:
+        return is_plain(x) and not x.requires_grad and not in_forward_mode([x])
+
+    def edits(self, x: Tensor) -> int | None:
+        return edit_count(x) if is_plain(x) and not x.is_inference() else None
+
+    def buffers(self, value: Any) -> Iterable[Tensor]:
+        if not isinstance(value, torch.nn.Module):
+            return ()
+        return filter(self.is_constant, value.buffers(recurse=False))
+
+    def copy(self, x: Tensor) -> Tensor:
+        return x.detach().clone()
+
+    def concrete_bool(self, flag: Tensor) -> bool | None:
+        if not flag.is_cpu or is_traced([flag]):
+            return None
+        return all(list(layers(flag))[-1].flatten().tolist())
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

@@ -23,6 +23,7 @@ from interop_torch._internals import (
     in_functorch,
     is_jit_tracing,
     is_recorded,
+    is_symbolic_tracing,
 )
 from interop_torch._opaque import find, key_for, library
 from interop_torch._tracking import is_tracked
@@ -37,6 +38,14 @@ def outlives_python(xs: Sequence[Tensor]) -> bool:
     if torch.compiler.is_exporting() or is_jit_tracing():
         return True
     return not (in_compiler() or in_functorch() or in_dual_level() or is_tracked(xs))
+
+
+def symbolic_tracer(args: Any, kwargs: dict[str, Any]) -> Any:
+    """The tracer of `fx.symbolic_trace`, if an argument is one of its proxies."""
+    if not is_symbolic_tracing():
+        return None
+    proxies = (leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, torch.fx.Proxy))
+    return next((proxy.tracer for proxy in proxies), None)
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:

@@ -40,9 +40,6 @@ is_legacy_batched: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
 # True for views too, and for tensors that have no data.
 shares_memory: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
 
-# Whether the backward pass under way leaves its graph for another.
-keeps_graph: Callable[[], bool] = torch._C._autograd._get_current_graph_task_keep_graph
-
 REAL_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 
 _function_modes = torch._C._len_torch_function_stack
@@ -59,10 +56,6 @@ def is_plain_eager() -> bool:
         or forward_ad._current_level >= 0
         or is_jit_tracing()
     )
-
-
-def has_saved_tensor_hooks() -> bool:
-    return _saved_tensor_hooks(False) is not None
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
@@ -147,10 +140,21 @@ def layers(x: Tensor) -> Iterator[Tensor]:
         yield x
 
 
-def edit_count(x: Tensor) -> int | None:
-    """The version counter of a plain, dense constant."""
-    plain = type(x) in REAL_TENSORS and x.layout is torch.strided and len(list(layers(x))) == 1
-    return x._version if plain and not (x.requires_grad or x.is_inference()) else None
+def is_plain(x: Tensor) -> bool:
+    """Whether `x` is neither fake nor wrapped by torch.func."""
+    return type(x) in REAL_TENSORS and not _functorch.is_functorch_wrapped_tensor(x)
+
+
+def edit_count(x: Tensor | None) -> int:
+    """The version counters of `x`, which every operation in place advances."""
+    if x is None or x.is_inference():
+        return 0
+    return sum(layer._version for layer in layers(x)) if in_functorch() else x._version
+
+
+def is_symbolic_tracing() -> bool:
+    """Asked on every call, where to search the arguments for a proxy would cost too much."""
+    return torch.fx._symbolic_trace.is_fx_symbolic_tracing()
 
 
 def is_mapped(x: Tensor) -> bool:

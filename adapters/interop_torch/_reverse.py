@@ -10,43 +10,38 @@ import torch
 from torch import Tensor
 
 from interop import NoDerivativeError
-from interop.adapter import Call, Lifted, Pullback, lift, linearize, tokens
+from interop.adapter import Call, Lifted, Pullback, linearize, tokens
 from interop_torch._attach import Tensors, exact_needs
-from interop_torch._derivatives import ByClosure, ByRule
+from interop_torch._derivatives import ByClosure, ByRule, ByToken
 from interop_torch._internals import (
     bare_apply,
+    edit_count,
     is_traced,
     shares_memory,
     unwrap_if_dead,
 )
-from interop_torch._tracking import constants, in_reverse_mode
+from interop_torch._tracking import constants, in_reverse_mode, refuse_edits
 
-_INERT = (torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout)
 _LARGE = 10_000
 """Elements beyond which it pays to ask which gradients `autograd.grad` really wants."""
-TENSORS = Lifted(list, None, has_numbers=False)
-"""A residual that is a list of tensors."""
-is_tensor = Tensor.__instancecheck__
 
 
-def lift_tensors(pullback: Pullback, residual: Any) -> tuple[Lifted, list[Tensor]] | None:
-    return lift(pullback, residual, is_tensor, _INERT)
+def lift_tensors(pullback: Pullback, residual: Any) -> Lifted | None:
+    """None also for a residual with a graph of its own, as from `rrule_via_ad`."""
+    lifted = pullback.lift(residual, Tensor.__instancecheck__)
+    return None if lifted is None or in_reverse_mode(lifted.arrays) else lifted
 
 
 def reverse(call: Call, xs: Sequence[Tensor]) -> Sequence[Tensor]:
     # Grad mode stays on, so that a tensor which the code captured shows in its results.
     plain = constants(xs)
-    return attached(xs, plain, *linearize(call, plain))
-
-
-def attached(
-    xs: Sequence[Tensor], plain: Tensors, ys: Tensors, residual: Any, pullback: Pullback
-) -> Sequence[Tensor]:
-    """`ys`, which a rule computed from `plain`, as tracked functions of `xs`."""
+    counts = list(map(edit_count, plain))
+    ys, residual, pullback = linearize(call, plain)
+    refuse_edits(call, xs, plain, counts)
     seen, outputs = plain.copy(), []
     for y in ys:
         if y.requires_grad:
-            raise pullback.call.captured()
+            raise call.captured()
         output = y.detach()
         for other in seen:
             if shares_memory(y, other):  # An edit of one must not reach another unseen.
@@ -65,25 +60,22 @@ def _what_to_keep(
 
     `plain` is the operands and the outputs as the rule saw them.
     """
-    call, rule = pullback.call, pullback.rule
-    lifted: Lifted | None = None
-    kind, kept = ByRule, []
+    rule, count = pullback.rule, len(xs)
+    kind = ByRule
     if rule is not None and rule.host:
-        lifted, kept = TENSORS, residual  # A token and the operands.
-    elif (opened := lift_tensors(pullback, residual)) is not None:
-        lifted, kept = opened
+        restore, kept = list, residual  # The operands, a token and the outputs.
+    elif (lifted := lift_tensors(pullback, residual)) is not None:
+        restore, kept = lifted.template.restore, lifted.arrays
         if not lifted.has_numbers and (twins := _twins(kept, plain, [*xs, *outputs])) is not None:
             kind, kept = ByClosure, twins
-        elif in_reverse_mode(kept):
-            raise call.captured()
     elif is_traced(xs):
-        return ByRule(call, xs), list(xs)
+        residual, pullback = pullback.by_running_again(plain[:count], plain[count:])
+        return _what_to_keep(pullback, residual, plain, xs, outputs)
     else:
-        # The outputs are saved so that an edit of them is noticed.
+        # A token owns the residual. The outputs are saved so that an edit of them is noticed.
         kept = [torch.from_numpy(tokens.issue(residual)), *outputs]
-    derivative = kind(call, xs)
-    derivative.pullback, derivative.lifted = pullback, lifted
-    return derivative, kept if kind is ByClosure else [*xs, *kept]
+        return ByToken(pullback, xs), [*xs, *kept]
+    return kind(pullback, xs, restore), kept if kind is ByClosure else [*xs, *kept]
 
 
 def _twins(kept: Tensors, plain: Tensors, tracked: Tensors) -> Tensors | None:

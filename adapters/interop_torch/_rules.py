@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from interop.adapter import Call, linearize, push
-from interop_torch._attach import Tensors, attach, attach_autodiff
-from interop_torch._derivatives import ByRule
+from interop.adapter import Call, Pullback, linearize, push
+from interop_torch._attach import Tensors, attach, attach_rerun
+from interop_torch._derivatives import ByRule, ByValue, pushed
 from interop_torch._internals import (
+    edit_count,
     forward_is_innermost,
     in_dual_level,
     in_functorch,
@@ -20,7 +22,15 @@ from interop_torch._internals import (
     through_legacy_vmap,
 )
 from interop_torch._reverse import lift_tensors, reverse
-from interop_torch._tracking import in_forward_mode, in_reverse_mode, is_tracked, untracked
+from interop_torch._tracking import (
+    in_forward_mode,
+    in_reverse_mode,
+    is_tracked,
+    refuse_edits,
+    untracked,
+)
+
+T = TypeVar("T")
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
@@ -34,11 +44,10 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
 def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
     """Under torch.func or forward mode."""
     if in_reverse_mode(xs):
-        ys, residual, pullback = untracked(lambda plain: linearize(call, plain), xs)
-        derivative = ByRule(call, xs)
-        kept: Tensors = []
-        if (opened := lift_tensors(pullback, residual)) is not None:
-            derivative.pullback, (derivative.lifted, kept) = pullback, opened
+        ys, pullback, lifted = _detached(call, lambda plain: _linearized(call, plain), xs)
+        derivative, kept = ByRule(pullback, xs, lifted.template.restore), lifted.arrays
+        if in_forward_mode(xs):
+            derivative.outputs, kept = len(ys), [*kept, *map(call.engine.copy, ys)]
         # Under torch.func an alias has a version counter of its own, so an edit would go unseen.
         return attach(derivative, xs, _apart_wrapped(ys, [*xs, *kept]), kept)
     if not in_forward_mode(xs):
@@ -46,22 +55,47 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
     if forward_is_innermost():
         duals = [forward_ad.unpack_dual(x, level=0) for x in xs]
         if any(dual.tangent is not None for dual in duals):
-            return _forward(call, [d.primal for d in duals], [d.tangent for d in duals])
-    return attach(ByRule(call, xs), xs, _apart_wrapped(untracked(call.value, xs), xs))
+            return _forward(call, xs, [d.primal for d in duals], [d.tangent for d in duals])
+    return _by_value(call, xs, _apart_wrapped(_detached(call, call.value, xs), xs))
 
 
-def _forward(call: Call, xs: Tensors, ts: Tensors) -> list[Tensor]:
+def _detached(call: Call, fn: Callable[..., T], xs: Tensors, *ts: Tensors) -> T:
+    """`untracked(fn, xs, *ts)`, which may not edit a tracked operand."""
+
+    def checked(plain: Tensors, *rest: Tensors) -> tuple[T, Tensors, list[int]]:
+        counts = list(map(edit_count, plain))
+        return fn(plain, *rest), plain, counts
+
+    result, plain, counts = untracked(checked, xs, *ts)
+    refuse_edits(call, xs, plain, counts)
+    return result
+
+
+def _linearized(call: Call, xs: Tensors) -> tuple[Tensors, Pullback, Any]:
+    ys, residual, pullback = linearize(call, xs)
+    if (lifted := lift_tensors(pullback, residual)) is None:
+        residual, pullback = pullback.by_running_again(xs, ys)
+        lifted = lift_tensors(pullback, residual)
+    return ys, pullback, lifted
+
+
+def _by_value(call: Call, xs: Tensors, ys: Tensors) -> Tensors:
+    return attach(ByValue(call, xs), xs, ys, list(map(call.engine.copy, ys)))
+
+
+def _forward(call: Call, duals: Tensors, xs: Tensors, ts: Tensors) -> list[Tensor]:
     """One run of the forward rule gives both the value and the tangent."""
     count = len(xs)
     if any(t is not None and is_legacy_batched(t) for t in ts):
-        ys, dys = untracked(call.value, xs), ByRule(call, xs).jvp(xs, ts)
+        ys = _detached(call, call.value, duals)
+        dys = pushed(call, xs, ys, ts)
     else:
-        ys, dys = untracked(lambda plain, given: push(call, plain, given), xs, ts)
+        ys, dys = _detached(call, lambda plain, given: push(call, plain, given), duals, ts)
         if is_tracked([*xs, *ts, *dys]):
-            dys = attach_autodiff(call, lambda v: push(call, v[:count], v[count:])[1], xs + ts, dys)
+            dys = attach_rerun(call, lambda v: push(call, v[:count], v[count:])[1], xs + ts, dys)
     ys = _apart_wrapped(ys, xs)
     if is_tracked([*xs, *ys]):
-        ys = attach(ByRule(call, xs), xs, ys)
+        ys = _by_value(call, xs, ys)
     return [
         y if dy is None else forward_ad.make_dual(y.contiguous(), dy, level=0)
         for y, dy in zip(ys, dys)

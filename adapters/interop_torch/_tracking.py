@@ -12,8 +12,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
-from interop.adapter import flatten
+from interop.adapter import Call, flatten
 from interop_torch._internals import (
+    edit_count,
     forward_is_innermost,
     forward_levels,
     in_dual_level,
@@ -78,6 +79,14 @@ def untracked(fn: Callable[..., T], *lists: Sequence[Any]) -> T:
         return fn(*map(detached, lists))
     finally:
         silent_levels.reset(mark)
+
+
+def refuse_edits(call: Call, xs: Sequence[Any], given: Sequence[Any], counts: list[int]) -> None:
+    """Refuse code that has edited a tracked operand. It was `given` aliases with these `counts`."""
+    if list(map(edit_count, given)) != counts:
+        for index, (x, alias, count) in enumerate(zip(xs, given, counts)):
+            if edit_count(alias) != count and is_tracked([x]):
+                raise call.edited(f"argument '{call.label(index)}'")
 
 
 class EscapeError(TypeError):

@@ -11,6 +11,7 @@ import numpy as np
 from interop._arrays import NUMPY, Like
 from interop._errors import RuleError
 from interop._spec import Array
+from interop._state.arrays import have_same_bits
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -71,9 +72,7 @@ def refuse_overwrites(
 ) -> None:
     """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
     for index, given in enumerate(copies):
-        if given is None or (given.nbytes > _SMALL and np.array_equal(originals[index], given)):
-            continue
-        if originals[index].tobytes() != given.tobytes():  # Bits, so that NaN equals NaN.
+        if given is not None and not have_same_bits(np.asarray(originals[index]), given):
             raise RuleError(
                 f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
                 ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."

@@ -11,13 +11,16 @@ import numpy as np
 
 from interop import _modes
 from interop._arrays import NUMPY
-from interop._errors import UnsupportedError
+from interop._errors import RuleError, UnsupportedError
 from interop._host import outputs, threads, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
 from interop._host.copies import dense, owned, private, refuse_overwrites
 from interop._host.outputs import Specs
 from interop._host.pullbacks import Kept, KeptBatch, linearize_batch
+from interop._repeating import agree
 from interop._spec import Array, Spec, broadcast_shape
+from interop._state import clock
+from interop._state.snapshot import CompiledSnapshot
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -66,11 +69,36 @@ class HostJob(ABC):
         unmapped = self._unmapped_results(_modes.present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
 
-    def settled(self) -> Self:
-        """This job for a compiled program, once the function that called it has been traced."""
-        job = copy.copy(self)
-        job.call = self.call.settled()
-        return job
+    def compiled(self) -> Callable[[list[Array]], list[Array]]:
+        """`run` for a compiled program, once the function that called it has been traced."""
+        snapshot = self.call.snapshot
+        if not isinstance(snapshot, CompiledSnapshot) or not snapshot.can_change:
+            snapshot = None
+        live = copy.copy(self)
+        live.call = self.call.unwatched()
+        if snapshot is None:
+            return lambda arrays: live.run(arrays, True)
+        while_tracing = snapshot.edits()
+
+        def run(arrays: list[Array]) -> list[Array]:
+            with snapshot.running() as edits:
+                if not edits:
+                    return live.run(arrays, True)
+                if edits <= while_tracing or type(self) is PullJob:
+                    return self.run(arrays, True)
+                # The program holds whatever was traced from the old state, and cannot tell
+                # whether the caller means the new. That is harmless only if the two agree.
+                results, as_traced = live.run(arrays, True), self.run(arrays, True)
+            count = len(results) - (type(self) is LinearizeJob)
+            if not agree(NUMPY, as_traced[:count], results, self.call.primitive.accuracy or 0.0):
+                raise RuleError(
+                    f"{self.call.name} is random, or reads state that changed after the function "
+                    "that calls it was compiled. Pass what changes as an array argument, or "
+                    "compile the function again."
+                )
+            return results
+
+        return run
 
     def _unmapped_results(self, mapped: Sequence[bool]) -> int:
         """How many of the first results depend on none of the `mapped` arrays."""
@@ -95,8 +123,7 @@ class HostJob(ABC):
         return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
 
     def _operands(self, arrays: list[Any]) -> list[Any]:
-        keywords = self.call.keywords
-        return arrays[: self.call.count + (len(keywords.places) if keywords else 0)]
+        return arrays[: self.call.count + self.call.keyword_count]
 
     def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         if not compiled:
@@ -194,7 +221,10 @@ class _ForgetfulJob(ValueJob):
 
 
 class PullJob(HostJob):
-    """Operands, a token and the `given` cotangents, to those of the operands in `needs`."""
+    """Operands, a token, the outputs and the `given` cotangents, to the cotangents in `needs`.
+
+    The outputs are there to check the rule against, should it have to run again.
+    """
 
     def __init__(
         self, call: Call, rule: Rule, needs: tuple[bool, ...], given: tuple[bool, ...]
@@ -202,9 +232,10 @@ class PullJob(HostJob):
         super().__init__(call)
         self.rule, self.needs, self.given = rule, needs, given
         self.token_index = len(needs)
+        self._first = slice(len(needs) + 1, len(needs) + 1 + len(given))
 
     def _cotangents(self, arrays: Sequence[Array]) -> list[Array]:
-        return _modes.place(arrays[self.token_index + 1 :], self.given)
+        return _modes.place(arrays[self._first.stop :], self.given)
 
     def reference(self, arrays: list[Array]) -> list[Array]:
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
@@ -224,8 +255,12 @@ class PullJob(HostJob):
         if held is not None and held.stacked is None:
             kept = held.kept[arrays[self.token_index][2]]
         else:
-            kept = Kept.linearize(self.call, self.rule, self._operands(arrays))[1]
+            ys, kept = Kept.linearize(self.call, self.rule, self._operands(arrays))
+            self._require_repeated(arrays[self._first], ys)
         return self._pull(kept, self._cotangents(arrays))
+
+    def _require_repeated(self, first: list[Array], again: list[Array]) -> None:
+        self.call.repeated(NUMPY, first, again, [])
 
     def _pull(self, kept: Kept, cts: list[Array]) -> list[Array]:
         return _modes.pick(kept.pull(cts, self.needs), self.needs)
@@ -256,7 +291,11 @@ class PullJob(HostJob):
         if counts.min() != counts.max():
             first = indices = np.arange(len(rows))
         distinct = batch.select(rows[first], slice(self.token_index))
-        return linearize_batch(self.call, self.rule, distinct, None, self.needs)[1], indices
+        ys, kept = linearize_batch(self.call, self.rule, distinct, None, self.needs)
+        self._require_repeated(
+            batch.select(rows[first], self._first).whole([True] * len(ys), None), ys
+        )
+        return kept, indices
 
     def _pull_rows(
         self, batch: Batch, held: KeptBatch, rows: Array, indices: Array, results: list[Array]
@@ -269,7 +308,7 @@ class PullJob(HostJob):
             return
         # Each turn takes one row for every member of the forward pass's batch, in its order.
         for turn in rows[np.argsort(indices, kind="stable")].reshape(held.size, -1).T:
-            cts = batch.select(turn, slice(self.token_index + 1, None))
+            cts = batch.select(turn, slice(self._first.stop, None))
             given = _modes.place(cts.whole([True] * len(cts.arrays), None), self.given)
             for result, value in zip(results, self._pull(held.kept[0], given)):
                 result[turn] = value.reshape(held.size, *result.shape[1:])
@@ -305,6 +344,8 @@ class PushJob(HostJob):
         return stacked + _modes.pick(stacked, self.given)
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+        if self.call.primitive.may_keep_state:
+            clock.tick()
         given = private(arrays)
         xs = self._operands(given)
         ys, dys = _modes.push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
@@ -317,14 +358,15 @@ class PushJob(HostJob):
 
 def host_value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code on NumPy arrays."""
-    ufunc = call.primitive.ufunc
-    args, kwargs = call.arguments(xs if ufunc else private(xs))
+    primitive = call.primitive
+    ufunc, code = primitive.ufunc, primitive.fn
+    if primitive.may_keep_state:
+        clock.tick()
+    if ufunc and not call.kwargs and not call.keywords:
+        code = lambda *args: threads.run_ufunc(ufunc, args, call.engine.threads)  # noqa: E731
     mark = threads.allowance.set(call.engine.threads)
     try:
-        if ufunc and not kwargs:
-            y = call.within(NUMPY, threads.run_ufunc, ufunc, args, call.engine.threads)
-        else:
-            y = call.within(NUMPY, lambda: call.primitive.fn(*args, **kwargs))
+        y = call.within(NUMPY, call.run, code, xs if ufunc else private(xs))
     finally:
         threads.allowance.reset(mark)
     return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]

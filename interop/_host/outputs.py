@@ -23,11 +23,10 @@ Specs = Sequence[Spec] | None
 def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
     """The outputs of a call, found without running it."""
     primitive = call.primitive
-    args, kwargs = call.arguments(inputs)
     if primitive.out is not None:
-        tree = primitive.out(*args, **kwargs)
+        tree = call.run(primitive.out, inputs)
     elif primitive.elementwise:
-        tree = _elementwise(call, inputs, args)
+        tree = _elementwise(call, inputs, call.arguments(inputs)[0])
     elif not primitive.host:
         return call.engine.output_specs(call, inputs)
     else:

@@ -11,6 +11,7 @@ from interop._host import outputs, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
 from interop._host.copies import dense, owned, private, refuse_overwrites
 from interop._spec import Array
+from interop._state import clock
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -26,6 +27,11 @@ class Kept:
     def linearize(
         call: Call, rule: Rule, xs: list[Array], specs: outputs.Specs = None
     ) -> tuple[list[Array], Kept]:
+        if call.snapshot is not None:
+            with call.as_it_was(call.snapshot.edits()) as old:
+                return Kept.linearize(old, rule, xs, specs)
+        if call.primitive.may_keep_state:
+            clock.tick()
         if specs is None and call.primitive.out is not None:
             specs = outputs.expected(call, xs)
         kept, given = Kept(), private(xs)

@@ -1,4 +1,4 @@
-"""From its second call on, a primitive takes a shorter path, which must keep every promise."""
+"""Nothing that one call of a primitive decides may mislead the next."""
 
 import gc
 import weakref
@@ -18,7 +18,6 @@ def warmed(engine, fn, rule, host=False, arity=1, **options):
     f = interop.primitive(fn, host=host, **options)
     f.rrule(rule)
     grad(engine, lambda x: f(*[x] * arity))(engine.array(X))
-    assert f.choices[engine.name].usual is not None
     return f
 
 

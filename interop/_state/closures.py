@@ -1,0 +1,91 @@
+"""A function argument together with the arrays that it has captured."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from interop._discovery import loaded, owner_name
+from interop._spec import Array
+from interop._state.contents import Cell, Editable, Scope
+from interop._state.graph import Graph
+from interop._state.origins import is_stateless, names_in
+from interop._state.templates import Template
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function as a tree, whose leaves are the arrays that it uses without being passed them."""
+
+    code: Template
+    captured: list[Array]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self.code.lent(self.captured) as fn:
+            return fn(*args, **kwargs)
+
+
+def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """`fn` as a callable tree of the engine's arrays that it has captured.
+
+    Passed to a primitive, those arrays are then arguments like any other, and
+    `rrule_via_ad(lambda fn, x: fn(x), fn, x)` gives the rule its entry for `fn`. They are found in
+    closures, defaults, globals, partials and the attributes of objects, a torch module's parameters
+    among them. The variables that `fn` reads are fixed at their present values, since a pullback
+    may call it long after a loop has moved on.
+    """
+    if isinstance(fn, Closure):
+        return fn
+    closed = closure_over(fn, lambda value: owner_name(type(value)) is not None)
+    return closed if closed.captured else closed.code.restore([])
+
+
+def closure_over(fn: Callable[..., Any], takes: Callable[[Any], bool]) -> Closure:
+    """`fn` as a callable tree of those of its captured values that `takes` accepts."""
+    graph = Graph([fn], takes, scopes=True)
+    buffers = {
+        id(buffer)
+        for engine in loaded.values()
+        for node in graph.nodes.values()
+        for buffer in engine.buffers(node.value)
+    }
+    arrays = [array for array in graph.stopped if id(array) not in buffers]
+    return Closure(Template(fn, graph, arrays, _variables(fn, graph), writes_back=True), arrays)
+
+
+def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Template, list[Array]]:
+    """Functions without the arrays that they have captured, and those arrays.
+
+    What cannot be opened is left as it is.
+    """
+    graph = Graph([value], takes, scopes=True)
+    return Template(value, graph, graph.stopped, _variables(value, graph)), graph.stopped
+
+
+def _variables(root: Any, graph: Graph) -> set[int]:
+    """The cells and globals that users' functions read and never assign.
+
+    Those behind an object are left out, since the object would have to be copied.
+    """
+    read, assigned = set(), set()
+    for node in graph.nodes.values():
+        if type(fn := node.value) is FunctionType:
+            stored = names_in(fn.__code__, "STORE_DEREF")
+            cells = zip(fn.__code__.co_freevars, fn.__closure__ or ())
+            is_ours = is_stateless(fn.__module__)
+            assigned.update(id(cell) for name, cell in cells if is_ours or name in stored)
+            if names_in(fn.__code__, "STORE_GLOBAL"):
+                assigned.add(id(fn.__globals__))
+    pending, seen = [id(root)], set()
+    for key in pending:
+        if key in graph.nodes and key not in seen:
+            seen.add(key)
+            contents = graph.nodes[key].contents
+            if isinstance(contents, Cell | Scope):
+                read.add(key)
+            elif isinstance(contents, Editable):
+                continue
+            pending += map(id, contents.parts)
+    return read - assigned

@@ -1,0 +1,420 @@
+"""What one object holds directly, and how to make another like it. Its own methods never run."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import gc
+import io
+import logging
+import operator
+import random
+import threading
+import types
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Collection, Sequence
+from types import CellType, FunctionType, SimpleNamespace
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from interop._arrays import Arrays
+from interop._discovery import engine_names, loaded, opener_name, owner_name
+from interop._state.origins import is_engine_internal, is_stateless, names_in, native_base, package
+from interop._trees import flatten, join, split, unflatten
+
+ABSENT: Any = object()
+
+
+class Contents:
+    """The parts of an object that cannot be edited. `make` builds one from other parts."""
+
+    __slots__ = ("make", "needs", "parts")
+
+    def __init__(self, make: Callable[..., Any], parts: Sequence[Any]) -> None:
+        self.make, self.parts = make, parts
+        self.needs = len(parts)
+        """How many of the first parts `make` takes."""
+
+
+class Editable(Contents):
+    """The parts of an object at one moment. `make` gives a blank, so that copies can form cycles.
+
+    After the parts that `make` takes come the attributes called `names`, and then any items.
+    """
+
+    __slots__ = ("names",)
+    names: tuple[Any, ...]
+
+    def again(self, value: Any) -> Self:
+        """The same reading of `value`, as it is now."""
+        return type(self)(value)  # type: ignore[call-arg]
+
+    def equals(self, other: Editable) -> bool:
+        same_shape = self.names == other.names and len(self.parts) == len(other.parts)
+        return same_shape and all(map(operator.is_, self.parts, other.parts))
+
+    def entries(self) -> dict[Any, Any]:
+        """The parts that can be assigned, by the keys that `put` takes."""
+        return dict(zip(self.names, self.parts[self.needs :]))
+
+    def fill(self, blank: Any, parts: Sequence[Any]) -> None:
+        for name, part in zip(self.names, parts[self.needs :]):
+            self.put(blank, name, part)
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        if part is ABSENT:
+            delattr(value, key)
+        else:
+            setattr(value, key, part)
+
+
+class Cell(Editable):
+    """A variable of a closure."""
+
+    __slots__ = ()
+
+    def __init__(self, cell: CellType) -> None:
+        self.make, self.needs = CellType, 0
+        try:
+            self.names, self.parts = ("cell_contents",), (cell.cell_contents,)
+        except ValueError:  # Not assigned yet.
+            self.names, self.parts = (), ()
+
+
+class Scope(Editable):
+    """Some of the globals of a module."""
+
+    __slots__ = ()
+
+    def __init__(self, namespace: dict[str, Any], names: Collection[str]) -> None:
+        self.make, self.needs = namespace.copy, 0
+        self.names = tuple(names)
+        self.parts = [namespace.get(name, ABSENT) for name in names]
+
+    def again(self, value: Any) -> Self:
+        return type(self)(value, self.names)
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        if part is ABSENT:
+            value.pop(key, None)
+        else:
+            value[key] = part
+
+
+class Class(Editable):
+    """A copy is a subclass, so that its instances still pass for the original's."""
+
+    __slots__ = ()
+
+    def __init__(self, kind: type) -> None:
+        members = {
+            name: member
+            for name, member in vars(kind).items()
+            if not name.startswith(("__", "_abc_")) or type(member) is FunctionType
+        }
+        self.make, self.needs = functools.partial(_subclass, kind), len(kind.__bases__)
+        self.names, self.parts = tuple(members), (*kind.__bases__, *members.values())
+
+
+def _subclass(kind: type, *bases: type) -> type:
+    copied = [base for base in bases if base not in kind.__bases__]
+    body = {"__slots__": (), "__module__": kind.__module__}
+    return types.new_class(kind.__name__, (kind, *copied), exec_body=lambda ns: ns.update(body))
+
+
+class Instance(Editable):
+    """An object of a Python class. Its first part is that class."""
+
+    __slots__ = ("slots",)
+    base: Any = object
+
+    def __init__(self, value: Any) -> None:
+        state: Any = None if type(value) in _CONTAINERS else object.__getstate__(value)
+        attributes, slots = state if type(state) is tuple else (state or {}, {})
+        if attributes and vars(value) is value:  # A dict whose keys are its attributes.
+            attributes, slots = {}, {"__dict__": value}
+        elif isinstance(value, defaultdict):
+            slots = {"default_factory": value.default_factory, **slots}
+        attributes = attributes or {}
+        self.make, self.needs, self.slots = self.base.__new__, 1, tuple(slots)
+        self.names = (*attributes, *slots)
+        self.parts = (type(value), *attributes.values(), *slots.values(), *self.read_items(value))
+
+    def read_items(self, value: Any) -> Sequence[Any]:
+        return ()
+
+    def items(self, parts: Sequence[Any]) -> Sequence[Any]:
+        return parts[1 + len(self.names) :]
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        if part is ABSENT:
+            object.__delattr__(value, key)
+        elif key in self.slots or not hasattr(value, "__dict__"):
+            object.__setattr__(value, key, part)
+        else:
+            vars(value)[key] = part
+
+
+class Namespace(Instance):
+    __slots__ = ()
+    base = SimpleNamespace
+
+
+class Dict(Instance):
+    """Its items are its keys and then its values. As an entry, a key is in a tuple of one."""
+
+    __slots__ = ()
+    base: Any = dict
+
+    def read_items(self, value: Any) -> Sequence[Any]:
+        return *self.base.keys(value), *self.base.values(value)
+
+    def _pairs(self, parts: Sequence[Any]) -> dict[Any, Any]:
+        items = self.items(parts)
+        return {(key,): item for key, item in zip(items, items[len(items) // 2 :])}
+
+    def entries(self) -> dict[Any, Any]:
+        return super().entries() | self._pairs(self.parts)
+
+    def fill(self, blank: Any, parts: Sequence[Any]) -> None:
+        super().fill(blank, parts)
+        for (key,), item in self._pairs(parts).items():
+            self.base.__setitem__(blank, key, item)
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        if type(key) is not tuple:
+            super().put(value, key, part)
+        elif part is ABSENT:
+            self.base.pop(value, key[0], None)
+        else:
+            self.base.__setitem__(value, key[0], part)
+
+
+class Ordered(Dict):
+    __slots__ = ()
+    base = OrderedDict
+
+
+class Items(tuple[Any, ...]):
+    """All the items of a list, a deque or a set, as one entry."""
+
+
+class List(Instance):
+    __slots__ = ()
+    base: Any = list
+
+    def read_items(self, value: Any) -> Sequence[Any]:
+        return tuple(self.base.__iter__(value))
+
+    def entries(self) -> dict[Any, Any]:
+        return super().entries() | {Items: Items(self.items(self.parts))}
+
+    def fill(self, blank: Any, parts: Sequence[Any]) -> None:
+        super().fill(blank, parts)
+        self.put(blank, Items, self.items(parts))
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        if key is Items:
+            self.put_items(value, part)
+        else:
+            super().put(value, key, part)
+
+    def put_items(self, value: Any, items: Sequence[Any]) -> None:
+        self.base.__init__(value, items)
+
+
+class Set(List):
+    __slots__ = ()
+    base = set
+
+
+class Deque(List):
+    __slots__ = ("maxlen",)
+    base = deque
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(value)
+        self.maxlen = value.maxlen
+
+    def put_items(self, value: Any, items: Sequence[Any]) -> None:
+        deque.__init__(value, items, self.maxlen)
+
+
+_CONTAINERS: dict[type, type[Instance]] = {
+    dict: Dict,
+    defaultdict: Dict,
+    OrderedDict: Ordered,
+    list: List,
+    set: Set,
+    deque: Deque,
+}
+
+
+class Globals(NamedTuple):
+    """The globals that a function names; with no names, whichever any code may look up."""
+
+    namespace: dict[str, Any]
+    names: frozenset[str] | None
+
+
+def globals_of(fn: FunctionType) -> Globals:
+    return Globals(fn.__globals__, names_in(fn.__code__, "LOAD_GLOBAL", "STORE_GLOBAL"))
+
+
+def _read_function(fn: FunctionType) -> Contents:
+    name, qualname, module = fn.__name__, fn.__qualname__, fn.__module__
+    cells: list[Any] = list(fn.__closure__ or ())
+    if "__class__" in fn.__code__.co_freevars:  # `super()` must go on seeing the true class.
+        at = fn.__code__.co_freevars.index("__class__")
+        cells[at] = Unread(cells[at])
+
+    def make(code: Any, scope: Any, defaults: Any, keywords: Any, own: Any, *cells: Any) -> Any:
+        closure = tuple([cell.value if type(cell) is Unread else cell for cell in cells])
+        copy = FunctionType(code, scope.namespace, name, defaults, closure)
+        copy.__kwdefaults__, copy.__qualname__, copy.__module__ = keywords, qualname, module
+        if own is not None:
+            copy.__dict__ = own
+        return copy
+
+    own = vars(fn) or None
+    return Contents(
+        make, (fn.__code__, globals_of(fn), fn.__defaults__, fn.__kwdefaults__, own, *cells)
+    )
+
+
+def _read_partial(fn: functools.partial[Any]) -> Contents:
+    kind, count, names = type(fn), 1 + len(fn.args), tuple(fn.keywords)
+    return Contents(
+        lambda *parts: kind(*parts[:count], **dict(zip(names, parts[count:]))),
+        (fn.func, *fn.args, *fn.keywords.values()),
+    )
+
+
+def _read_builtin(fn: Any) -> Contents | Kind:
+    """A compiled function, or a compiled method and its object."""
+    if getattr(fn, "__module__", None) is not None:
+        return Kind.COMPILED
+    name = fn.__name__
+    return Contents(lambda owner: getattr(owner, name), (fn.__self__,))
+
+
+def _read_tuple(value: Any) -> Contents:
+    node, items = split(value)  # type: ignore[misc]
+    return Contents(lambda *parts: join(node, list(parts)), tuple(items))
+
+
+def _read_engine_container(value: Any) -> Contents:
+    leaves, structure = flatten(value)
+    return Contents(lambda *parts: unflatten(structure, parts), leaves)
+
+
+class Unread:
+    """Holds a value where no walk will find it."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Kind(enum.Enum):
+    """A value that has no `Contents`."""
+
+    INERT = enum.auto()
+    """Nothing in it can change a derivative."""
+    NUMBER = enum.auto()
+    ARRAY = enum.auto()
+    CLASS = enum.auto()
+    MODULE = enum.auto()
+    CODE = enum.auto()
+    GLOBALS = enum.auto()
+    COMPILED = enum.auto()
+    """A function that is not written in Python."""
+    OPAQUE = enum.auto()
+    """An object whose memory cannot be read."""
+
+
+Reader: TypeAlias = Callable[[Any], Contents | Kind] | Kind
+
+INERT_TYPES = frozenset({type(None), bool, int, str, bytes, range, type(...), object, Unread})
+
+readers: dict[type, Reader] = {
+    **dict.fromkeys(INERT_TYPES, Kind.INERT),
+    **dict.fromkeys([float, complex], Kind.NUMBER),
+    **_CONTAINERS,
+    np.ndarray: Kind.ARRAY,
+    type: Kind.CLASS,
+    types.ModuleType: Kind.MODULE,
+    types.CodeType: Kind.CODE,
+    Globals: Kind.GLOBALS,
+    CellType: Cell,
+    FunctionType: _read_function,
+    tuple: lambda value: Contents(lambda *parts: parts, value),
+    frozenset: lambda value: Contents(lambda *parts: frozenset(parts), tuple(value)),
+    slice: lambda value: Contents(slice, (value.start, value.stop, value.step)),
+    functools.partial: _read_partial,
+    types.MethodType: lambda value: Contents(types.MethodType, (value.__func__, value.__self__)),
+    types.BuiltinFunctionType: _read_builtin,
+    types.MethodWrapperType: _read_builtin,
+    types.MappingProxyType: lambda value: Contents(types.MappingProxyType, gc.get_referents(value)),
+    staticmethod: lambda value: Contents(staticmethod, (value.__func__,)),
+    classmethod: lambda value: Contents(classmethod, (value.__func__,)),
+    property: lambda value: Contents(property, (value.fget, value.fset, value.fdel)),
+}
+"""By exact type. interop adds those of its own types that are not read as any object is."""
+
+_inferred: weakref.WeakKeyDictionary[type, Reader] = weakref.WeakKeyDictionary()
+
+
+def reader_for(kind: type) -> Reader:
+    reader = readers.get(kind) or _inferred.get(kind)
+    if reader is None:
+        reader = _inferred[kind] = _infer_reader(kind)
+    return reader
+
+
+def _infer_reader(kind: type) -> Reader:
+    if owner_name(kind) or issubclass(kind, np.ndarray):
+        return Kind.ARRAY
+    if issubclass(kind, float | complex | np.generic):
+        return Kind.NUMBER
+    if issubclass(kind, _inert_bases()):
+        return Kind.INERT
+    if issubclass(kind, type):
+        return Kind.CLASS
+    if issubclass(kind, types.ModuleType):
+        return Kind.MODULE
+    if issubclass(kind, tuple):
+        return _read_tuple
+    if package(kind.__module__) in engine_names() and opener_name(kind):
+        return _read_engine_container
+    base = native_base(kind)
+    if base is functools.partial:
+        return _read_partial
+    reader = {object: Instance, SimpleNamespace: Namespace, **_CONTAINERS}.get(base)
+    if reader is not None:
+        # A copy would free what the original owns.
+        return Kind.OPAQUE if hasattr(kind, "__del__") else reader
+    is_value = base.__hash__ not in (None, object.__hash__) and base is not weakref.ref  # type: ignore[comparison-overlap]
+    if any("__call__" in vars(each) for each in base.__mro__) and base is not weakref.ref:
+        return Kind.COMPILED
+    if is_stateless(base.__module__) and (is_value or hasattr(base, "__get__")):
+        return Kind.INERT
+    return Kind.OPAQUE
+
+
+def _inert_bases() -> tuple[type, ...]:
+    """Random state is among them: it is never put back, and what is drawn again is compared."""
+    numbers = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
+    generators = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
+    services = logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock())
+    engines = [kind for engine in loaded.values() for kind in engine.inert_types]
+    return *numbers, *generators, *services, Arrays, *engines
+
+
+def is_engines_own(value: Any) -> bool:
+    """Whether this is machinery of an engine, such as a traced program."""
+    kind = type(value)
+    return is_engine_internal(kind.__module__) and not owner_name(kind)

@@ -1,0 +1,162 @@
+"""Everything that some values lead to, however many and however deep."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from interop._state.contents import (
+    INERT_TYPES,
+    Class,
+    Contents,
+    Globals,
+    Kind,
+    Scope,
+    reader_for,
+    readers,
+)
+from interop._state.origins import is_installed, is_stateless, names_in, native_base, package
+
+
+class Node(NamedTuple):
+    value: Any
+    contents: Contents
+
+
+class Graph:
+    """The objects that `roots` lead to, each read once.
+
+    Args:
+        stops: Tells the values at which the walk ends. They are listed in `stopped`.
+        scopes: Whether to follow functions to the globals that they name.
+        code: Whether to follow classes and modules too.
+        home: A module whose package is followed even if it is installed.
+        known: Earlier readings, which stand in for these objects' present contents.
+    """
+
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        stops: Callable[[Any], bool],
+        *,
+        scopes: bool = False,
+        code: bool = False,
+        home: str = "",
+        known: Mapping[int, Node] = {},
+    ) -> None:
+        self.nodes: dict[int, Node] = {}
+        self.stopped: list[Any] = []
+        self.arrays: list[Any] = []
+        self.classes: list[type] = []
+        self.has_numbers = False
+        self.has_opaque_object = False
+        self.has_unread_code = False
+        """Whether it leads to compiled code or to another package, which may keep state."""
+        self._scopes, self._code = scopes or code, code
+        self._homes = [package(home)]
+        self._pending = list(roots)
+        self._namespaces: dict[int, Globals] = {}
+        self._modules: set[int] = set()
+        self._attributes: frozenset[str] = frozenset()
+        self._walk(stops, known)
+
+    def _walk(self, stops: Callable[[Any], bool], known: Mapping[int, Node]) -> None:
+        pending, seen = self._pending, set()
+        at = 0
+        while at < len(pending) or self._read_scopes(known):
+            value = pending[at]
+            at += 1
+            kind, key = type(value), id(value)
+            if kind in INERT_TYPES or key in seen:
+                continue
+            seen.add(key)
+            if stops(value):
+                self.stopped.append(value)
+            elif key in known:
+                self._add(known[key])
+            elif key not in self._namespaces:
+                reader = readers.get(kind) or reader_for(kind)
+                contents: Any = reader if isinstance(reader, Kind) else reader(value)
+                if type(contents) is Kind:
+                    contents = self._note(value, contents)
+                if contents is not None:
+                    self._add(Node(value, contents))
+        pending.clear()
+
+    def _add(self, node: Node) -> None:
+        self.nodes[id(node.value)] = node
+        kinds = set(map(type, node.contents.parts))
+        if kinds - INERT_TYPES <= {float}:  # A long list of numbers is not worth a visit each.
+            self.has_numbers |= float in kinds
+        else:
+            self._pending += node.contents.parts
+
+    def _note(self, value: Any, kind: Kind) -> Contents | None:
+        """Take note of a value that is no container. Code has contents if it is to be followed."""
+        if kind is Kind.NUMBER:
+            self.has_numbers = True
+        elif kind is Kind.ARRAY:
+            self.arrays.append(value)
+        elif kind is Kind.OPAQUE:
+            self.has_opaque_object = True
+        elif kind is Kind.COMPILED:
+            self.has_unread_code |= not is_stateless(getattr(value, "__module__", None))
+        elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
+            return self._read_globals(value)
+        elif kind is Kind.CODE and self._code:
+            self._attributes |= names_in(value, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+        elif kind is Kind.MODULE and self._code and self._follows(vars(value)):
+            return Contents(_Module, (Globals(vars(value), None),))
+        elif kind is Kind.CLASS:
+            self.classes.append(value)
+            if self._code and not is_stateless(value.__module__):
+                module = getattr(sys.modules.get(value.__module__), "__dict__", {})
+                if native_base(value) is not value and self._follows(module):
+                    return Class(value)
+                self.has_unread_code = True
+        return None
+
+    def _follows(self, namespace: dict[str, Any]) -> bool:
+        """Users' code is followed: their scripts, and the package in which the walk began."""
+        name = namespace.get("__name__")
+        if is_stateless(name):
+            return False
+        if len(self._homes) == 1 and is_stateless(self._homes[0] or "interop"):
+            self._homes.append(package(name))
+        if is_installed(namespace) and package(name) not in self._homes:
+            self.has_unread_code = True
+            return False
+        if str(namespace.get("__file__")).endswith((".so", ".pyd")):
+            self.has_unread_code = True
+            return False
+        return True
+
+    def _read_globals(self, scope: Globals) -> Contents:
+        """Functions of one module share a `Scope`, which is read once their names are known."""
+        namespace, names = scope
+        if names is None:
+            self._modules.add(id(namespace))
+        earlier = self._namespaces.get(id(namespace))
+        wanted = (names or frozenset()) | ((earlier and earlier.names) or frozenset())
+        self._namespaces[id(namespace)] = Globals(namespace, wanted)
+        return Contents(lambda copy: Globals(copy, names), (namespace,))
+
+    def _read_scopes(self, known: Mapping[int, Node]) -> bool:
+        """Read the globals that have been named since the last time. True if they lead on."""
+        count = len(self._pending)
+        for key, (namespace, names) in self._namespaces.items():
+            assert names is not None
+            if key in self._modules:
+                names |= self._attributes & namespace.keys()
+            node = self.nodes.get(key)
+            if key not in known and (node is None or len(node.contents.parts) < len(names)):
+                self._add(Node(namespace, Scope(namespace, sorted(names))))
+        return len(self._pending) > count
+
+
+class _Module:
+    """Stands for a module, with other globals."""
+
+    def __init__(self, scope: Globals) -> None:
+        self.__dict__ = scope.namespace

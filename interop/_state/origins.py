@@ -1,0 +1,68 @@
+"""Whose code a function or a class is, which decides how far interop looks into it."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, MethodDescriptorType, WrapperDescriptorType
+from typing import Any
+
+from interop._discovery import engine_names
+
+_NUMERICAL = ("numpy", "scipy", "array_api_compat", "array_api_extra", "jaxlib", "ml_dtypes")
+_HEAP_TYPE = 1 << 9
+
+
+def package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+@functools.cache
+def _stateless_packages() -> frozenset[str]:
+    engines = engine_names()
+    ours = ["interop", "interop_conformance", *(f"interop_{name}" for name in engines)]
+    standard = sys.stdlib_module_names - {"ctypes", "_ctypes"}
+    return frozenset({*standard, *_NUMERICAL, *engines, *ours})
+
+
+def is_stateless(module: object) -> bool:
+    """Whether a module's functions keep nothing between calls that a derivative could need."""
+    return package(module) in _stateless_packages()
+
+
+def is_engine_internal(module: object) -> bool:
+    return "._" in str(module) and package(module) in engine_names()
+
+
+def is_installed(namespace: Mapping[str, Any]) -> bool:
+    """Whether a module's globals are those of an installed package, or of compiled code."""
+    file = str(namespace.get("__file__"))
+    return "site-packages" in file or "dist-packages" in file or file.endswith((".so", ".pyd"))
+
+
+def native_base(kind: type) -> type:
+    """The first class in `kind`'s ancestry that is written in C, and so lays out its instances."""
+
+    def is_native(base: type) -> bool:
+        return not base.__flags__ & _HEAP_TYPE or any(
+            isinstance(member, WrapperDescriptorType | MethodDescriptorType)
+            and member.__objclass__ is base
+            for member in vars(base).values()
+        )
+
+    return next(filter(is_native, kind.__mro__))
+
+
+@functools.lru_cache(4096)
+def names_in(code: CodeType, *operations: str) -> frozenset[str]:
+    """The names on which `code`, or a function defined in it, does one of these operations."""
+
+    def each(code: CodeType) -> Iterator[str]:
+        yield from (i.argval for i in dis.get_instructions(code) if i.opname in operations)
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from each(constant)
+
+    return frozenset(each(code))

@@ -1,0 +1,135 @@
+"""The state that code reads, as it was when the code first ran.
+
+A pullback, or host code in a compiled function, runs later, when a loop or another call may have
+changed what it reads. It gets the caller's own objects for as long as they are unchanged, and
+after that copies that hold the old contents.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from interop._state import arrays, constants
+from interop._state.contents import Editable, is_engines_own
+from interop._state.graph import Graph
+from interop._state.templates import Template, changed_keys, is_tracked
+
+Change: TypeAlias = tuple[int, Any]
+"""The id of an object, and the entry of it that differs; None for an array."""
+
+
+def _needs_no_watch(value: Any) -> bool:
+    return id(value) in constants.declared or is_engines_own(value)
+
+
+class Snapshot:
+    """What some values, and the code among them, lead to. `home` is the module of that code."""
+
+    def __init__(self, values: Sequence[Any], home: str = "") -> None:
+        self.values = values
+        graph = Graph(values, _needs_no_watch, code=True, home=home)
+        self.home, self.nodes = home, graph.nodes
+        self._editable = [node for node in self.nodes.values() if isinstance(node[1], Editable)]
+        self._arrays = {id(x): saved for x in graph.arrays if (saved := arrays.save(x))}
+        self.has_numbers = graph.has_numbers or bool(graph.arrays)
+        self.has_tracked_arrays = any(map(is_tracked, graph.arrays))
+        self.has_unread_code = graph.has_unread_code
+        self.has_opaque_object = graph.has_opaque_object or any(
+            isinstance(x, np.ndarray) and x.dtype.hasobject for x in graph.arrays
+        )
+
+    @property
+    def can_change(self) -> bool:
+        return bool(
+            self._editable or self._arrays or self.has_opaque_object or self.has_unread_code
+        )
+
+    def holds(self, value: Any) -> bool:
+        return id(value) in self.nodes or id(value) in map(id, self.values)
+
+    def changes(self) -> set[Change]:
+        found: set[Change] = set()
+        contents: Any
+        for value, contents in self._editable:
+            now = contents.again(value)
+            if not contents.equals(now):
+                found.update((id(value), key) for key in changed_keys(contents, now))
+        for key, saved in self._arrays.items():
+            if saved.has_changed():
+                found.add((key, None))
+        return found
+
+    def edits(self) -> set[Change]:
+        """The changes that code must not see when it runs again."""
+        return self.changes()
+
+    @contextmanager
+    def restored(self, value: Any, changes: set[Change]) -> Iterator[Any]:
+        """`value`, with a copy in place of each object that has one of `changes` or leads to one.
+
+        What the block writes to the copies then reaches the originals.
+        """
+        if not changes:
+            yield value
+            return
+        stale = {key for key, _ in changes}
+        known = {key: node for key, node in self.nodes.items() if key in stale}
+        graph = Graph([value], _needs_no_watch, code=True, home=self.home, known=known)
+        reached = [self._arrays[id(x)] for x in graph.arrays if id(x) in self._arrays]
+        groups = [
+            group
+            for group in arrays.sharing_memory(reached)
+            if any(id(saved.array) in stale for saved in group)
+        ]
+        copies = [arrays.old_copies(group) for group in groups]
+        originals = [saved.array for group in groups for saved in group]
+        template = Template(value, graph, originals, stale, writes_back=True)
+        with template.lent([copy for group in copies for copy in group]) as restored:
+            yield restored
+        for group, group_copies in zip(groups, copies):
+            saved, copy = max(zip(group, group_copies), key=lambda pair: pair[1].nbytes)
+            saved.write_back(copy)
+
+
+class _Written(set[Any]):
+    """The entries of one object that compiled code has been seen to write."""
+
+
+_written: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
+_turn = threading.RLock()
+
+
+class CompiledSnapshot(Snapshot):
+    """For code that runs many times. What it writes itself, as a simulator does its state, is not
+    an edit, and stays for the next run to see."""
+
+    def __init__(self, values: Sequence[Any], home: str = "") -> None:
+        super().__init__(values, home)
+        keys = [*(id(node.value) for node in self._editable), *self._arrays]
+        self._has_run = False
+        self._written = {key: _written.setdefault(key, _Written()) for key in keys}
+
+    def edits(self) -> set[Change]:
+        return {(key, entry) for key, entry in self.changes() if entry not in self._written[key]}
+
+    @contextmanager
+    def running(self) -> Iterator[set[Change]]:
+        """Yield the edits so far, and take note of what the block writes.
+
+        A compiler may run independent calls at once, so those that may share state take turns.
+        """
+        hidden = self.has_opaque_object or self.has_unread_code
+        with _turn if hidden or not self._has_run or any(self._written.values()) else nullcontext():
+            before = self.edits()
+            try:
+                yield before
+            finally:
+                for key, entry in self.edits() - before:
+                    self._written[key].add(entry)
+                self._has_run = True
