@@ -124,7 +124,7 @@ class Call:
         """This call, to run `code` later on the state that it has now. None means all its code."""
         call = copy.copy(self)
         watched = self._code() if code is None else [self._old_code.get(id(code), code)]
-        call.snapshot = Snapshot([*self.statics(), *watched], self.primitive.__module__)
+        call.snapshot = Snapshot([*self.statics(), *watched], [self.primitive.__module__])
         return call
 
     def unwatched(self) -> Call:
@@ -212,9 +212,11 @@ class Call:
         else:
             ys = self._apply(xs)
         if (primitive.host or self.choice.eligible) and engine.is_staged(xs):
-            self.snapshot = CompiledSnapshot([*self.statics(), *self._code()], primitive.__module__)
+            self.snapshot = CompiledSnapshot(
+                [*self.statics(), *self._code()], [primitive.__module__]
+            )
         elif self._can_change and engine.runs_later(xs):
-            self.snapshot = Snapshot(self.statics(), primitive.__module__)
+            self.snapshot = Snapshot(self.statics(), [primitive.__module__])
         return self.output.build(ys)  # type: ignore[union-attr]
 
     def _apply(self, xs: list[Array]) -> list[Array]:

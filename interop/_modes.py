@@ -142,7 +142,7 @@ class _Rerun(Pullback):
             return pull(*_forward_half(call, self.rule, self.on, xs))
         # Compiled code may point into the objects that the rule writes, so those must be the
         # caller's own. Only what the rule does not write is put back.
-        before = Snapshot(snapshot.values, snapshot.home)
+        before = Snapshot(snapshot.values, snapshot.homes)
         ran = _forward_half(call.unwatched(), self.rule, self.on, xs)
         if not (edits := snapshot.edits() - before.changes()):
             return pull(*ran)
@@ -193,7 +193,7 @@ def _forward_half(
     residual: Any
     if rule is not None and rule.kind == "rrule":
         result = call.within(on, _written.run_rrule, call, rule, xs)
-        shared = Snapshot(shared_within(result, xs), rule.module)
+        shared = Snapshot(shared_within(result, xs), [rule.module])
         ys = call.outputs(on, result[0], xs)
         residual = result[1], [y for y in ys if not on.is_inexact(y)]
     else:

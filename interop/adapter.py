@@ -33,9 +33,9 @@ from interop._modes import (
 )
 from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
-from interop._state.closures import Closure, closure_over, lift_captured
+from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.residuals import Lifted
-from interop._state.snapshot import CompiledSnapshot
+from interop._state.snapshot import CompiledSnapshot, Snapshot
 from interop._state.templates import Template
 from interop._trees import Node, Structure, flatten, leaf_paths, unflatten
 
@@ -57,6 +57,7 @@ __all__ = [
     "PullJob",
     "Pullback",
     "Registered",
+    "Snapshot",
     "Structure",
     "Template",
     "closure_over",
@@ -66,6 +67,7 @@ __all__ = [
     "formulas",
     "installed_engines",
     "instances",
+    "is_equivalent",
     "lapack",
     "leaf_paths",
     "lift_captured",

@@ -22,10 +22,12 @@ from interop.adapter import (
     flatten,
     folded,
     instances,
+    is_equivalent,
     lift_captured,
     load_engine,
     unflatten,
 )
+from interop_torch import _guards
 from interop_torch._internals import forget_pending_symbols
 from interop_torch._opaque import find, key_for
 
@@ -35,6 +37,7 @@ class _Site:
 
     def __init__(self, primitive: Primitive[..., Any], arguments: Layout) -> None:
         self.primitive, self.arguments = primitive, arguments
+        self.state = _guards.graph_state()
         self.result: Layout | RuleError | None = None
 
 
@@ -45,9 +48,9 @@ class _Results:
 
 
 _results = _Results()
-_HOLDS_TENSORS = (
-    "a static argument of a primitive holds tensors, which a graph cannot pass to it. "
-    "Pass them as a positional argument."
+_OUTSIDE = (
+    "a static argument of a primitive holds tensors, or the compiled function has edited an object "
+    "that the primitive reads. A graph can pass it neither: pass a positional tensor instead."
 )
 
 
@@ -69,7 +72,9 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
         if isinstance(leaf, Tensor):
             places.append(place)
             varying.append(leaf)
-        static.append(None if isinstance(leaf, Tensor) else _specialized(leaf))
+        static.append(None if isinstance(leaf, Tensor) else leaf)
+    _pin("static")
+    static = [_specialized(leaf) for leaf in static]
     key = _register(id(primitive), structure, tuple(places), *static)
     if not key:
         return _results.outside_the_graph(primitive, *args, **kwargs)
@@ -93,14 +98,24 @@ def _specialized(value: Any) -> Any:
 
 
 @folded
+def _pin(local: str) -> None:
+    from interop_torch import _dynamo
+
+    _dynamo.pin(local, is_equivalent)
+
+
+@folded
 def _register(identity: int, structure: Structure, places: tuple[int, ...], *leaves: Any) -> str:
     """The key of a new site, or "" if the call cannot be in a graph."""
     primitive = instances[identity]  # Before 2.13, Dynamo can pass only constants to this.
     if not hasattr(_results, "outside_the_graph"):  # On import, this would load Dynamo for all.
         torch.compiler.allow_in_graph(_run)
-        _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_HOLDS_TENSORS)
+        _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_OUTSIDE)
     if lift_captured(leaves, lambda value: isinstance(value, Tensor))[1]:
         return ""
+    if _guards.reads_pending_edits(primitive, leaves):
+        return ""
+    _guards.guard(primitive, leaves)
     return key_for(_Site(primitive, Layout(structure, list(leaves), places)), primitive.__name__)
 
 
@@ -112,7 +127,8 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     site, engine = find(key), load_engine("torch")
     args, kwargs = site.arguments.build(tensors)
     try:
-        leaves, structure = flatten(engine.call(site.primitive, args, kwargs))
+        with site.state.running():
+            leaves, structure = flatten(engine.call(site.primitive, args, kwargs))
     except RuleError as error:
         if site.result is not None:
             raise

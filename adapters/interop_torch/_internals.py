@@ -28,7 +28,7 @@ outside_innermost_mode = torch.overrides._pop_mode_temporarily
 below_autograd = torch._C._AutoDispatchBelowAutograd
 
 # On some versions `torch.compiler.is_compiling` is false in the stages after Dynamo.
-_tracing_context = torch._guards.TracingContext.try_get
+tracing_context = torch._guards.TracingContext.try_get
 
 # Tensors that outlive a torch.func transform keep a wrapper that no longer means anything.
 unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
@@ -69,14 +69,14 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
 
 def in_compiler() -> bool:
     """Whether a compiler is running this code on fake tensors, at any of its stages."""
-    return _tracing_context() is not None
+    return tracing_context() is not None
 
 
 def in_dual_level() -> bool:
     """Whether forward mode is on, by `forward_ad` or by `torch.func`."""
     if forward_ad._current_level >= 0:
         return True
-    if _tracing_context() is None:
+    if tracing_context() is None:
         return False
     # A graph from Dynamo enters the level without telling Python. There is room for only one.
     try:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from interop import RuleError
+from interop_torch._guards import graph_state
 from interop_torch._internals import is_recorded
 
 library = torch.library.Library("interop", "DEF")
@@ -54,10 +55,16 @@ class Opaque(ABC):
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
     if not is_recorded():  # Meta or fake tensors, and no graph that would outlive the call.
         return function.empty(xs)
-    return list(torch.ops.interop.opaque(key_for(function, function.name), xs))
+    return list(torch.ops.interop.opaque(key_for((function, graph_state()), function.name), xs))
+
+
+def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
+    function, state = find(key)
+    with state.running():
+        return function.run(xs)  # type: ignore[no-any-return]
 
 
 library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))
-library.impl("opaque", lambda key, xs: find(key).run(xs), "CompositeExplicitAutograd")
+library.impl("opaque", _run, "CompositeExplicitAutograd")
 library.impl("opaque", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("interop::opaque", lambda key, xs: find(key).empty(xs), lib=library)
+torch.library.register_fake("interop::opaque", lambda key, xs: find(key)[0].empty(xs), lib=library)

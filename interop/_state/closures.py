@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any
 
 from interop._discovery import loaded, owner_name
 from interop._spec import Array
-from interop._state.contents import Cell, Editable, Scope
+from interop._state.contents import Cell, Editable, Scope, readers
 from interop._state.graph import Graph
 from interop._state.origins import is_stateless, names_in
-from interop._state.templates import Template
+from interop._state.templates import Template, is_same
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,34 @@ def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Template, l
     """
     graph = Graph([value], takes, scopes=True)
     return Template(value, graph, graph.stopped, _variables(value, graph)), graph.stopped
+
+
+def is_equivalent(a: Any, b: Any) -> bool:
+    """Whether two values are one object, or functions with the same code and the same variables."""
+    pairs, seen = [(a, b)], {}
+    for a, b in pairs:
+        if is_same(a, b) or (id(a), id(b)) in seen:
+            continue
+        seen[id(a), id(b)] = a, b
+        if type(a) is not type(b) or type(a) not in _FUNCTION_PARTS:
+            return False
+        if type(a) is FunctionType:
+            if a.__globals__ is not b.__globals__ or names_in(a.__code__, "STORE_DEREF"):
+                return False
+            keywords = [tuple((fn.__kwdefaults__ or {}).items()) for fn in (a, b)]
+            pairs += (a.__code__, b.__code__), (a.__defaults__, b.__defaults__), (*keywords,)
+            pairs.append((a.__closure__, b.__closure__))
+            continue
+        if type(a) is functools.partial:
+            pairs.append((tuple(a.keywords), tuple(b.keywords)))
+        these, those = (readers[type(a)](value).parts for value in (a, b))  # type: ignore[operator, union-attr]
+        if len(these) != len(those):
+            return False
+        pairs += zip(these, those)
+    return True
+
+
+_FUNCTION_PARTS = (FunctionType, MethodType, functools.partial, CellType, tuple)
 
 
 def _variables(root: Any, graph: Graph) -> set[int]:

@@ -31,7 +31,8 @@ class Graph:
         stops: Tells the values at which the walk ends. They are listed in `stopped`.
         scopes: Whether to follow functions to the globals that they name.
         code: Whether to follow classes and modules too.
-        home: A module whose package is followed even if it is installed.
+        homes: Modules whose packages are followed even if they are installed. Failing that,
+            the first that the walk meets is.
         known: Earlier readings, which stand in for these objects' present contents.
     """
 
@@ -42,7 +43,7 @@ class Graph:
         *,
         scopes: bool = False,
         code: bool = False,
-        home: str = "",
+        homes: Iterable[str] = (),
         known: Mapping[int, Node] = {},
     ) -> None:
         self.nodes: dict[int, Node] = {}
@@ -54,7 +55,7 @@ class Graph:
         self.has_unread_code = False
         """Whether it leads to compiled code or to another package, which may keep state."""
         self._scopes, self._code = scopes or code, code
-        self._homes = [package(home)]
+        self._homes = {package(home) for home in homes if not is_stateless(home)}
         self._pending = list(roots)
         self._namespaces: dict[int, Globals] = {}
         self._modules: set[int] = set()
@@ -122,8 +123,7 @@ class Graph:
         name = namespace.get("__name__")
         if is_stateless(name):
             return False
-        if len(self._homes) == 1 and is_stateless(self._homes[0] or "interop"):
-            self._homes.append(package(name))
+        self._homes = self._homes or {package(name)}
         if is_installed(namespace) and package(name) not in self._homes:
             self.has_unread_code = True
             return False

@@ -29,12 +29,12 @@ def _needs_no_watch(value: Any) -> bool:
 
 
 class Snapshot:
-    """What some values, and the code among them, lead to. `home` is the module of that code."""
+    """What some values, and the code among them, lead to. `homes` are modules of that code."""
 
-    def __init__(self, values: Sequence[Any], home: str = "") -> None:
+    def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
         self.values = values
-        graph = Graph(values, _needs_no_watch, code=True, home=home)
-        self.home, self.nodes = home, graph.nodes
+        graph = Graph(values, _needs_no_watch, code=True, homes=homes)
+        self.homes, self.nodes = homes, graph.nodes
         self._editable = [node for node in self.nodes.values() if isinstance(node[1], Editable)]
         self._arrays = {id(x): saved for x in graph.arrays if (saved := arrays.save(x))}
         self.has_numbers = graph.has_numbers or bool(graph.arrays)
@@ -52,6 +52,10 @@ class Snapshot:
 
     def holds(self, value: Any) -> bool:
         return id(value) in self.nodes or id(value) in map(id, self.values)
+
+    def overlaps(self, array: Any) -> bool:
+        watched = (saved.array for saved in self._arrays.values())
+        return any(isinstance(x, np.ndarray) and np.may_share_memory(x, array) for x in watched)
 
     def changes(self) -> set[Change]:
         found: set[Change] = set()
@@ -80,7 +84,7 @@ class Snapshot:
             return
         stale = {key for key, _ in changes}
         known = {key: node for key, node in self.nodes.items() if key in stale}
-        graph = Graph([value], _needs_no_watch, code=True, home=self.home, known=known)
+        graph = Graph([value], _needs_no_watch, code=True, homes=self.homes, known=known)
         reached = [self._arrays[id(x)] for x in graph.arrays if id(x) in self._arrays]
         groups = [
             group
@@ -109,8 +113,8 @@ class CompiledSnapshot(Snapshot):
     """For code that runs many times. What it writes itself, as a simulator does its state, is not
     an edit, and stays for the next run to see."""
 
-    def __init__(self, values: Sequence[Any], home: str = "") -> None:
-        super().__init__(values, home)
+    def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
+        super().__init__(values, homes)
         keys = [*(id(node.value) for node in self._editable), *self._arrays]
         self._has_run = False
         self._written = {key: _written.setdefault(key, _Written()) for key in keys}

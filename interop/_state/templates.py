@@ -143,12 +143,12 @@ def _identical(these: Sequence[Any], those: Sequence[Any]) -> bool:
 
 def changed_keys(before: Editable, after: Editable) -> list[Any]:
     old, new = before.entries(), after.entries()
-    return [key for key in old | new if not _is_same(old.get(key, ABSENT), new.get(key, ABSENT))]
+    return [key for key in old | new if not is_same(old.get(key, ABSENT), new.get(key, ABSENT))]
 
 
-def _is_same(a: Any, b: Any) -> bool:
+def is_same(a: Any, b: Any) -> bool:
     if type(a) is Items and type(b) is Items:
-        return len(a) == len(b) and all(map(_is_same, a, b))
+        return len(a) == len(b) and all(map(is_same, a, b))
     return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
 
 

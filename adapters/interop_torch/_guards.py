@@ -1,0 +1,65 @@
+"""Compiling again when anything changes that a primitive's array code read while it was traced."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from types import ModuleType
+from typing import Any
+
+from interop import Primitive
+from interop.adapter import CompiledSnapshot, Snapshot
+from interop_torch._internals import tracing_context
+
+
+class GraphState:
+    """The static arguments and the array code of all the calls in one graph."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.homes: list[str] = []
+        self.snapshot: CompiledSnapshot | None = None
+
+    def make_test(self) -> Callable[[], bool]:
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes)
+        return lambda: not snapshot.edits()
+
+    def running(self) -> AbstractContextManager[Any]:
+        """For users' code while the graph runs, whose own writes are no reason to compile again."""
+        return nullcontext() if self.snapshot is None else self.snapshot.running()
+
+
+_states: weakref.WeakKeyDictionary[Any, GraphState] = weakref.WeakKeyDictionary()
+
+
+def graph_state() -> GraphState:
+    """That of the graph that is being compiled, if there is one."""
+    context = tracing_context()
+    return GraphState() if context is None else _states.setdefault(context, GraphState())
+
+
+def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
+    """Host code reads its state as it runs, so a call that has only that needs no guard."""
+    from interop_torch import _dynamo
+
+    traced = [rule.run for rule in primitive.rules if not rule.host]
+    traced += [] if primitive.host else [primitive.fn]
+    if traced:
+        state = graph_state()
+        if not state.values:
+            _dynamo.guard_graph(state.make_test)
+        state.values += *statics, *traced
+        state.homes.append(primitive.__module__)
+
+
+def reads_pending_edits(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
+    """Whether the function that is being traced has changed something that the call can read."""
+    from interop_torch import _dynamo
+
+    objects, arrays = _dynamo.pending_edits()
+    if not (objects or arrays):
+        return False
+    objects += [vars(value) for value in objects if isinstance(value, ModuleType)]
+    reached = Snapshot([*statics, primitive], [primitive.__module__])
+    return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))
