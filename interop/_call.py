@@ -18,7 +18,6 @@ from interop._host.jobs import ValueJob
 from interop._layout import Layout
 from interop._repeating import agree, only_if
 from interop._spec import Array
-from interop._state.graph import Graph
 from interop._state.snapshot import Change, CompiledSnapshot, Snapshot
 from interop._trees import flatten
 
@@ -241,24 +240,8 @@ class Call:
         ys = self.within(self.engine, self._array_value, xs)
         tracked = self.engine.may_be_tracked
         if self._can_change and any(map(tracked, ys)) and not any(map(tracked, xs)):
-            return self._past_the_rules(ys)
-        return ys
-
-    def _past_the_rules(self, ys: list[Array]) -> list[Array]:
-        """The engine would differentiate the code itself for an array in a static argument."""
-        from interop._register import barrier
-
-        engine = self.engine
-        args, kwargs = self.arguments([None] * (self.count + self.keyword_count))
-        named = [(self.primitive.signature.name(at), value) for at, value in enumerate(args)]
-        for name, value in [*named, *kwargs.items()]:
-            held = Graph([value], lambda part: owner_name(type(part)) == engine.name).stopped
-            if any(map(engine.may_be_tracked, held)):
-                why = (
-                    f"it holds arrays that {engine.name} is tracking, where the rules cannot reach "
-                    "them. Pass interop.closure of it, or the arrays themselves"
-                )
-                return [barrier(y, function=self.name, argument=name, why=why) for y in ys]
+            args, kwargs = self.arguments(xs)
+            return self.engine.refuse_bypass(self.primitive, args, kwargs, ys)  # type: ignore[no-any-return]
         return ys
 
     def _array_value(self, xs: list[Array]) -> list[Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from interop._arrays import Arrays
 from interop._call import Call
-from interop._discovery import running
+from interop._discovery import owner_name, running
 from interop._spec import Array, Spec
-from interop._trees import Node
+from interop._state.graph import Graph
+from interop._trees import Node, flatten, unflatten
 
 if TYPE_CHECKING:
     from interop._host.jobs import HostJob
@@ -58,6 +60,28 @@ class Engine(Arrays, ABC):
         call = Call(primitive, self)
         ys = call.outputs(self, y, call.bind(args, {}))
         return call.output.build(ys)  # type: ignore[union-attr]
+
+    def refuse_bypass(
+        self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any], y: Any
+    ) -> Any:
+        """`y`, which no rule is attached to, with an error for its derivative if a static argument
+        holds a tracked array. The engine would differentiate the function's own code."""
+        from interop._register import barrier
+
+        named = [(primitive.signature.name(at), value) for at, value in enumerate(args)]
+        for name, value in [*named, *kwargs.items()]:
+            held = Graph([value], lambda part: owner_name(type(part)) == self.name).stopped
+            if any(map(self.may_be_tracked, held)):
+                why = (
+                    f"it holds arrays that {self.name} is tracking, where the rules cannot reach "
+                    "them. Pass interop.closure of it, or the arrays themselves"
+                )
+                stop = functools.partial(
+                    barrier, function=primitive.__name__, argument=name, why=why
+                )
+                leaves, structure = flatten(y)
+                return unflatten(structure, [stop(v) if owner_name(type(v)) else v for v in leaves])
+        return y
 
     def are_constants(self, args: Sequence[Any]) -> bool:
         """True only if each is one of the engine's arrays, and no rule could ever apply to it."""

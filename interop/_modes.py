@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from interop._engine import Engine, Flat
     from interop._rules import Mode, Rule
 
-_transposing: ContextVar[tuple[Any, ...]] = ContextVar("interop.transposing", default=())
+being_transposed: ContextVar[tuple[Any, ...]] = ContextVar("interop.transposing", default=())
+"""The primitives whose frules are being transposed. Work that is put off takes this along."""
 
 
 def pick(values: Sequence[Any], mask: Sequence[bool]) -> list[Any]:
@@ -316,16 +317,16 @@ def _transpose(
 def transposing(call: Call) -> Iterator[None]:
     """Stop the endless regress of transposing an frule that needs its own transpose."""
     # A few levels are legitimate: each order of differentiation may pass through the rule again.
-    if _transposing.get().count(call.primitive) >= 8:
+    if being_transposed.get().count(call.primitive) >= 8:
         raise RuleError(
             f"the frule of {call.name} applies {call.name} to a tangent, so reverse mode cannot be "
-            f"derived from it: write @{call.name}.rrule too"
+            f"derived from it: write @{call.name}.rrule too, as array code"
         )
-    mark = _transposing.set((*_transposing.get(), call.primitive))
+    mark = being_transposed.set((*being_transposed.get(), call.primitive))
     try:
         yield
     finally:
-        _transposing.reset(mark)
+        being_transposed.reset(mark)
 
 
 def note(call: Call, rule: Rule | None, mode: Mode) -> None:

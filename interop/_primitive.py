@@ -135,10 +135,13 @@ class Primitive(Generic[P, R]):
         engine = loaded[name] if name else find_engine(args, kwargs)
         if engine is not None:
             return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
-        if self.ufunc is None:
-            if self.host:
-                args, kwargs = self._for_host_code(args, kwargs)
+        if self.ufunc is None and self.host:
+            args, kwargs = self._for_host_code(args, kwargs)
             return self.fn(*args, **kwargs)
+        if self.ufunc is None:
+            y = self.fn(*args, **kwargs)
+            engine = find_engine((y,), {}) if self.rules else None
+            return y if engine is None else engine.refuse_bypass(self, args, kwargs, y)  # type: ignore[no-any-return]
         if kwargs:
             args, kwargs = self.signature.bind(args, kwargs)  # type: ignore[assignment]
         if not kwargs and (allowed := threads.allowance.get()):

@@ -17,10 +17,12 @@ from interop._elementwise import trace_elementwise
 from interop._engine import Engine, Flat
 from interop._host import tokens
 from interop._host.jobs import HostJob, LinearizeJob, PullJob
+from interop._host.outputs import refuse_undeclared_complex
 from interop._layout import Layout
 from interop._loops import LOOP_HAS_NO_DERIVATIVE
 from interop._modes import (
     Pullback,
+    being_transposed,
     linearize,
     of_the_same_value,
     pick,
@@ -60,6 +62,7 @@ __all__ = [
     "Snapshot",
     "Structure",
     "Template",
+    "being_transposed",
     "closure_over",
     "engine_names",
     "flatten",
@@ -82,6 +85,7 @@ __all__ = [
     "pull_back",
     "push",
     "push_forward",
+    "refuse_undeclared_complex",
     "registration",
     "require_engine",
     "running_name",

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop import Array, Primitive, Spec
-from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, flatten, pick, place
+from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
 from interop_jax import _elementwise, _host, _namespace, _rules
-from interop_jax._internals import ad, is_staged, is_tracer, underlying, vary
+from interop_jax._internals import ad, is_compiling, is_staged, is_tracer, underlying, vary
 from interop_jax._op import as_array, differentiate
 
 _ESCAPED = (
@@ -78,10 +78,8 @@ class JaxEngine(Engine):
         return place([x.astype(jnp.result_type(precision, x)) for x in pick(xs, weak)], weak, xs)
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        if self.name not in primitive.compiled_by:
-            flat = not kwargs and self.array_types.issuperset(map(type, args))
-            if any(map(is_staged, args if flat else flatten((args, kwargs))[0])):
-                primitive.compiled_by.add(self.name)
+        if self.name not in primitive.compiled_by and is_compiling():
+            primitive.compiled_by.add(self.name)
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, args: Sequence[Any]) -> bool:

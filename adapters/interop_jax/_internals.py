@@ -55,6 +55,15 @@ def is_staged(x: Array) -> bool:
     return isinstance(underlying(x), partial_eval.DynamicJaxprTracer)
 
 
+def is_compiling() -> bool:
+    """Whether a program is being traced. Even a call on constants then leaves its result in it."""
+    with take_current_trace() as current:
+        trace = current
+    while trace is not None and not hasattr(trace, "frame"):
+        trace = getattr(trace, "parent_trace", None)
+    return trace is not None
+
+
 def is_linearized(tangent: Array) -> bool:
     """Whether JAX is setting this tangent's operations aside, as it does to transpose them."""
     return isinstance(underlying(tangent), partial_eval.JaxprTracer)

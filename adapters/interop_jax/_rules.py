@@ -18,6 +18,7 @@ from interop.adapter import (
     place,
     present,
     push,
+    refuse_undeclared_complex,
     transposing,
 )
 from interop_jax._internals import (
@@ -46,8 +47,10 @@ def apply(call: Call, xs: list[Array]) -> list[Array]:
         with opened.on_tangents():
             return opened.closed(ys, tangents())
     primitive = call.primitive
-    if primitive.host and primitive.elementwise and not (primitive.out or call.keywords):
-        return over_shards(lambda shards: _staged(call, shards), xs)
+    if primitive.host and primitive.elementwise and not primitive.out:
+        refuse_undeclared_complex(call, list(map(call.engine.spec, xs)))
+        if not call.keywords:
+            return over_shards(lambda shards: _staged(call, shards), xs)
     return _staged(call, xs)
 
 

@@ -9,13 +9,22 @@ only entering another Function turns it back on for the outer ones.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from interop.adapter import Call, Flat, pick, place, present, pull_back, push_forward
+from interop.adapter import (
+    Call,
+    Flat,
+    being_transposed,
+    pick,
+    place,
+    present,
+    pull_back,
+    push_forward,
+)
 from interop_torch._internals import (
     any_autocast,
     edit_count,
@@ -37,7 +46,7 @@ class Derivative:
     autocast: list[tuple[str, torch.dtype]] | None = None
 
     def __init__(self, call: Call, inputs: Sequence[Tensor]) -> None:
-        self.call = call
+        self.call, self.transposed = call, being_transposed.get()
         if any_autocast():
             devices = {x.device.type for x in inputs} - {"meta"}
             enabled = filter(torch.is_autocast_enabled, devices)
@@ -54,16 +63,23 @@ class Derivative:
         if absent or True not in needs:
             return [None] * len(needs)
         counts = list(map(edit_count, cts))
-        if not self.autocast:
-            results = self.vjp(inputs, kept, cts, needs)
-        else:  # As it was, since a pullback mixes dtypes just as its function did.
-            with contextlib.ExitStack() as stack:
-                for device, dtype in self.autocast:
-                    stack.enter_context(torch.autocast(device, dtype))
+        if self.autocast or self.transposed:
+            with self.as_when_made():
                 results = self.vjp(inputs, kept, cts, needs)
+        else:
+            results = self.vjp(inputs, kept, cts, needs)
         if list(map(edit_count, cts)) != counts:  # Other operations may have the same cotangent.
             raise self.call.edited("a cotangent")
         return results
+
+    @contextlib.contextmanager
+    def as_when_made(self) -> Iterator[None]:
+        """A pullback mixes dtypes as its function did, and a regress goes on where it left off."""
+        with contextlib.ExitStack() as stack:
+            for device, dtype in self.autocast or ():
+                stack.enter_context(torch.autocast(device, dtype))
+            stack.callback(being_transposed.reset, being_transposed.set(self.transposed))
+            yield
 
     def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
         raise NotImplementedError
@@ -236,7 +252,8 @@ class _Attach(torch.autograd.Function):
         if any(present(ts[count:])):
             raise derivative.call.captured()
         saved = list(ctx.saved_tensors)
-        dys = derivative.jvp(saved[:count], saved[count:], list(ts[:count]))
+        with derivative.as_when_made():
+            dys = derivative.jvp(saved[:count], saved[count:], list(ts[:count]))
         return tuple(
             engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
             for dy, like in zip(dys, ctx.outputs)

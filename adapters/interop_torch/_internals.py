@@ -171,6 +171,17 @@ def is_recorded() -> bool:
     return is_jit_tracing()
 
 
+def give_to_graph(owned: Any) -> bool:
+    """Have the node that `make_fx` has just recorded keep `owned` alive. False if there is none."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    if (mode := get_proxy_mode()) is None:
+        return False
+    nodes = reversed(mode.tracer.graph.nodes)
+    next(n for n in nodes if n.target is torch.ops.interop.opaque.default).meta["interop"] = owned
+    return True
+
+
 def is_traced(xs: Sequence[Tensor]) -> bool:
     """Whether operations are being recorded, or have no values: either way, NumPy is no use."""
     for x in xs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
+import weakref
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from interop import RuleError
 from interop_torch._guards import graph_state
-from interop_torch._internals import is_recorded
+from interop_torch._internals import give_to_graph, in_compiler, in_dual_level, is_recorded
 
 library = torch.library.Library("interop", "DEF")
 
@@ -20,14 +21,23 @@ library = torch.library.Library("interop", "DEF")
 # from finding something else under its keys.
 _PREFIX = uuid.uuid4().hex[:12]
 _numbers = itertools.count()
-_objects: dict[str, Any] = {}
+_objects: weakref.WeakValueDictionary[str, _Entry] = weakref.WeakValueDictionary()
+_for_good: list[_Entry] = []
+
+
+class _Entry:
+    def __init__(self, value: Any, name: str) -> None:
+        self.value, self.key = value, f"{name}:{_PREFIX}:{next(_numbers)}"
+        _objects[self.key] = self
+
+    def __deepcopy__(self, memo: object) -> _Entry:
+        return self
 
 
 def key_for(value: Any, name: str) -> str:
     """A name under which a graph can find `value` for the life of the process."""
-    key = f"{name}:{_PREFIX}:{next(_numbers)}"
-    _objects[key] = value
-    return key
+    _for_good.append(entry := _Entry(value, name))
+    return entry.key
 
 
 def find(key: str) -> Any:
@@ -36,7 +46,7 @@ def find(key: str) -> Any:
             f"this graph calls {key.partition(':')[0]} as it was traced in another process: "
             "compile or export it again in this one"
         )
-    return _objects[key]
+    return _objects[key].value
 
 
 class Opaque(ABC):
@@ -55,7 +65,12 @@ class Opaque(ABC):
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
     if not is_recorded():  # Meta or fake tensors, and no graph that would outlive the call.
         return function.empty(xs)
-    return list(torch.ops.interop.opaque(key_for((function, graph_state()), function.name), xs))
+    entry = _Entry((function, graph_state()), function.name)
+    ys = list(torch.ops.interop.opaque(entry.key, xs))
+    # A compiler discards the graph and keeps the key. `torch.func.linearize` keeps the graph.
+    if in_compiler() or not in_dual_level() or not give_to_graph(entry):
+        _for_good.append(entry)
+    return ys
 
 
 def _run(key: str, xs: list[Tensor]) -> list[Tensor]:

@@ -72,11 +72,11 @@ class HostJob(ABC):
     def compiled(self) -> Callable[[list[Array]], list[Array]]:
         """`run` for a compiled program, once the function that called it has been traced."""
         snapshot = self.call.snapshot
-        if not isinstance(snapshot, CompiledSnapshot) or not snapshot.can_change:
-            snapshot = None
+        if not isinstance(snapshot, CompiledSnapshot):
+            return lambda arrays: self.run(arrays, True)
         live = copy.copy(self)
         live.call = self.call.unwatched()
-        if snapshot is None:
+        if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()
 
@@ -239,8 +239,9 @@ class PullJob(HostJob):
 
     def reference(self, arrays: list[Array]) -> list[Array]:
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
-        _, residual, pullback = _modes.linearize_on(call, self._array_rule("reverse"), engine, xs)
+        ys, residual, pullback = _modes.linearize_on(call, self._array_rule("reverse"), engine, xs)
         results = pullback(residual, self._cotangents(arrays), self.needs)
+        results = _modes.of_the_same_value(call, xs, arrays[self._first], ys, results)
         filled = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
         return _modes.pick(filled, self.needs)
 

@@ -12,6 +12,7 @@ from interop._errors import RuleError, UnsupportedError
 from interop._layout import SINGLE, Layout, TreeMismatchError
 from interop._outputs import other_output
 from interop._spec import Array, Spec, broadcast_shape
+from interop._state.snapshot import Snapshot
 from interop._trees import flatten
 
 if TYPE_CHECKING:
@@ -79,6 +80,33 @@ def _in_precision_of(operands: Sequence[Array], dtype: np.dtype[Any]) -> np.dtyp
     if not inexact or dtype.kind not in "fc":
         return dtype
     return np.result_type(np.finfo(np.result_type(*inexact)).dtype, 1j if dtype.kind == "c" else 1)
+
+
+def refuse_undeclared_complex(call: Call, inputs: Sequence[Spec]) -> None:
+    """Elementwise code is taken to keep real input real, and is held to that when it runs.
+
+    It never runs if a compiler needs only the imaginary part, which it believes to be zero. So it
+    is asked here, on empty arrays and on copies of its state.
+    """
+    primitive = call.primitive
+    if primitive.ufunc or any(spec.dtype.kind == "c" for spec in inputs):
+        return
+    empty = [np.empty(0, spec.dtype) for spec in inputs]
+    snapshot = Snapshot([primitive.fn, *call.arguments(empty)], [primitive.__module__])
+    if snapshot.has_opaque_object or snapshot.has_unread_code:
+        return
+    try:
+        fn, args, kwargs = snapshot.scratch()
+        with np.errstate(all="ignore"):
+            ys = flatten(call.within(NUMPY, lambda: fn(*args, **kwargs)))[0]
+    except Exception:  # It need not take empty arrays.
+        return
+    if any(map(np.iscomplexobj, ys)):
+        raise RuleError(
+            f"{call.name} gives complex output for real input, where elementwise=True declares "
+            "real output. Give interop.primitive out=, such as "
+            "out=lambda x: interop.Spec(x.shape, np.result_type(x.dtype, 1j))."
+        )
 
 
 def expected(call: Call, xs: Sequence[Array]) -> list[Spec] | None:

@@ -7,6 +7,7 @@ after that copies that hold the old contents.
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from interop._state import arrays, constants
+from interop._state.arrays import SavedArray
 from interop._state.contents import Editable, is_engines_own
 from interop._state.graph import Graph
 from interop._state.templates import Template, changed_keys, is_tracked
@@ -82,7 +84,22 @@ class Snapshot:
         if not changes:
             yield value
             return
-        stale = {key for key, _ in changes}
+        template, groups = self._template(value, {key for key, _ in changes})
+        copies = [arrays.old_copies(group) for group in groups]
+        with template.lent(itertools.chain(*copies)) as restored:
+            yield restored
+        for group, group_copies in zip(groups, copies):
+            saved, copy = max(zip(group, group_copies), key=lambda pair: pair[1].nbytes)
+            saved.write_back(copy)
+
+    def scratch(self) -> Any:
+        """A copy of the values, from which no write reaches the originals."""
+        everything = {*(id(node.value) for node in self._editable), *self._arrays}
+        template, groups = self._template(self.values, everything)
+        return template.restore(itertools.chain(*map(arrays.old_copies, groups)))
+
+    def _template(self, value: Any, stale: set[int]) -> tuple[Template, list[list[SavedArray]]]:
+        """For copies of `value` with the `stale` objects as they were, and the arrays it needs."""
         known = {key: node for key, node in self.nodes.items() if key in stale}
         graph = Graph([value], _needs_no_watch, code=True, homes=self.homes, known=known)
         reached = [self._arrays[id(x)] for x in graph.arrays if id(x) in self._arrays]
@@ -91,14 +108,8 @@ class Snapshot:
             for group in arrays.sharing_memory(reached)
             if any(id(saved.array) in stale for saved in group)
         ]
-        copies = [arrays.old_copies(group) for group in groups]
         originals = [saved.array for group in groups for saved in group]
-        template = Template(value, graph, originals, stale, writes_back=True)
-        with template.lent([copy for group in copies for copy in group]) as restored:
-            yield restored
-        for group, group_copies in zip(groups, copies):
-            saved, copy = max(zip(group, group_copies), key=lambda pair: pair[1].nbytes)
-            saved.write_back(copy)
+        return Template(value, graph, originals, stale, writes_back=True), groups
 
 
 class _Written(set[Any]):

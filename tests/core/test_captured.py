@@ -104,3 +104,34 @@ def test_a_captured_object_that_a_loop_edits(engine, with_array):
         return result
 
     assert_close(grad(engine, total)(engine.array(X)), 22 * X if with_array else 11 * X**0)
+
+
+@each()
+def test_what_a_function_writes_to_itself_is_kept(engine):
+    class Counting(Layer):
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            self.sizes.append(len(x))
+            return super().__call__(x)
+
+    def loss(w):
+        layer.params["w"][0], layer.calls = w, 0
+        return call(fn := interop.closure(layer), w) + call(fn, w)
+
+    layer = Counting(None)
+    layer.sizes = []
+    assert_close(grad(engine, loss)(engine.array(X)), 6 * X**2)
+    assert layer.calls == len(layer.sizes) > 1
+
+
+@each(["torch"])
+def test_deep_modules_with_buffers(engine):
+    torch = engine.torch
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.BatchNorm1d(1)).double().eval()
+    for _ in range(100):
+        net = torch.nn.Sequential(net)
+    x = engine.array(X[:, None])
+    ys = call(interop.closure(net), x), net(x)
+    assert_close(*(torch.autograd.grad(y.sum(), list(net.parameters())) for y in ys))

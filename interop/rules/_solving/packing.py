@@ -124,26 +124,31 @@ class _Objects:
     """Parameters with an object among them that holds arrays, as a torch module does."""
 
     rest: Any
-    objects: Callable[[], dict[int, Any]]
-
-    def restored(self) -> Any:
-        (leaves, structure), objects = flatten(self.rest), self.objects()
-        return unflatten(structure, [objects.get(i, leaf) for i, leaf in enumerate(leaves)])
+    lend: Callable[[Callable[[dict[int, Any]], Any]], Any]
+    """Calls a function on the objects, by their places among the leaves."""
 
 
 def _opened(params: Any) -> Any:
     """`params`, as a tree whose leaves include the arrays inside its objects."""
     leaves, structure = flatten(params)
     objects = {i: leaf for i, leaf in enumerate(leaves) if not _is_number(leaf)}
-    getter = interop.closure(lambda: objects)
-    if not any(map(is_inexact, flatten(getter)[0])):
+    lend = interop.closure(lambda use: use(objects))
+    if not any(map(is_inexact, flatten(lend)[0])):
         return params
     rest = [None if i in objects else leaf for i, leaf in enumerate(leaves)]
-    return _Objects(unflatten(structure, rest), getter)
+    return _Objects(unflatten(structure, rest), lend)
 
 
-def _restored(params: Any) -> Any:
-    return params.restored() if type(params) is _Objects else params
+def _applied(fn: Callable[..., Any], *args: Any, params: Any) -> Any:
+    """`fn(*args, params)`, for what `_opened` gave."""
+    if type(params) is not _Objects:
+        return fn(*args, params)
+    leaves, structure = flatten(params.rest)
+
+    def use(objects: dict[int, Any]) -> Any:
+        return fn(*args, unflatten(structure, [objects.get(i, v) for i, v in enumerate(leaves)]))
+
+    return params.lend(use)
 
 
 @dataclass(frozen=True)
@@ -157,7 +162,9 @@ class Field:
     range: Packing
 
     def __call__(self, x: Array, *between: Array) -> Array:
-        return self.range.pack(self.fn(self.domain.unpack(x), *between, _restored(self.params)), x)
+        return self.range.pack(
+            _applied(self.fn, self.domain.unpack(x), *between, params=self.params), x
+        )
 
 
 def flat_problem(
@@ -183,7 +190,7 @@ def flat_problem(
     while True:
         domain = Packing(state, source)
         times = [_cast(xp, constant(t), domain.dtype) for t in between]
-        image = constant(fn)(constant(state), *times, _restored(constant(params)))
+        image = _applied(constant(fn), constant(state), *times, params=constant(params))
         arrays = domain.arrays(state)
         if any_range and _numbers(image) and _shapes(image) != domain.shapes:
             other = Packing(_floating(image, state), source)

@@ -1,0 +1,190 @@
+"""Compiled calls notice every change that torch would notice in the plain formula."""
+
+import functools
+import gc
+import types
+import weakref
+
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import interop
+from engines import assert_close
+
+NUMBERS = [2.0, 3.0, 4.0, 5.0]
+ONE = torch.ones(1, dtype=torch.float64)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+@interop.primitive
+def call(fn, x):
+    return fn(x).detach()
+
+
+call.rrule(lambda fn, x: (call(fn, x), lambda dy: (None, fn(dy))))
+
+
+def compiled(fn, fullgraph=True):
+    return torch.compile(fn, backend="aot_eager", fullgraph=fullgraph)
+
+
+def value_and_slope(fn, *args):
+    x = ONE.clone().requires_grad_()
+    y = fn(x, *args)
+    return y.item(), torch.autograd.grad(y, x)[0].item()
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("kind", [float, int])
+def test_a_lambda_that_captures_a_number(fullgraph, kind):
+    f = compiled(lambda x, k: call(lambda v: v * k, x), fullgraph)
+    assert [value_and_slope(f, kind(k)) for k in NUMBERS] == [(k, k) for k in NUMBERS]
+
+
+def _scale(k, v):
+    return v * k
+
+
+class Block(torch.nn.Module):
+    def __init__(self, k):
+        super().__init__()
+        self.k = k
+
+    def scale(self, v):
+        return v * self.k
+
+    def forward(self, x):
+        return call(lambda v: v * self.k, x)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda k: lambda v: v * k, lambda k: functools.partial(_scale, k), lambda k: Block(k).scale],
+    ids=["closure", "partial", "method"],
+)
+def test_a_function_from_outside(make):
+    f = compiled(lambda x, fn: call(fn, x), fullgraph=False)
+    assert [value_and_slope(f, make(k)) for k in NUMBERS] == [(k, k) for k in NUMBERS]
+
+
+def test_a_new_function_like_the_last_needs_no_new_graph():
+    graphs = []
+    f = torch.compile(lambda x, fn: call(fn, x), backend=lambda g, _: graphs.append(g) or g)
+    for k in [2.0] * 3:
+        assert value_and_slope(f, lambda v: v * k) == (2, 2)  # noqa: B023
+    assert len(graphs) == 1
+
+
+def test_modules_that_differ_in_a_number():
+    blocks = [compiled(Block(k), fullgraph=False) for k in NUMBERS]
+    assert list(map(value_and_slope, blocks)) == [(k, k) for k in NUMBERS]
+
+
+class Config:
+    k = 0.0
+
+
+K, TABLE, BLOCK, OPTIONS = 0.0, np.zeros(1), Block(0.0), types.SimpleNamespace(inner={"k": 0.0})
+
+
+def _set_global(k):
+    global K
+    K = k
+
+
+def _set_table(k):
+    TABLE[:] = k
+
+
+PLACES = {
+    "global": (lambda v: v * K, _set_global),
+    "class": (lambda v: v * Config.k, lambda k: setattr(Config, "k", k)),
+    "module": (lambda v: v * BLOCK.k, lambda k: setattr(BLOCK, "k", k)),
+    "nested": (lambda v: v * OPTIONS.inner["k"], lambda k: OPTIONS.inner.update(k=k)),
+    "array": (lambda v: v * float(TABLE[0]), _set_table),
+}
+
+
+def _through(how, scale):
+    if how == "argument":
+        return lambda x: call(scale, x)
+    f = interop.primitive(scale)
+    f.rrule(lambda x: (f(x), scale))
+    return f
+
+
+@pytest.mark.parametrize("how", ["argument", "code"])
+@pytest.mark.parametrize("place", PLACES)
+def test_an_edit_between_calls(how, place):
+    scale, write = PLACES[place]
+    apply = _through(how, scale)
+    f = compiled(lambda x: apply(x))
+    for k in NUMBERS[:2]:
+        write(k)
+        assert value_and_slope(f) == (k, k)
+
+
+@pytest.mark.parametrize("how", ["argument", "code"])
+@pytest.mark.parametrize("place", PLACES)
+def test_an_edit_within_the_compiled_function(how, place):
+    scale, write = PLACES[place]
+    apply = _through(how, scale)
+
+    def chain(x):
+        write(2.0)
+        x = apply(x)
+        write(3.0)
+        return apply(x)
+
+    f = compiled(chain, fullgraph=False)
+    assert [value_and_slope(f) for _ in range(2)] == [(6, 6)] * 2
+
+
+def test_host_code_after_an_edit_within_the_compiled_function():
+    product = interop.primitive(lambda x, *, a: a @ x, host=True, out=lambda x, *, a: x)
+    product.rrule(lambda x, *, a: (a @ x, lambda dy: a.T @ dy))
+    a = scipy.sparse.eye_array(1, format="csr")
+
+    def chain(x):
+        a.data[:] = 2.0
+        x = product(x, a=a)
+        a.data[:] = 3.0
+        return product(x, a=a)
+
+    assert value_and_slope(compiled(chain, fullgraph=False)) == (6, 6)
+
+
+@pytest.mark.parametrize("host_rule", [False, True])
+def test_what_host_code_writes_needs_no_new_graph(host_rule):
+    state = types.SimpleNamespace(calls=0, k=2.0)
+
+    @interop.primitive(host=True, elementwise=True)
+    def scale(x, *, s):
+        s.calls += 1
+        return x * s.k
+
+    scale.partials(lambda y, x, *, s: s.k, host=host_rule)
+    f = compiled(lambda x: scale(x, s=state))
+    assert [value_and_slope(f) for _ in range(12)] == [(2, 2)] * 12
+    state.k = 3.0
+    assert (value_and_slope(f), state.calls) == ((3, 3), 13)
+
+
+def test_linearize_keeps_static_arguments_only_as_long_as_its_result():
+    f = interop.primitive(lambda x, *, o: x * o.k, host=True, elementwise=True)
+    f.partials(lambda y, x, *, o: o.k)
+    options = Config()
+    options.k, alive = 2.0, weakref.ref(options)
+    _, linear = torch.func.linearize(functools.partial(f, o=options), ONE)
+    del options
+    gc.collect()
+    assert_close(linear(ONE), 2 * ONE)
+    del linear
+    gc.collect()
+    assert alive() is None

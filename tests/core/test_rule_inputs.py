@@ -1,0 +1,217 @@
+"""A rule is never bypassed, and gets what it was written for."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+
+import interop
+from engines import COMPILING, assert_close, derivative, each, each_mode, grad
+from interop import NoDerivativeError, RuleError, UnsupportedError
+from interop.rules import sparse
+
+X = np.array([0.3, -1.2, 2.6])
+COLUMNS = np.array([1, 2, 0])
+
+
+@each()
+@each_mode
+@pytest.mark.parametrize("keyword", [False, True])
+def test_a_tracked_array_within_an_object_beside_constants(engine, mode, keyword):
+    f = interop.primitive(lambda x, net=None, *, other=None: x * (net or other).w[0])
+    f.rrule(lambda x, net, *, other: (f(x, net, other=other), lambda dy: (-dy, None)))
+    x, name = engine.array(X), "other" if keyword else "net"
+
+    def loss(w):
+        return f(x, **{name: types.SimpleNamespace(w=[w])})
+
+    ways = [mode(engine, loss)]
+    if engine.name == "jax":
+        ways.append(mode(engine, engine.compile(loss)))
+        assert_close(engine.compile(loss)(x), X * X)
+    for way in ways:
+        with pytest.raises(NoDerivativeError, match=rf"'{name}'.*interop.closure"):
+            way(x)
+
+
+@each(["torch"])
+def test_the_parameters_of_a_module_beside_constants(engine):
+    torch = engine.torch
+    reverse = interop.primitive(lambda net, x: net(x))
+
+    @reverse.rrule
+    def _(net, x):
+        y, pullback = interop.rrule_via_ad(lambda f, x: f(x), net, x)
+        return y, lambda dy: pullback(-dy)
+
+    net, x = torch.nn.Linear(3, 1).double(), engine.array(X)
+    weights = torch.nn.ParameterList([x.clone()])
+    for holder in (net, lambda x: x * weights[0]):
+        with pytest.raises(NoDerivativeError, match="'net'"):
+            reverse(holder, x).sum().backward()
+    reverse(interop.closure(net), x).sum().backward()
+    assert_close(net.weight.grad[0], -X)
+
+
+@each(["torch"])
+@pytest.mark.parametrize("host", [False, True])
+def test_a_symbolic_trace_keeps_the_rule(engine, host):
+    flip = interop.primitive(lambda p, *, k: p["x"] * k, host=host)
+    flip.rrule(lambda p, *, k: (p["x"] * k, lambda dy: {"x": -k * dy}))
+    for f in (flip, engine.adapter.register(flip)):
+        traced = engine.torch.fx.symbolic_trace(lambda x: f({"x": x}, k=2) + x)  # noqa: B023
+        assert_close(grad(engine, traced)(engine.array(X)), np.full(3, -1.0))
+
+
+def _matrix(data):
+    return sparse.CSR(data, COLUMNS, np.arange(4), (3, 3))
+
+
+@each()
+@each_mode
+def test_the_tangent_of_a_sparse_matrix_has_its_indices(engine, mode):
+    product = interop.primitive(lambda a, v: interop.stop_gradient(sparse.matmul(a, v)))
+    product.frule(lambda t, a, v: (product(a, v), sparse.matmul(t[0], v) + sparse.matmul(a, t[1])))
+    gradient = mode(engine, lambda data: product(_matrix(data), X))
+    assert_close(gradient(engine.array(X)), X[COLUMNS])
+    if engine.name == "jax":
+        assert_close(engine.compile(gradient)(X), X[COLUMNS])
+
+
+@each(["jax"])
+def test_the_tangent_of_jaxs_sparse_matrix_has_its_indices(engine):
+    from jax.experimental.sparse import BCOO
+
+    product = interop.primitive(lambda a, v: a @ v)
+    product.frule(lambda t, a, v: (product(a, v), t[0] @ v + a @ t[1]))
+    places = np.stack([np.arange(3), COLUMNS], 1)
+    gradient = engine.compiled_grad(lambda data: product(BCOO((data, places), shape=(3, 3)), X))
+    assert_close(gradient(X), X[COLUMNS])
+
+
+@each()
+@pytest.mark.parametrize("host", [False, True])
+def test_the_cotangent_of_a_sparse_matrix_has_its_indices(engine, host):
+    make = interop.primitive(lambda x: _matrix(x[COLUMNS]), host=host)
+    make.rrule(lambda x: (make(x), lambda dy: dy.data[dy.indices[dy.indices]]))
+    assert_close(
+        grad(engine, lambda x: make(x).data * engine.array(X))(engine.array(X)), X[[2, 0, 1]]
+    )
+
+
+@dataclasses.dataclass
+class Factors:
+    x: object
+    w: object
+
+
+@each()
+@each_mode
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("w", [2, np.arange(3)], ids=["int", "array"])
+def test_integers_that_an_frule_takes_for_numbers_do_not_move(engine, mode, host, w):
+    f = interop.primitive(lambda p: p.x * p.w, host=host)
+    f.frule(lambda t, p: (f(p), t[0].x * p.w + p.x * t[0].w))
+    if host:
+        f.rrule(lambda p: (f(p), lambda dy: {"x": dy * p.w}))
+    assert_close(mode(engine, lambda x: f(Factors(x, w)))(engine.array(X)), w * np.ones(3))
+
+
+@each(COMPILING)
+def test_complex_output_of_real_input_must_be_declared_to_compile(engine):
+    phase = interop.primitive(lambda x: np.exp(1j * x), host=True, elementwise=True)
+    phase.partials(lambda y, x: 1j * y)
+    part = engine.np.imag if engine.name == "jax" else engine.np.real
+    x = engine.array(X)
+    assert_close(grad(engine, lambda x: engine.np.imag(phase(x)))(x), np.cos(X))
+    with pytest.raises(RuleError, match="out="):
+        engine.compiled_grad(lambda x: part(phase(x)))(x)
+
+
+@each()
+@pytest.mark.parametrize(
+    "pullback",
+    [lambda xp, dy: xp.clip(dy, -0.1, 0.1), lambda xp, dy: xp.abs(dy), lambda xp, dy: dy + 1],
+    ids=["clip", "abs", "offset"],
+)
+def test_forward_mode_from_a_pullback_that_is_not_linear(engine, pullback):
+    f = interop.primitive(lambda x: x)
+    f.rrule(lambda x: (x, lambda dy: pullback(interop.namespace(dy), dy)))
+    x = engine.array(X)
+    with pytest.raises(UnsupportedError, match=r"not linear.*frule"):
+        engine.jvp(f, x, engine.array(np.array([1.0, -1.0, 0.0])))
+    if engine.name == "jax":
+        assert np.isnan(engine.compile(derivative(engine, f))(x)).all()
+
+
+def _tripled(a):
+    a[...] *= 3
+    return a
+
+
+EDITING = ["torch", "autograd"]
+
+
+@each(EDITING)
+@each_mode
+@pytest.mark.parametrize("size", [3, 3000])
+def test_array_code_that_edits_its_argument(engine, mode, size):
+    triple = interop.primitive(_tripled)
+    triple.rrule(lambda a: (triple(a), lambda dy: 3 * dy))
+    with pytest.raises(RuleError, match="in place"):
+        mode(engine, lambda x: triple(x + 0))(engine.array(np.ones(size)))
+
+
+@each(["torch"])
+def test_an_edit_of_an_argument_under_other_transforms(engine):
+    triple = interop.primitive(_tripled)
+    triple.rrule(lambda a: (triple(a), lambda dy: 3 * dy))
+    loss = lambda x: triple(x + 0).sum()  # noqa: E731
+    gradient = engine.torch.func.grad(loss)
+    for way in (gradient, engine.vmap(gradient), engine.compiled_grad(loss)):
+        with pytest.raises(RuleError, match="argument 'a' in place"):
+            way(engine.array(X))
+
+
+@each(EDITING)
+def test_a_pullback_that_edits_its_cotangent(engine):
+    triple = interop.primitive(lambda a: 3 * a)
+    triple.rrule(lambda a: (3 * a, _tripled))
+    with pytest.raises(RuleError, match="in place"):
+        grad(engine, lambda x: (triple(x) + x) * x)(engine.array(X))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [np.arange(8.0).reshape(4, 2)[:, 0], np.arange(0.0, 8, 2).astype(">f8")],
+    ids=["column", "big-endian"],
+)
+def test_host_code_gets_contiguous_arrays_from_numpy(x):
+    @interop.primitive(host=True)
+    def cumsum(tree):
+        return np.cumsum(np.frombuffer(tree["x"].data, np.float64))
+
+    assert cumsum({"x": x}).tolist() == cumsum(tree={"x": x}).tolist() == [0, 2, 6, 12]
+
+
+@each()
+def test_second_order_of_a_host_rule_whose_frule_needs_its_own_transpose(engine):
+    a = np.array([[2.0, 1], [1, 3]])
+    product = interop.primitive(lambda x: a @ x, host=True, out=lambda x: x)
+    product.rrule(lambda x: (a @ x, lambda dy: a.T @ dy))
+    product.frule(lambda t, x: (product(x), product(t[0])), host=False)
+    twice, x = grad(engine, grad(engine, lambda x: product(x) ** 2)), engine.array(np.ones(2))
+    with pytest.raises(RuleError, match="rrule too, as array code"):
+        twice(x)
+    product.rrule(lambda x: (product(x), product), host=False)
+    assert_close(twice(x), np.array([20.0, 30.0]))
+
+
+@each(["jax"])
+def test_a_replaced_rule_that_was_compiled_on_constants(engine):
+    f = interop.primitive(lambda x: x * 1)
+    scaled = engine.jax.jit(lambda s: s * engine.jax.grad(f)(1.0))
+    for slope in (2.0, 3.0):
+        f.rrule(lambda x, slope=slope: (x * 1, lambda dy: slope * dy))
+        assert scaled(1.0) == slope
