@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from interop._captured import lift_captured
 from interop._engine import Engine
 from interop._running import engine_for
 from interop._spec import Array
+from interop._state.closures import lift_captured
 from interop._tracing import Trace, trace_numpy
 
 

@@ -70,7 +70,8 @@ class Pullback:
             job = jobs.PullJob(call, rule, tuple(needs), tuple(present(cts)))
             return place(call.engine.run_host(job, [*residual, *pick(cts, job.given)]), needs)
         if rule is None or rule.kind == "frule":
-            return self._transposed(*residual, cts, needs)
+            xs, first = residual
+            return self._transposed(xs, first, cts, needs)
         if rule.kind == "partials":
             return call.within(on, _partials.pull, self, residual, cts, needs)
         if self.shared is None or not (edits := self.shared.edits()):

@@ -141,7 +141,7 @@ class Primitive(Generic[P, R]):
         if self.ufunc is None:
             y = self.fn(*args, **kwargs)
             engine = find_engine((y,), {}) if self.rules else None
-            return y if engine is None else engine.refuse_bypass(self, args, kwargs, y)  # type: ignore[no-any-return]
+            return y if engine is None else engine.refuse_bypass(self, args, kwargs, y)
         if kwargs:
             args, kwargs = self.signature.bind(args, kwargs)  # type: ignore[assignment]
         if not kwargs and (allowed := threads.allowance.get()):

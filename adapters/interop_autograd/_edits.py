@@ -66,7 +66,7 @@ def read_only(x: Array) -> Array:
     def view(value: Array) -> Array:
         if type(value) is np.ndarray:
             value = value.view()
-            value.setflags(False)  # type: ignore[call-arg]  # write=, at a third of the cost.
+            value.setflags(False)  # write=, at a third of the cost.
         return value
 
     return with_value(x, view)

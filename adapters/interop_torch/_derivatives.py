@@ -19,7 +19,7 @@ class ByRule(Derivative):
     outputs = 0
 
     def __init__(
-        self, pullback: Pullback, inputs: Tensors, restore: Callable[[Tensors], Any] = list
+        self, pullback: Pullback, inputs: Sequence[Any], restore: Callable[[Tensors], Any] = list
     ) -> None:
         super().__init__(pullback.call, inputs)
         self.pullback, self.restore = pullback, restore

@@ -14,12 +14,14 @@ from torch._dynamo import variables
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.functions import FunctoolsPartialVariable
 from torch._dynamo.variables.misc import CellVariable
+from torch._dynamo.variables.tensor import SymNodeVariable
 from torch._guards import Guard
 
 _HOLD_OBJECTS = (
     variables.UserFunctionVariable,
-    variables.FunctoolsPartialVariable,
+    FunctoolsPartialVariable,
     variables.UserDefinedObjectVariable,
     variables.UserDefinedClassVariable,
     variables.NNModuleVariable,
@@ -50,7 +52,7 @@ def pin(local: str, is_like: Callable[[Any, Any], bool]) -> None:
             install_guard(variable.source.make_guard(check))
         elif isinstance(variable, CellVariable):
             contents = effects.load_cell(variable).realize()
-            if isinstance(contents, variables.SymNodeVariable):
+            if isinstance(contents, SymNodeVariable):
                 effects.store_cell(variable, variables.ConstantVariable(contents.evaluate_expr()))
             variables.VariableTracker.visit(visit, contents, seen)
 

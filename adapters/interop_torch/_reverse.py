@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -62,6 +62,7 @@ def _what_to_keep(
     """
     rule, count = pullback.rule, len(xs)
     kind = ByRule
+    restore: Callable[[Tensors], Any]
     if rule is not None and rule.host:
         restore, kept = list, residual  # The operands, a token and the outputs.
     elif (lifted := lift_tensors(pullback, residual)) is not None:

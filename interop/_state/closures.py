@@ -67,7 +67,8 @@ def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Template, l
 
 def is_equivalent(a: Any, b: Any) -> bool:
     """Whether two values are one object, or functions with the same code and the same variables."""
-    pairs, seen = [(a, b)], {}
+    pairs: list[Any] = [(a, b)]
+    seen = {}
     for a, b in pairs:
         if is_same(a, b) or (id(a), id(b)) in seen:
             continue
@@ -98,7 +99,8 @@ def _variables(root: Any, graph: Graph) -> set[int]:
 
     Those behind an object are left out, since the object would have to be copied.
     """
-    read, assigned = set(), set()
+    read: set[int] = set()
+    assigned: set[int] = set()
     for node in graph.nodes.values():
         if type(fn := node.value) is FunctionType:
             stored = names_in(fn.__code__, "STORE_DEREF")

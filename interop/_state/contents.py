@@ -15,7 +15,7 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
 from types import CellType, FunctionType, SimpleNamespace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class Class(Editable):
     __slots__ = ()
 
     def __init__(self, kind: type) -> None:
-        members = {
+        members: dict[str, Any] = {
             name: member
             for name, member in vars(kind).items()
             if not name.startswith(("__", "_abc_")) or type(member) is FunctionType
@@ -393,10 +393,10 @@ def _infer_reader(kind: type) -> Reader:
     base = native_base(kind)
     if base is functools.partial:
         return _read_partial
-    reader = {object: Instance, SimpleNamespace: Namespace, **_CONTAINERS}.get(base)
+    reader: Any = {object: Instance, SimpleNamespace: Namespace, **_CONTAINERS}.get(base)
     if reader is not None:
         # A copy would free what the original owns.
-        return Kind.OPAQUE if hasattr(kind, "__del__") else reader
+        return Kind.OPAQUE if hasattr(kind, "__del__") else cast(Reader, reader)
     is_value = base.__hash__ not in (None, object.__hash__) and base is not weakref.ref  # type: ignore[comparison-overlap]
     if any("__call__" in vars(each) for each in base.__mro__) and base is not weakref.ref:
         return Kind.COMPILED

@@ -57,6 +57,7 @@ def _count_parts(
     value: Any, found: dict[int, Any], inner: dict[int, int], shared: list[Any]
 ) -> list[int]:
     """Count the references that a private object holds. Gives the ids of what they lead to."""
+    parts: list[Any]
     if type(value) is FunctionType:
         parts = [value.__closure__, value.__defaults__, value.__kwdefaults__]
         shared += value.__code__, globals_of(value)
