@@ -82,7 +82,7 @@ class Call:
         elif engine.array_types.issuperset(map(type, args)):
             xs, self.flat = list(args), not kwargs
         else:
-            if primitive.ufunc is not None:
+            if primitive.is_like_a_ufunc:
                 args = tuple(map(self._ufunc_argument, range(len(args)), args))
             self.layout, xs = take_arrays(engine, args, self._unusable)
         self.count, self.kwargs = len(xs), kwargs

@@ -166,6 +166,12 @@ class Primitive(Generic[P, R]):
         }
 
     @property
+    def is_like_a_ufunc(self) -> bool:
+        """The library's special functions are, where they correct SciPy's values."""
+        is_ours = is_stateless(self.__module__)
+        return self.ufunc is not None or (self.host and self.elementwise and is_ours)
+
+    @property
     def may_keep_state(self) -> bool:
         return self.ufunc is None and not is_stateless(self.__module__)
 

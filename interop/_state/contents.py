@@ -31,6 +31,7 @@ class Contents:
     """The parts of an object that cannot be edited. `make` builds one from other parts."""
 
     __slots__ = ("make", "needs", "parts")
+    make: Any
 
     def __init__(self, make: Callable[..., Any], parts: Sequence[Any]) -> None:
         self.make, self.parts = make, parts
@@ -114,8 +115,10 @@ class Class(Editable):
             for name, member in vars(kind).items()
             if not name.startswith(("__", "_abc_")) or type(member) is FunctionType
         }
-        self.make, self.needs = functools.partial(_subclass, kind), len(kind.__bases__)
-        self.names, self.parts = tuple(members), (*kind.__bases__, *members.values())
+        self.make = lambda *bases: _subclass(kind, *bases)
+        self.needs = len(kind.__bases__)
+        self.names = tuple(members)
+        self.parts = (*kind.__bases__, *members.values())
 
 
 def _subclass(kind: type, *bases: type) -> type:

@@ -153,8 +153,8 @@ def test_a_class_attribute_that_changes_before_the_backward_pass(engine):
     identity = engine.array(TIED)
     assert_close(grad(engine, _with_changing_rate(engine.np.log))(identity), np.full((3, 3), 2.0))
     for a in identity, engine.array(A):
-        with pytest.raises(interop.RuleError, match="reads state that changed"):
-            grad(engine, _with_changing_rate(_unproved_log))(a)
+        logs = _unproved_log, engine.np.log
+        assert_close(*(grad(engine, _with_changing_rate(log))(a) for log in logs))
 
 
 @each()

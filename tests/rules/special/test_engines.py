@@ -9,6 +9,7 @@ import scipy.special
 import scipy.stats
 
 import interop
+from engines import COMPILING, assert_close, each
 from interop.rules import special
 from interop.rules.special._kernels import bessel
 from rules.special import reference
@@ -157,3 +158,10 @@ def test_censored_student_t_fit(engine):
     )
     assert abs(gradient).max() < 1e-9
     np.testing.assert_allclose(estimate, expected.x, atol=1e-5)
+
+
+@each(COMPILING)
+def test_a_list_is_an_array_where_a_value_is_corrected(engine):
+    x = np.array([0.5, 2.0])
+    result = engine.vmap(lambda x: special.gammainc([1, 2], x))(engine.array(x))
+    assert_close(result, scipy.special.gammainc([1, 2], x[:, None]))
