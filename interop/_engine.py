@@ -6,6 +6,7 @@ import functools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from interop._arrays import Arrays
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 
 Flat: TypeAlias = Callable[[list[Array]], list[Array]]
 """A function from a list of arrays to a list of arrays. In tangents, None stands for zero."""
+
+recorder: ContextVar[Callable[..., Any] | None] = ContextVar("interop.recorder", default=None)
+"""During an eager trace, it is offered each call of a primitive. None declines one."""
 
 
 class Engine(Arrays, ABC):
@@ -48,6 +52,8 @@ class Engine(Arrays, ABC):
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
+        if (record := recorder.get()) and (y := record(primitive, args, kwargs)) is not None:
+            return y
         # The usual thing for a rule to do: compute its own value, which nothing tracks.
         is_flat = not kwargs and len(args) == primitive.signature.arity
         if is_flat and running.get() is self and primitive.is_plain and self.are_constants(args):

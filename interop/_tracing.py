@@ -12,10 +12,14 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from interop._engine import recorder
 from interop._errors import RuleError
 from interop._primitive import Primitive
 from interop._running import stop_gradient
 from interop._spec import Array, broadcast_shape
+
+_RULE_ARRAYS = 8
+"""Room for the temporaries of a primitive and its rule, which a trace does not see."""
 
 
 class NotElementwiseError(RuleError):
@@ -37,6 +41,19 @@ def is_elementwise(primitive: Primitive[..., Any]) -> bool:
     """Whether a call may be one step. A user's primitive may be random, or read state."""
     modules = [primitive.__module__, *(rule.module for rule in primitive.rules)]
     return primitive.elementwise and all(module.startswith("interop.") for module in modules)
+
+
+def recording(record: Callable[..., Any], fn: Callable[..., Array], xs: list[Any]) -> Any:
+    """`fn(*xs)`, with each call of an elementwise primitive offered to `record`."""
+
+    def offer(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return record(primitive, args, kwargs) if is_elementwise(primitive) else None
+
+    mark = recorder.set(offer)
+    try:
+        return fn(*xs)
+    finally:
+        recorder.reset(mark)
 
 
 class Slot(NamedTuple):
@@ -111,7 +128,8 @@ class Tape:
                 values[number] = fn(*[_value_of(value, values) for value in args], **keywords)
             return values[result.number]
 
-        return Trace(run, list(arrays.values()), len(steps))
+        calls = sum(isinstance(step.fn, Primitive) for step in steps.values())
+        return Trace(run, list(arrays.values()), len(steps) + calls * _RULE_ARRAYS)
 
 
 def _value_of(argument: Any, values: dict[int, Array]) -> Any:

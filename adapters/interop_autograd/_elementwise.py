@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from autograd.tracer import notrace_primitives, trace_stack
 
 from interop import Array
@@ -58,21 +59,34 @@ def trace(fn: Callable[..., Array], xs: list[Array]) -> tracing.Trace:
     tape = tracing.Tape(xs[0].shape)
     before = trace_stack.top  # Its own context manager would not restore this after an error.
     trace_stack.top = level = before + 1
+
+    def slot_of(value: Any) -> Any:
+        is_ours = type(value) is ArrayBox and value._trace == level
+        return value._node.slot if is_ours else _operand(tape, value)
+
+    def record_call(primitive: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        values = list(map(getval, args))
+        if tracing.StandIn not in map(type, values):
+            return None
+        samples = [np.ones(1, v.dtype) if isinstance(v, np.ndarray) else v for v in values]
+        keywords = {name: tracing.operand(tape, value) for name, value in kwargs.items()}
+        slot = tape.step(primitive, list(map(slot_of, args)), keywords)
+        return _boxed(tape, slot, primitive(*samples, **kwargs).dtype, level)
+
     try:
-        y = fn(*[_boxed(tape, x, level) for x in xs])
+        boxes = [_boxed(tape, tape.array(x), x.dtype, level) for x in xs]
+        y = tracing.recording(record_call, fn, boxes)
     finally:
         trace_stack.top = before
     if type(getval(y)) is not tracing.StandIn:
         tape.refuse("a result that it does not lead to")
-    if type(y) is ArrayBox and y._trace == level:
-        return tape.finish(y._node.slot)
-    return tape.finish(_operand(tape, y))
+    return tape.finish(slot_of(y))
 
 
-def _boxed(tape: tracing.Tape, x: Array, level: int) -> Any:
+def _boxed(tape: tracing.Tape, slot: tracing.Slot, dtype: Any, level: int) -> Any:
     node = _Node.__new__(_Node)
-    node.tape, node.slot = tape, tape.array(x)
-    constant = tracing.StandIn(tape, tape.step(getval, [node.slot], {}), x.dtype)
+    node.tape, node.slot = tape, slot
+    constant = tracing.StandIn(tape, tape.step(getval, [slot], {}), dtype)
     return ArrayBox(constant, level, node)
 
 

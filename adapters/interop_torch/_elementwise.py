@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from interop import Primitive
 from interop.adapter import tracing
 from interop_torch._internals import in_compiler, is_recorded
 from interop_torch._tracking import is_inexact
@@ -85,7 +86,8 @@ class _Recorder:
         return self.tape.array(x), sample
 
     def record(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> _StandIn:
-        if not _is_torchs_own(func):
+        is_known = func in _PARTS or isinstance(func, Primitive)
+        if not (is_known or _is_torchs_own(func)):
             self.tape.refuse(func)
         # This is so within a custom Function, whose derivative the steps would not have.
         if _settings() != self.settings:
@@ -94,7 +96,7 @@ class _Recorder:
         tensors = [sample for sample in samples if isinstance(sample, Tensor)]
         versions = [sample._version for sample in tensors]
         count = len(args)
-        check = nullcontext() if func in _PARTS else _OnlyPointwise()  # type: ignore[no-untyped-call]
+        check = nullcontext() if is_known else _OnlyPointwise()  # type: ignore[no-untyped-call]
         with torch.inference_mode(False), check:
             sample = func(*samples[:count], **dict(zip(kwargs, samples[count:])))
         if (
@@ -145,11 +147,17 @@ class _StandIn(Tensor):
         raise tracing.NotElementwiseError(f"{func} was given a tensor that has no values")
 
 
+def _record_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    if _StandIn not in map(type, args):
+        return None
+    return _StandIn.__torch_function__(primitive, (), args, kwargs)
+
+
 def trace(fn: Callable[..., Tensor], xs: list[Tensor]) -> tracing.Trace:
     if in_compiler() or is_recorded():
         raise tracing.NotElementwiseError("the samples would become part of another trace")
     recorder = _Recorder(xs[0].shape)
-    y = fn(*[recorder.stand_in(*recorder.real(x)) for x in xs])
+    y = tracing.recording(_record_call, fn, [recorder.stand_in(*recorder.real(x)) for x in xs])
     if type(y) is not _StandIn:
         recorder.tape.refuse("a result that it does not lead to")
     return recorder.tape.finish(recorder.operand(y)[0])

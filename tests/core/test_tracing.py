@@ -119,7 +119,7 @@ def test_what_is_refused_on_numpy(f):
     assert trace_elementwise(f, X) is None
 
 
-@each(["jax"])
+@each()
 def test_primitives_of_the_library(engine):
     target = engine.array(TARGET)
     _assert_serves(engine, lambda v: stable.xlogy(v, target) * special.iv(1.0, v))
