@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,7 +17,8 @@ from interop._host.jobs import ValueJob
 from interop._layout import Layout
 from interop._repeating import agree, only_if
 from interop._spec import Array
-from interop._state.snapshot import Change, CompiledSnapshot, Snapshot
+from interop._state.compiled import CompiledSnapshot
+from interop._state.snapshot import Change, Snapshot, snapshot_of
 from interop._trees import flatten
 
 if TYPE_CHECKING:
@@ -119,17 +119,16 @@ class Call:
         written = [self.primitive.fn, *(rule.run for rule in self.choice.eligible)]
         return [self._old_code.get(id(code), code) for code in written]
 
-    def watching(self, code: Callable[..., Any] | None = None) -> Call:
-        """This call, to run `code` later on the state that it has now. None means all its code."""
-        call = copy.copy(self)
-        watched = self._code() if code is None else [self._old_code.get(id(code), code)]
-        call.snapshot = Snapshot([*self.statics(), *watched], [self.primitive.__module__])
-        return call
+    def state(self, code: Callable[..., Any] | None = None) -> Snapshot | None:
+        """Of the static arguments and of `code`, which by default is all of the call's."""
+        written = self._code() if code is None else [self._old_code.get(id(code), code)]
+        statics = self.statics() if self._can_change else ()
+        return snapshot_of([*statics, *written], self.primitive.__module__)
 
-    def unwatched(self) -> Call:
-        """This call, on the caller's objects as they are when it runs."""
-        call = copy.copy(self)
-        call.snapshot = None
+    def watching(self, snapshot: Snapshot | None) -> Call:
+        """This call, to run on the state in `snapshot`; with None, on the state that it finds."""
+        call = object.__new__(Call)
+        call.__dict__ = {**self.__dict__, "snapshot": snapshot}
         return call
 
     @contextmanager
@@ -137,7 +136,7 @@ class Call:
         """This call, with `changes` to its snapshot undone in copies."""
         assert self.snapshot is not None
         call, written = (
-            self.unwatched(),
+            self.watching(None),
             [self.primitive.fn, *(r.run for r in self.choice.eligible)],
         )
         with self.snapshot.restored((self.statics(), self._code()), changes) as (statics, code):
@@ -211,11 +210,12 @@ class Call:
         else:
             ys = self._apply(xs)
         if (primitive.host or self.choice.eligible) and engine.is_staged(xs):
+            traced = [rule.run for rule in self.choice.eligible if not rule.host]
             self.snapshot = CompiledSnapshot(
-                [*self.statics(), *self._code()], [primitive.__module__]
+                [*self.statics(), *self._code()], [primitive.__module__], traced
             )
         elif self._can_change and engine.runs_later(xs):
-            self.snapshot = Snapshot(self.statics(), [primitive.__module__])
+            self.snapshot = snapshot_of(self.statics(), primitive.__module__)
         return self.output.build(ys)  # type: ignore[union-attr]
 
     def _apply(self, xs: list[Array]) -> list[Array]:

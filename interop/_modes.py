@@ -6,6 +6,7 @@ same names with `_on` run one rule on one array library.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,9 +21,9 @@ from interop._repeating import agree, agree_roughly, only_if
 from interop._rules import exclusion
 from interop._spec import Array
 from interop._state import clock
-from interop._state.residuals import Lifted, lift
+from interop._state.residuals import Lifted, lift, lift_list
 from interop._state.sharing import shared_within
-from interop._state.snapshot import Snapshot
+from interop._state.snapshot import Snapshot, snapshot_of
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -70,8 +71,7 @@ class Pullback:
             job = jobs.PullJob(call, rule, tuple(needs), tuple(present(cts)))
             return place(call.engine.run_host(job, [*residual, *pick(cts, job.given)]), needs)
         if rule is None or rule.kind == "frule":
-            xs, first = residual
-            return self._transposed(xs, first, cts, needs)
+            return self._transposed(residual[: len(needs)], residual[len(needs) :], cts, needs)
         if rule.kind == "partials":
             return call.within(on, _partials.pull, self, residual, cts, needs)
         if self.shared is None or not (edits := self.shared.edits()):
@@ -106,6 +106,8 @@ class Pullback:
 
     def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
         """The residual without the arrays that `takes` accepts; None if some may be hidden."""
+        if type(residual) is list:
+            return lift_list(residual, takes)
         return lift(residual, self.shared, takes)
 
     def by_running_again(self, xs: list[Array], ys: list[Array]) -> tuple[Any, Pullback]:
@@ -145,7 +147,7 @@ class _Rerun(Pullback):
         # Compiled code may point into the objects that the rule writes, so those must be the
         # caller's own. Only what the rule does not write is put back.
         before = Snapshot(snapshot.values, snapshot.homes)
-        ran = _forward_half(call.unwatched(), self.rule, self.on, xs)
+        ran = _forward_half(call.watching(None), self.rule, self.on, xs)
         if not (edits := snapshot.edits() - before.changes()):
             return pull(*ran)
         with call.as_it_was(edits) as old:
@@ -185,7 +187,7 @@ def linearize_on(
     if not (shared.has_opaque_object or (shared.has_unread_code and on is NUMPY)):
         return ys, residual, pullback
     (_, _, first), rerun = pullback.by_running_again(xs, ys)
-    rerun.call = call if call.snapshot else call.watching()
+    rerun.call = call if call.snapshot else call.watching(call.state())
     return ys, (None if shared.has_opaque_object else residual, xs, first), rerun
 
 
@@ -195,16 +197,19 @@ def _forward_half(
     residual: Any
     if rule is not None and rule.kind == "rrule":
         result = call.within(on, _written.run_rrule, call, rule, xs)
-        shared = Snapshot(shared_within(result, xs), [rule.module])
+        shared = snapshot_of(shared_within(result, xs), rule.module)
         ys = call.outputs(on, result[0], xs)
-        residual = result[1], [y for y in ys if not on.is_inexact(y)]
+        residual = result[1]
+        if len(ys) > 1 and not rule.lazy and not all(map(on.is_inexact, ys)):
+            outputs = _written.without_floats(on, call.output, ys)  # type: ignore[arg-type]
+            residual = functools.partial(_written.given_indices, residual, outputs)
     else:
         ys = _value_on(call, on, xs)
-        # The caller may replace the items of its own list, and edit what only a check will read.
-        residual = xs, list(ys) if rule and rule.kind == "partials" else list(map(on.copy, ys))
-        watched = call.watching(rule and rule.run)
-        assert watched.snapshot is not None
-        shared, call = watched.snapshot, call if call.snapshot else watched
+        # Partials use the outputs. Otherwise only a check does, and the caller may edit them.
+        residual = [*xs, *(ys if rule and rule.kind == "partials" else map(on.copy, ys))]
+        shared = call.state(rule and rule.run)
+        if call.snapshot is None and shared is not None and shared.can_change:
+            call = call.watching(shared)
     pullback = Pullback(call, rule, on, xs, ys)
     pullback.shared = shared
     return ys, residual, pullback

@@ -31,7 +31,7 @@ def pull(
 ) -> list[Array]:
     call, rule, on = pullback.call, pullback.rule, pullback.on
     assert rule is not None
-    xs, ys = residual
+    xs, ys = residual[: len(needs)], residual[len(needs) :]
     terms: list[list[Array]] = [[] for _ in xs]
     for k, i, partial in _entries(call, rule, on, xs, ys, [ct is not None for ct in cts], needs):
         terms[i].append(cts[k] * on.conj(partial))

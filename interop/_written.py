@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from interop._arrays import Arrays, Like
 from interop._diagnosis import TANGENTS_ARE_A_TUPLE
 from interop._errors import NoDerivativeError, RuleError
-from interop._layout import TreeMismatchError
+from interop._layout import Layout, TreeMismatchError
 from interop._spec import Array
 from interop._tangents import Thunk, ZeroTangent, describe, is_missing, unthunk
 from interop._trees import flatten, unflatten
@@ -43,17 +43,8 @@ def pull(
     call, rule, on = pullback.call, pullback.rule, pullback.on
     assert rule is not None
     assert call.output is not None
-    closure, indices = residual
     dy = call.output.build_tangent(_filled(on, cts, pullback.outputs, rule.lazy), rule.lazy)
-    if indices and not rule.lazy:
-        given = iter(indices)
-        y = call.output.build(
-            [_FLOATS if on.kind(like[1]) in "fc" else next(given) for like in pullback.outputs]
-        )
-        dy = (
-            type(y)(map(_with_indices, dy, y)) if type(y) in (tuple, list) else _with_indices(dy, y)
-        )
-    entries = per_operand(call, rule, closure(dy), needs)
+    entries = per_operand(call, rule, residual(dy), needs)
     for index, like in enumerate(pullback.inputs):
         if needs[index]:
             entries[index] = cotangent(call, rule, on, index, entries[index], like)
@@ -62,6 +53,17 @@ def pull(
 
 _FLOATS = object()
 """Stands for an inexact array."""
+
+
+def given_indices(closure: Any, outputs: Any, dy: Any) -> Any:
+    """`closure(dy)`, with `_with_indices` for each of the `outputs`."""
+    if type(outputs) in (tuple, list):
+        return closure(type(outputs)(map(_with_indices, dy, outputs)))
+    return closure(_with_indices(dy, outputs))
+
+
+def without_floats(on: Arrays, layout: Layout, arrays: Sequence[Array]) -> Any:
+    return layout.build([_FLOATS if on.is_inexact(x) else x for x in arrays])
 
 
 def _with_indices(tangent: Any, primal: Any) -> Any:
@@ -103,7 +105,7 @@ def _frule_tangents(
     tangents = call.layout.build_tangent(filled, rule.lazy)
     if rule.lazy or all(map(on.is_inexact, xs)):
         return tangents, False
-    primals = call.layout.build([_FLOATS if on.is_inexact(x) else x for x in xs])
+    primals = without_floats(on, call.layout, xs)
     usable = tuple(map(_with_indices, tangents, primals))
     return usable, any(map(operator.is_not, usable, tangents))
 

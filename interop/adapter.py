@@ -36,8 +36,9 @@ from interop._modes import (
 from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
+from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
-from interop._state.snapshot import CompiledSnapshot, Snapshot
+from interop._state.snapshot import Snapshot
 from interop._state.templates import Template
 from interop._trees import Node, Structure, flatten, leaf_paths, unflatten
 

@@ -40,9 +40,9 @@ def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pull
         if from_caller:
             ys, residual, pullback = linearize(call, list(map(_copy, xs)))
         return list(map(_copy, ys)), residual, pullback, []
-    template, kept, _ = lifted
+    restore, kept, _ = lifted
     large = {id(v): v for v in map(getval, kept) if v.nbytes >= _LARGE and v.flags.forc}
-    residual = template.restore([x if id(getval(x)) in large else _copy(x) for x in kept])
+    residual = restore([x if id(getval(x)) in large else _copy(x) for x in kept])
     return ys, residual, pullback, [(value, _checksum(value)) for value in large.values()]
 
 

@@ -154,5 +154,5 @@ def _as_operands(
     lifted = pullback.lift(residual, is_tracer)
     if lifted is None:
         return _as_operands(xs, ys, *pullback.by_running_again(xs, ys))
-    template = lifted.template
-    return lifted.arrays, lambda kept, cts, needs: pullback(template.restore(kept), cts, needs)
+    restore = lifted.restore
+    return lifted.arrays, lambda kept, cts, needs: pullback(restore(kept), cts, needs)

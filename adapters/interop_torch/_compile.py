@@ -49,8 +49,9 @@ class _Results:
 
 _results = _Results()
 _OUTSIDE = (
-    "a static argument of a primitive holds tensors, or the compiled function has edited an object "
-    "that the primitive reads. A graph can pass it neither: pass a positional tensor instead."
+    "a primitive reads what a graph can neither pass nor guard: a static argument that holds "
+    "tensors, an object that the compiled function has edited, or one written in C. Pass a "
+    "positional tensor instead, or declare a compiled object with interop.constant."
 )
 
 
@@ -113,7 +114,7 @@ def _register(identity: int, structure: Structure, places: tuple[int, ...], *lea
         _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_OUTSIDE)
     if lift_captured(leaves, lambda value: isinstance(value, Tensor))[1]:
         return ""
-    if _guards.reads_pending_edits(primitive, leaves):
+    if _guards.cannot_be_guarded(primitive, leaves):
         return ""
     _guards.guard(primitive, leaves)
     return key_for(_Site(primitive, Layout(structure, list(leaves), places)), primitive.__name__)

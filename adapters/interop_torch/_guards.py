@@ -18,11 +18,12 @@ class GraphState:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
+        self.code: list[Any] = []
         self.homes: list[str] = []
         self.snapshot: CompiledSnapshot | None = None
 
     def make_test(self) -> Callable[[], bool]:
-        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes)
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.code)
         return lambda: not snapshot.edits()
 
     def running(self) -> AbstractContextManager[Any]:
@@ -50,16 +51,18 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
         if not state.values:
             _dynamo.guard_graph(state.make_test)
         state.values += *statics, *traced
+        state.code += traced
         state.homes.append(primitive.__module__)
 
 
-def reads_pending_edits(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
-    """Whether the function that is being traced has changed something that the call can read."""
+def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
+    """Whether array code can read a compiled object, or the call anything that the function which
+    is being traced has changed."""
     from interop_torch import _dynamo
 
     objects, arrays = _dynamo.pending_edits()
-    if not (objects or arrays):
-        return False
-    objects += [vars(value) for value in objects if isinstance(value, ModuleType)]
     reached = Snapshot([*statics, primitive], [primitive.__module__])
+    if not primitive.host and Snapshot([*statics, primitive.fn], reached.homes).has_opaque_object:
+        return True
+    objects += [vars(value) for value in objects if isinstance(value, ModuleType)]
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

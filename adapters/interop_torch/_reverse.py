@@ -66,7 +66,7 @@ def _what_to_keep(
     if rule is not None and rule.host:
         restore, kept = list, residual  # The operands, a token and the outputs.
     elif (lifted := lift_tensors(pullback, residual)) is not None:
-        restore, kept = lifted.template.restore, lifted.arrays
+        restore, kept = lifted.restore, lifted.arrays
         if not lifted.has_numbers and (twins := _twins(kept, plain, [*xs, *outputs])) is not None:
             kind, kept = ByClosure, twins
     elif is_traced(xs):

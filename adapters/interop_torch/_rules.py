@@ -45,7 +45,7 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
     """Under torch.func or forward mode."""
     if in_reverse_mode(xs):
         ys, pullback, lifted = _detached(call, lambda plain: _linearized(call, plain), xs)
-        derivative, kept = ByRule(pullback, xs, lifted.template.restore), lifted.arrays
+        derivative, kept = ByRule(pullback, xs, lifted.restore), lifted.arrays
         if in_forward_mode(xs):
             derivative.outputs, kept = len(ys), [*kept, *map(call.engine.copy, ys)]
         # Under torch.func an alias has a version counter of its own, so an edit would go unseen.

@@ -20,7 +20,7 @@ from interop._host.pullbacks import Kept, KeptBatch, linearize_batch
 from interop._repeating import agree
 from interop._spec import Array, Spec, broadcast_shape
 from interop._state import clock
-from interop._state.snapshot import CompiledSnapshot
+from interop._state.compiled import CompiledSnapshot
 
 if TYPE_CHECKING:
     from interop._call import Call
@@ -75,7 +75,7 @@ class HostJob(ABC):
         if not isinstance(snapshot, CompiledSnapshot):
             return lambda arrays: self.run(arrays, True)
         live = copy.copy(self)
-        live.call = self.call.unwatched()
+        live.call = self.call.watching(None)
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()

@@ -24,19 +24,28 @@ from interop._discovery import engine_names, loaded, opener_name, owner_name
 from interop._state.origins import is_engine_internal, is_stateless, names_in, native_base, package
 from interop._trees import flatten, join, split, unflatten
 
-ABSENT: Any = object()
+ABSENT = object()
+
+
+def are_identical(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 class Contents:
     """The parts of an object that cannot be edited. `make` builds one from other parts."""
 
-    __slots__ = ("make", "needs", "parts")
-    make: Any
+    parts: Sequence[Any]
 
     def __init__(self, make: Callable[..., Any], parts: Sequence[Any]) -> None:
         self.make, self.parts = make, parts
         self.needs = len(parts)
         """How many of the first parts `make` takes."""
+
+    def holding(self, parts: Sequence[Any]) -> Self:
+        """This reading with other parts."""
+        other = object.__new__(type(self))
+        other.__dict__ = {**self.__dict__, "parts": parts}
+        return other
 
 
 class Editable(Contents):
@@ -45,16 +54,15 @@ class Editable(Contents):
     After the parts that `make` takes come the attributes called `names`, and then any items.
     """
 
-    __slots__ = ("names",)
     names: tuple[Any, ...]
 
     def again(self, value: Any) -> Self:
         """The same reading of `value`, as it is now."""
         return type(self)(value)  # type: ignore[call-arg]
 
-    def equals(self, other: Editable) -> bool:
-        same_shape = self.names == other.names and len(self.parts) == len(other.parts)
-        return same_shape and all(map(operator.is_, self.parts, other.parts))
+    def is_current(self, value: Any) -> bool:
+        now = self.again(value)
+        return self.names == now.names and are_identical(self.parts, now.parts)
 
     def entries(self) -> dict[Any, Any]:
         """The parts that can be assigned, by the keys that `put` takes."""
@@ -74,8 +82,6 @@ class Editable(Contents):
 class Cell(Editable):
     """A variable of a closure."""
 
-    __slots__ = ()
-
     def __init__(self, cell: CellType) -> None:
         self.make, self.needs = CellType, 0
         try:
@@ -87,12 +93,16 @@ class Cell(Editable):
 class Scope(Editable):
     """Some of the globals of a module."""
 
-    __slots__ = ()
-
     def __init__(self, namespace: dict[str, Any], names: Collection[str]) -> None:
         self.make, self.needs = namespace.copy, 0
-        self.names = tuple(names)
-        self.parts = [namespace.get(name, ABSENT) for name in names]
+        self.names = (*names,)
+        self.parts = [namespace.get(name, ABSENT) for name in self.names]
+
+    def is_current(self, value: Any) -> bool:
+        for name, part in zip(self.names, self.parts):  # noqa: SIM110 (quicker, on every call)
+            if value.get(name, ABSENT) is not part:
+                return False
+        return True
 
     def again(self, value: Any) -> Self:
         return type(self)(value, self.names)
@@ -106,8 +116,6 @@ class Scope(Editable):
 
 class Class(Editable):
     """A copy is a subclass, so that its instances still pass for the original's."""
-
-    __slots__ = ()
 
     def __init__(self, kind: type) -> None:
         members: dict[str, Any] = {
@@ -130,7 +138,6 @@ def _subclass(kind: type, *bases: type) -> type:
 class Instance(Editable):
     """An object of a Python class. Its first part is that class."""
 
-    __slots__ = ("slots",)
     base: Any = object
 
     def __init__(self, value: Any) -> None:
@@ -161,14 +168,12 @@ class Instance(Editable):
 
 
 class Namespace(Instance):
-    __slots__ = ()
     base = SimpleNamespace
 
 
 class Dict(Instance):
     """Its items are its keys and then its values. As an entry, a key is in a tuple of one."""
 
-    __slots__ = ()
     base: Any = dict
 
     def read_items(self, value: Any) -> Sequence[Any]:
@@ -196,7 +201,6 @@ class Dict(Instance):
 
 
 class Ordered(Dict):
-    __slots__ = ()
     base = OrderedDict
 
 
@@ -205,7 +209,6 @@ class Items(tuple[Any, ...]):
 
 
 class List(Instance):
-    __slots__ = ()
     base: Any = list
 
     def read_items(self, value: Any) -> Sequence[Any]:
@@ -229,12 +232,10 @@ class List(Instance):
 
 
 class Set(List):
-    __slots__ = ()
     base = set
 
 
 class Deque(List):
-    __slots__ = ("maxlen",)
     base = deque
 
     def __init__(self, value: Any) -> None:
@@ -374,7 +375,9 @@ _inferred: weakref.WeakKeyDictionary[type, Reader] = weakref.WeakKeyDictionary()
 def reader_for(kind: type) -> Reader:
     reader = readers.get(kind) or _inferred.get(kind)
     if reader is None:
-        reader = _inferred[kind] = _infer_reader(kind)
+        reader = _infer_reader(kind)
+        # Programs can make classes without end, but not classes of arrays.
+        (readers if reader is Kind.ARRAY else _inferred)[kind] = reader
     return reader
 
 
@@ -410,9 +413,14 @@ def _infer_reader(kind: type) -> Reader:
 
 def _inert_bases() -> tuple[type, ...]:
     """Random state is among them: it is never put back, and what is drawn again is compared."""
-    numbers = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
-    generators = random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator
-    services = logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock())
+    numbers: Any = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
+    generators: Any = (
+        random.Random,
+        np.random.Generator,
+        np.random.RandomState,
+        np.random.BitGenerator,
+    )
+    services: Any = logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock())
     engines = [kind for engine in loaded.values() for kind in engine.inert_types]
     return *numbers, *generators, *services, Arrays, *engines
 

@@ -27,11 +27,13 @@ def _stateless_packages() -> frozenset[str]:
     return frozenset({*standard, *_NUMERICAL, *engines, *ours})
 
 
+@functools.lru_cache(4096)
 def is_stateless(module: object) -> bool:
     """Whether a module's functions keep nothing between calls that a derivative could need."""
     return package(module) in _stateless_packages()
 
 
+@functools.lru_cache(4096)
 def is_engine_internal(module: object) -> bool:
     return "._" in str(module) and package(module) in engine_names()
 

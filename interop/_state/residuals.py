@@ -7,15 +7,18 @@ and JAX because a traced value is only valid where the trace passes it.
 from __future__ import annotations
 
 import dataclasses
+import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from interop._spec import Array
-from interop._state.contents import Editable
+from interop._state.contents import Editable, Kind, reader_for
 from interop._state.graph import Graph
+from interop._state.origins import names_in
 from interop._state.snapshot import Snapshot
 from interop._state.templates import Template
 
@@ -23,7 +26,8 @@ from interop._state.templates import Template
 class Lifted(NamedTuple):
     """A residual, apart from its arrays."""
 
-    template: Template
+    restore: Callable[[Sequence[Array]], Any]
+    """Gives a copy of the residual that holds other arrays."""
     arrays: list[Array]
     has_numbers: bool
     """Whether it also reaches floats or other arrays, which may depend on the operands."""
@@ -36,6 +40,8 @@ def lift(residual: Any, shared: Snapshot | None, takes: Callable[[Any], bool]) -
     """
     if shared is not None and shared.has_tracked_arrays:
         return None
+    if type(residual) is FunctionType and (lifted := _lift_variables(residual, shared, takes)):
+        return lifted
 
     def stops(value: Any) -> bool:
         return takes(value) or (shared is not None and shared.holds(value))
@@ -55,7 +61,53 @@ def lift(residual: Any, shared: Snapshot | None, takes: Callable[[Any], bool]) -
     ]
     has_numbers = graph.has_numbers or any(isinstance(x, np.ndarray) for x in graph.arrays)
     template = Template(residual, graph, arrays, private)
-    return Lifted(template, arrays, has_numbers or bool(shared and shared.has_numbers))
+    return Lifted(template.restore, arrays, has_numbers or bool(shared and shared.has_numbers))
+
+
+def lift_list(residual: list[Array], takes: Callable[[Any], bool]) -> Lifted:
+    """`lift` for a list of arrays."""
+    rest = [None if takes(x) else x for x in residual]
+
+    def restore(arrays: Sequence[Array]) -> list[Array]:
+        given = iter(arrays)
+        return [next(given) if x is None else x for x in rest]
+
+    return Lifted(restore, list(filter(takes, residual)), has_numbers=False)
+
+
+def _lift_variables(
+    fn: FunctionType, shared: Snapshot | None, takes: Callable[[Any], bool]
+) -> Lifted | None:
+    """Most pullbacks hold their arrays directly, and there is no graph to walk. None for others."""
+    code, scope = fn.__code__, fn.__globals__
+    if fn.__defaults__ or fn.__kwdefaults__ or names_in(code, "STORE_DEREF"):
+        return None
+    if shared is not None and shared.holds(fn):
+        return None
+    cells: list[CellType | None] = []
+    arrays, has_numbers = [], shared is not None and shared.has_numbers
+    for cell in fn.__closure__ or ():
+        if shared is None or not shared.holds(cell):
+            for value in gc.get_referents(cell):  # None, if it was never assigned.
+                reader = reader_for(type(value))
+                if takes(value):
+                    arrays.append(value)
+                    cell = None  # type: ignore[assignment]
+                elif reader is Kind.NUMBER or reader is Kind.ARRAY:
+                    has_numbers = True
+                elif not (reader in _HOLD_NOTHING or (shared is not None and shared.holds(value))):
+                    return None
+        cells.append(cell)
+
+    def restore(arrays: Sequence[Array]) -> FunctionType:
+        given = map(CellType, arrays)
+        closure = tuple([next(given) if cell is None else cell for cell in cells])
+        return FunctionType(code, scope, None, None, closure)
+
+    return Lifted(restore, arrays, has_numbers)
+
+
+_HOLD_NOTHING = (Kind.INERT, Kind.MODULE)
 
 
 def _is_local(kind: type) -> bool:

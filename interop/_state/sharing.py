@@ -9,12 +9,13 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Sequence
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from interop._state.contents import INERT_TYPES, Kind, globals_of, is_engines_own, reader_for
+from interop._state.contents import Kind, globals_of, is_engines_own, reader_for, readers
+from interop._state.origins import is_stateless
 
 
 def _references(found: dict[int, Any], key: int) -> int:
@@ -39,40 +40,69 @@ def shared_within(root: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
             if key not in private and _references(found, key) - inner[key] == _UNREFERENCED:
                 private.add(key)
                 pending.append(found[key])
-    owners = {id(x.base) for x in operands if type(x) is np.ndarray and x.base is not None}
     for key, value in found.items():
         if isinstance(value, np.ndarray):
-            # A view is as shared as its memory, and memory that NumPy does not own may be anyone's.
-            owner = value if value.base is None else value.base
-            if id(value) in map(id, operands) or id(owner) in owners:
-                continue
-            if not (key in private and id(owner) in private and type(owner) is np.ndarray):
+            if _is_shared_array(value, private, operands):
                 shared.append(value)
         elif key not in private:
             shared.append(value)
     return shared
 
 
+def _is_shared_array(array: Any, private: set[int], operands: Sequence[Any]) -> bool:
+    """A view is as shared as its memory, and memory that NumPy does not own may be anyone's."""
+    base = array.base
+    if base is None:
+        return id(array) not in private and not any(
+            array is getattr(x, "base", 0) for x in operands
+        )
+    if any(base is x or (type(x) is np.ndarray and base is x.base) for x in operands):
+        return False
+    return not (id(array) in private and id(base) in private and base.base is None)
+
+
+def _variables(fn: FunctionType) -> list[Any]:
+    """What a function holds. A cell that it shares with no other stands for its contents."""
+    parts: list[Any] = []
+    for cell in fn.__closure__ or ():
+        parts += gc.get_referents(cell) if sys.getrefcount(cell) == _OWN_CELL else [cell]
+    if fn.__defaults__ or fn.__kwdefaults__:
+        parts += fn.__defaults__, fn.__kwdefaults__
+    return parts
+
+
+def _references_to_a_cell() -> int:
+    for cell in (lambda held: lambda: held)(None).__closure__ or ():
+        return sys.getrefcount(cell)
+    raise AssertionError
+
+
+_OWN_CELL = _references_to_a_cell()
+
+
 def _count_parts(
     value: Any, found: dict[int, Any], inner: dict[int, int], shared: list[Any]
 ) -> list[int]:
     """Count the references that a private object holds. Gives the ids of what they lead to."""
-    parts: list[Any]
+    parts: Sequence[Any]
     if type(value) is FunctionType:
-        parts = [value.__closure__, value.__defaults__, value.__kwdefaults__]
-        shared += value.__code__, globals_of(value)
+        parts = _variables(value)
+        if not is_stateless(value.__module__) and (scope := globals_of(value)).names:
+            shared += value.__code__, scope
+        elif ModuleType in map(type, parts):  # Its code names the attributes that it looks up.
+            shared.append(value.__code__)
     elif isinstance(value, np.ndarray):
         parts = [value.base] if type(value.base) is np.ndarray else []
     else:
         parts = [] if is_engines_own(value) else gc.get_referents(value)
     keys = []
     for part in parts:
-        if type(part) in INERT_TYPES:
-            continue
-        reader = reader_for(type(part))
+        reader = readers.get(type(part)) or reader_for(type(part))
         if reader is Kind.INERT or reader is Kind.NUMBER:
             continue
         if reader is Kind.ARRAY and not isinstance(part, np.ndarray):  # The engine guards it.
+            continue
+        if reader is Kind.MODULE and is_stateless(part.__name__):
             continue
         key = id(part)
         found[key] = part

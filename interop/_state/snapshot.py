@@ -8,17 +8,16 @@ after that copies that hold the old contents.
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from interop._state import arrays, constants
 from interop._state.arrays import SavedArray
-from interop._state.contents import Editable, is_engines_own
+from interop._state.contents import Editable, Globals, is_engines_own
 from interop._state.graph import Graph
 from interop._state.templates import Template, changed_keys, is_tracked
 
@@ -34,7 +33,7 @@ class Snapshot:
     """What some values, and the code among them, lead to. `homes` are modules of that code."""
 
     def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
-        self.values = values
+        self.values, self._roots = values, set(map(id, values))
         graph = Graph(values, _needs_no_watch, code=True, homes=homes)
         self.homes, self.nodes = homes, graph.nodes
         self._editable = [node for node in self.nodes.values() if isinstance(node[1], Editable)]
@@ -53,7 +52,7 @@ class Snapshot:
         )
 
     def holds(self, value: Any) -> bool:
-        return id(value) in self.nodes or id(value) in map(id, self.values)
+        return id(value) in self.nodes or id(value) in self._roots
 
     def overlaps(self, array: Any) -> bool:
         watched = (saved.array for saved in self._arrays.values())
@@ -63,9 +62,9 @@ class Snapshot:
         found: set[Change] = set()
         contents: Any
         for value, contents in self._editable:
-            now = contents.again(value)
-            if not contents.equals(now):
-                found.update((id(value), key) for key in changed_keys(contents, now))
+            if not contents.is_current(value):
+                keys = changed_keys(contents, contents.again(value))
+                found.update((id(value), key) for key in keys)
         for key, saved in self._arrays.items():
             if saved.has_changed():
                 found.add((key, None))
@@ -112,39 +111,15 @@ class Snapshot:
         return Template(value, graph, originals, stale, writes_back=True), groups
 
 
-class _Written(set[Any]):
-    """The entries of one object that compiled code has been seen to write."""
+_pending: weakref.WeakValueDictionary[Any, Snapshot] = weakref.WeakValueDictionary()
 
 
-_written: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
-_turn = threading.RLock()
-
-
-class CompiledSnapshot(Snapshot):
-    """For code that runs many times. What it writes itself, as a simulator does its state, is not
-    an edit, and stays for the next run to see."""
-
-    def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
-        super().__init__(values, homes)
-        keys = [*(id(node.value) for node in self._editable), *self._arrays]
-        self._has_run = False
-        self._written = {key: _written.setdefault(key, _Written()) for key in keys}
-
-    def edits(self) -> set[Change]:
-        return {(key, entry) for key, entry in self.changes() if entry not in self._written[key]}
-
-    @contextmanager
-    def running(self) -> Iterator[set[Change]]:
-        """Yield the edits so far, and take note of what the block writes.
-
-        A compiler may run independent calls at once, so those that may share state take turns.
-        """
-        hidden = self.has_opaque_object or self.has_unread_code
-        with _turn if hidden or not self._has_run or any(self._written.values()) else nullcontext():
-            before = self.edits()
-            try:
-                yield before
-            finally:
-                for key, entry in self.edits() - before:
-                    self._written[key].add(entry)
-                self._has_run = True
+def snapshot_of(values: Sequence[Any], home: str) -> Snapshot | None:
+    """None for no values. Calls that are waiting for their pullbacks share one."""
+    if not values:
+        return None
+    key = tuple([(id(v.namespace), v.names) if type(v) is Globals else id(v) for v in values])
+    snapshot = _pending.get(key)
+    if snapshot is None or snapshot.changes():
+        snapshot = _pending[key] = Snapshot(values, [home])
+    return snapshot

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import copy
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from interop._discovery import loaded, owner_name
-from interop._state.contents import ABSENT, Contents, Dict, Editable, Items, Set, readers
+from interop._state.contents import (
+    ABSENT,
+    Contents,
+    Dict,
+    Editable,
+    Items,
+    Set,
+    are_identical,
+    readers,
+)
 from interop._state.graph import Graph
 
 
@@ -57,8 +65,7 @@ class Template:
         self._steps = []
         for key in order:
             original, contents = nodes[key]
-            form = copy.copy(contents)
-            form.parts = ()
+            form = contents.holding(())
             parts = list(map(slot_of, contents.parts))
             keeps = writes_back and isinstance(form, Editable)
             self._steps.append(_Step(form, parts, slots[key], original if keeps else None))
@@ -81,10 +88,8 @@ class Template:
             for form, parts, slot, original in self._fills:
                 now, given = form.again(table[slot]), [table[at] for at in parts]
                 start = form.needs
-                if now.names != form.names or not _identical(now.parts[start:], given[start:]):
-                    before = copy.copy(form)
-                    before.parts = given
-                    _write_back(original, before, now)
+                if now.names != form.names or not are_identical(now.parts[start:], given[start:]):
+                    _write_back(original, form.holding(given), now)
 
     def _table(self, arrays: Iterable[Any]) -> list[Any]:
         table = [*arrays, *self._blanks, *self.constants]
@@ -137,10 +142,6 @@ def _in_order_of_making(graph: Graph, keys: set[int]) -> list[int]:
     return list(order)
 
 
-def _identical(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
-
-
 def changed_keys(before: Editable, after: Editable) -> list[Any]:
     old, new = before.entries(), after.entries()
     return [key for key in old | new if not is_same(old.get(key, ABSENT), new.get(key, ABSENT))]
@@ -161,7 +162,7 @@ def _write_back(original: Any, before: Editable, after: Editable) -> None:
     old, new, current = before.entries(), after.entries(), now.entries()
     for key in changed_keys(before, after):
         was, part, present = (entries.get(key, ABSENT) for entries in (old, new, current))
-        is_appended = type(part) is Items and _identical(was, part[: len(was)])
+        is_appended = type(part) is Items and are_identical(was, part[: len(was)])
         if is_appended:
             part = part[len(was) :]
         if _holds_tracked_arrays(part):  # They belong to a differentiation that is about to end.

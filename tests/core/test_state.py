@@ -13,7 +13,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import interop
-from engines import COMPILING, assert_close, derivative, each, grad
+from engines import COMPILING, assert_close, derivative, each, grad, to_numpy
 from interop import RuleError
 
 X = np.array([0.3, 0.7, 1.1])
@@ -196,6 +196,17 @@ def test_a_solver_of_array_code(engine):
     assert_close(grad(engine, grad(engine, f))(x), -np.sin(X) - 4 * np.sin(2 * X))
     if engine.name == "jax":
         assert_close(grad(engine, engine.compile(f))(x), slope_of_twice(X))
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("solver", [InPlace, Rebinding])
+def test_an_array_rule_that_reads_what_host_code_wrote(engine, solver):
+    sin, s = interop.primitive(lambda x, *, s: s.solve(x), host=True, elementwise=True), solver(3)
+    sin.partials(lambda y, x, *, s: s.load(), host=False)
+    f, x = twice(lambda x: sin(x, s=s)), engine.array(X)
+    assert_close(grad(engine, f)(x), slope_of_twice(X))
+    with pytest.raises(Exception, match="host code writes 'slope'"):
+        to_numpy(engine.compiled_grad(lambda x: f(x) ** 2)(3 * x))
 
 
 @each()

@@ -1,0 +1,91 @@
+"""The state of code that is traced once and runs many times."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from interop._errors import RuleError
+from interop._state.contents import Cell
+from interop._state.graph import Graph
+from interop._state.origins import names_in
+from interop._state.snapshot import Change, Snapshot
+
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_CONST")
+
+
+class _Written(set[Any]):
+    """The entries of one object that compiled code has been seen to write."""
+
+
+_written: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
+_turn = threading.RLock()
+
+
+class CompiledSnapshot(Snapshot):
+    """What host code writes itself, as a simulator does its state, is no edit, and stays for the
+    next run to see. `traced` is the array code among the values, which will not run again."""
+
+    def __init__(self, values: Sequence[Any], homes: Sequence[str], traced: Sequence[Any]) -> None:
+        super().__init__(values, homes)
+        keys = [*(id(node.value) for node in self._editable), *self._arrays]
+        self._written = {key: _written.setdefault(key, _Written()) for key in keys}
+        self._baked = self._numbers_named_by(traced)
+        self._has_run = False
+
+    def edits(self) -> set[Change]:
+        return {(key, entry) for key, entry in self.changes() if entry not in self._written[key]}
+
+    @contextmanager
+    def running(self) -> Iterator[set[Change]]:
+        """Yield the edits so far, and take note of what the block writes.
+
+        A compiler may run independent calls at once, so those that may share state take turns.
+        """
+        hidden = self.has_opaque_object or self.has_unread_code
+        with _turn if hidden or not self._has_run or any(self._written.values()) else nullcontext():
+            before = self.edits()
+            yield before
+            for key, entry in self.edits() - before:
+                self._written[key].add(entry)
+            self._has_run = True
+        for (key, entry), name in self._baked.items():
+            if entry in self._written[key]:
+                raise RuleError(
+                    f"array code reads state that changed after it was compiled: host code writes "
+                    f"'{name}'. Write the rule with host=True, or return that as another output."
+                )
+
+    def _numbers_named_by(self, traced: Sequence[Any]) -> dict[Change, str]:
+        """The floats and arrays that `traced` looks up, and that a program holds as constants."""
+        graph = Graph(traced, lambda value: hasattr(type(value), "rrule"), scopes=True)
+        functions = [
+            node.value for node in graph.nodes.values() if type(node.value) is FunctionType
+        ]
+        methods = [node.value for node in self.nodes.values() if type(node.value) is FunctionType]
+        names: set[Any] = set()
+        variables: dict[int, str] = {}
+        for fn in functions:
+            names |= names_in(fn.__code__, *_LOADS)
+            variables.update(zip(map(id, fn.__closure__ or ()), fn.__code__.co_freevars))
+            functions += [m for m in methods if m.__name__ in names and m not in functions]
+        found: dict[Change, str] = {}
+        contents: Any
+        for value, contents in self._editable:
+            for entry, part in contents.entries().items():
+                name = entry[0] if type(entry) is tuple else entry
+                is_named = id(value) in variables if type(contents) is Cell else name in names
+                if is_named and isinstance(name, str) and isinstance(part, _MAY_BE_NUMBERS):
+                    found[id(value), entry] = name = variables.get(id(value), name)
+                    if id(part) in self._arrays:
+                        found[id(part), None] = name
+        return found
+
+
+_MAY_BE_NUMBERS = (type(None), float, complex, np.inexact, np.ndarray)
