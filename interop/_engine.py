@@ -169,6 +169,10 @@ class Engine(Arrays, ABC):
         be elementwise, in its derivatives too."""
         raise NotImplementedError
 
+    def run_sealed(self, fn: Callable[..., Array], xs: Sequence[Array]) -> Array:
+        """`fn(*xs)`, with nothing left tracked that only `fn` itself began to track."""
+        return fn(*xs)
+
     def threads(self) -> int:
         """The most threads that the user has allowed the engine."""
         return sys.maxsize

@@ -73,6 +73,12 @@ def stop_gradient(x: T) -> T:
     return unflatten(structure, leaves)  # type: ignore[no-any-return]
 
 
+def run_sealed(fn: Callable[..., Array], *xs: Array) -> Array:
+    """`fn(*xs)`, for a user's function of arrays, which may take a gradient of its own inside."""
+    owner = owner_name(type(xs[0]))
+    return fn(*xs) if owner is None else loaded[owner].run_sealed(fn, xs)
+
+
 def take(function: str, engine: Engine, tree: Any) -> tuple[Layout, list[Array]]:
     def unusable(path: str, array: Any) -> RuleError:
         if owner := owner_name(type(array)):

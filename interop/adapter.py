@@ -35,6 +35,7 @@ from interop._modes import (
 )
 from interop._primitive import instances
 from interop._register import Registered, primitives_in, registration
+from interop._running import run_sealed
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
@@ -89,6 +90,7 @@ __all__ = [
     "refuse_undeclared_complex",
     "registration",
     "require_engine",
+    "run_sealed",
     "running_name",
     "tokens",
     "trace_elementwise",
