@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -18,6 +19,13 @@ from interop_torch._internals import (
     without_saved_tensor_hooks,
 )
 from interop_torch._tracking import guarded, is_inexact, silent_levels
+
+_spent: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+"""By id, the leaves that `vjp` made for functions that have returned.
+
+Only that function's own pullback differentiates in them. To anything that uses the pullback, as
+forward mode does when it transposes one, they are constants.
+"""
 
 
 def vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
@@ -51,7 +59,8 @@ def _plain_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
         inputs = [x.view_as(x) if x.requires_grad else _leaf(x).requires_grad_() for x in xs]
         with guarded():
             ys = fn(inputs)
-    outer = recording and (any(x.requires_grad for x in xs) or _reaches_beyond(ys, inputs))
+    _spent.update((id(x), x) for x in inputs if x.is_leaf)
+    outer = recording and (any(x.requires_grad for x in xs) or any(True for _ in _sources(ys)))
 
     def adjoint(cts: list[Any]) -> list[Any]:
         live = [ct is not None and y.requires_grad for y, ct in zip(ys, cts)]
@@ -76,30 +85,52 @@ def _leaf(x: Tensor) -> Tensor:
         return x.clone()
 
 
-def _reaches_beyond(ys: Sequence[Tensor], leaves: Sequence[Tensor]) -> bool:
-    """Whether `ys` depend on a tensor that requires grad, other than these leaves."""
-    known = set(map(id, leaves))
-    if any(y.requires_grad and y.grad_fn is None and id(y) not in known for y in ys):
-        return True
+def _sources(ys: Sequence[Tensor]) -> Iterator[Tensor]:
+    """The leaves that `ys` depend on, and whose gradient someone may yet ask for."""
+    yield from (y for y in ys if y.requires_grad and y.is_leaf and id(y) not in _spent)
     pending: list[Any] = [y.grad_fn for y in ys]
     seen: set[Any] = {None}
     for node in pending:
         if node not in seen:
             seen.add(node)
             parents = node.next_functions
-            if not parents and hasattr(node, "variable") and id(node.variable) not in known:
-                return True
+            if not parents and hasattr(node, "variable") and id(node.variable) not in _spent:
+                yield node.variable
             pending += map(operator.itemgetter(0), parents)
-    return False
+
+
+def run_sealed(fn: Callable[..., Tensor], xs: Sequence[Tensor]) -> Tensor:
+    """A function that calls `torch.autograd.grad` makes leaves, and its result depends on them.
+
+    They differ from tracked tensors that it has captured in that they go when the result's graph
+    does. If `fn` has stored them, they go with its next call.
+    """
+    if in_functorch():
+        return fn(*xs)
+
+    def call() -> Tensor:
+        return fn(*(x.view_as(x) for x in xs))  # It may call `requires_grad_` on an argument.
+
+    y = call()
+    if not y.requires_grad or any(x.requires_grad for x in xs):
+        return y
+    sources = list(map(weakref.ref, _sources([y]))) if torch.is_grad_enabled() else []
+    y = _leaf(y)
+    if all(source() is None for source in sources):
+        return y
+    again = call()
+    return y if all(source() is None for source in sources) else again
 
 
 def jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
     # A dual tensor's primal may not overlap itself, as a broadcast one does.
     xs = [x.contiguous() for x in xs]
-    mark = silent_levels.set(0)
+    is_level_free, mark = silent_levels.get() > 0, silent_levels.set(0)
     try:
         with forward_mode_on() as plain:
-            return (_same_level_jvp if plain else _functional_jvp)(fn, xs, ts)
+            if not plain:
+                return _functional_jvp(fn, xs, ts)
+            return (_same_level_jvp if is_level_free else _transposed_jvp)(fn, xs, ts)
     finally:
         silent_levels.reset(mark)
 
@@ -120,3 +151,18 @@ def _same_level_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[
     with guarded():
         pairs = [forward_ad.unpack_dual(y) for y in fn(duals)]
     return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]
+
+
+def _transposed_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+    """Where that level is in use, even by a tensor that `fn` has captured, reverse mode serves."""
+    ys, pullback = vjp(fn, xs)
+    inexact = [is_inexact(y) for y in ys]
+    if not any(inexact):
+        return ys, [None] * len(ys)
+
+    def pull(cotangents: list[Tensor]) -> list[Tensor]:
+        results = pullback(place(cotangents, inexact))
+        return [torch.zeros_like(x) if dx is None else dx for x, dx in zip(xs, results)]
+
+    _, push = vjp(pull, [torch.zeros_like(y) for y in pick(ys, inexact)])
+    return ys, place(push(ts), inexact)

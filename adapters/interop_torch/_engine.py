@@ -119,6 +119,7 @@ class TorchEngine(Engine):
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)
+    run_sealed = staticmethod(_autodiff.run_sealed)
 
     def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         metas = [torch.empty(s.shape, dtype=TORCH_DTYPES[s.dtype], device="meta") for s in inputs]
