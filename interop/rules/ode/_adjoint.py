@@ -12,10 +12,22 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import known, row, with_row
+from .._solving import known, repeats, require_repeated, row, with_row
 from .._values import truth
-from ._forward import Trail, checkpoint_before, slot_of
-from ._stepping import Control, Slope, Walk, attempt, begin, dense_coefficients, interpolate, step
+from ._calling import FIELD
+from ._clock import blurred
+from ._forward import Trail, checkpoint_before, require_followed, slot_of
+from ._stepping import (
+    Walk,
+    attempt,
+    begin,
+    dense_coefficients,
+    interpolate,
+    is_alive,
+    restarted,
+    step,
+)
+from ._tolerance import Control, Slope
 
 Pull = Callable[[Array, Array, Array], Array]
 """From `y`, `t` and `a`, the vector of `f_y^T a` followed by `f_params^T a`."""
@@ -26,23 +38,27 @@ class _Retreat(NamedTuple):
     steps: Array
     output: Array
     slots: Array
+    y: Array
+    """The state after `steps`, where the replay of the next step back has to end."""
+    repeated: Array
+    blur: Array
 
 
 def integrate_adjoint(
     f: Slope, pull: Pull, trail: Trail, dys: Array, zero: Array, control: Control, limit: int
-) -> tuple[Array, Array]:
-    """`a` followed by `g` at the first time, and whether it was reached. `zero` is like them."""
+) -> Array:
+    """`a` followed by `g` at the first time. `zero` is like them."""
     xp, size = interop.namespace(dys), dys.shape[1]
+    # Compiled another way a replay rounds another way, and at a jump it may then err another way.
+    drift = (control.eps**0.5 + 32 * control.rtol) * trail.sizes
 
     def jump(cotangent: Array) -> Array:
         return xp.concat([xp.astype(cotangent, zero.dtype), zero[size:]])
 
-    def is_alive(walk: Walk) -> Array:
-        return (walk.size > 0) & (walk.attempts < limit)
-
     def turn(s: _Retreat) -> _Retreat:
         start, end = row(trail.times, xp.maximum(s.steps - 1, 0)), row(trail.times, s.steps)
-        y, coefficients, slots = _replay(f, trail.times, s.slots, s.steps, dys[0])
+        y, following, coefficients, slots = _replay(f, trail.times, s.slots, s.steps, dys[0])
+        repeated = repeats(s.y, following, drift)
 
         def slope(both: Array, t: Array) -> Array:
             return -pull(interpolate(y, coefficients, end - start, t - start), t, both[:size])
@@ -51,26 +67,35 @@ def integrate_adjoint(
         walk = s.walk._replace(t=end)
         if truth(at_output) is not False:  # Elsewhere the last slope of the walk still holds.
             both = walk.y + jump(xp.where(at_output, row(dys, s.output), 0))
-            walk = walk._replace(y=both, slope=slope(both, end))
+            walk = restarted(walk, both, slope(both, end))
         walk = interop.while_loop(
-            lambda walk: is_alive(walk) & (walk.t != start),
+            lambda walk: repeated & is_alive(walk, limit) & (walk.t != start),
             lambda walk: attempt(slope, walk, start, control)[0],
             walk,
         )
-        return _Retreat(walk, s.steps - 1, xp.where(at_output, s.output - 1, s.output), slots)
+        blur = blurred(s.blur, lambda t: pull(y, t, walk.y[:size]), start, end, control)
+        output = xp.where(at_output, s.output - 1, s.output)
+        return _Retreat(walk, s.steps - 1, output, slots, y, repeated, blur)
 
-    walk = begin(lambda y, t: y, zero, trail.times[0], control.span)
-    # A copy, since replaying writes to it and the pullback may be called again.
-    state = _Retreat(walk, trail.arrivals[-1], dys.shape[0] - 1, trail.slots + 0)
-    sound = xp.all(xp.isfinite(dys))
-    state = interop.while_loop(lambda s: sound & is_alive(s.walk) & (s.steps > 0), turn, state)
-    return state.walk.y + jump(dys[0]), is_alive(state.walk)
+    def goes_on(s: _Retreat) -> Array:
+        return sound & s.repeated & is_alive(s.walk, limit) & (s.steps > 0)
+
+    sound, steps = xp.all(xp.isfinite(dys)), trail.arrivals[-1]
+    walk = begin(lambda y, t: y, zero, trail.times[0], control)
+    slots = trail.slots + 0  # A copy: replaying writes to it, and the pullback may be called again.
+    last = row(slots, slot_of(steps, trail.times))
+    state = _Retreat(walk, steps, dys.shape[0] - 1, slots, last, xp.ones_like(sound), zero)
+    state = interop.while_loop(goes_on, turn, state)
+
+    both = require_repeated(state.repeated, state.walk.y + jump(dys[0]), FIELD)
+    finished = is_alive(state.walk, limit)
+    return require_followed(finished, state.blur, state.walk.scales, control, both, "the adjoint")
 
 
 def _replay(
     f: Slope, times: Array, slots: Array, steps: Array, like: Array
-) -> tuple[Array, list[Array], Array]:
-    """The start and the interpolant of the step that ends at `steps`, and the updated slots."""
+) -> tuple[Array, Array, list[Array], Array]:
+    """The two ends and the interpolant of the step that ends at `steps`, and the updated slots."""
     zeros = interop.namespace(like).zeros_like(like)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -83,5 +108,5 @@ def _replay(
 
     first = checkpoint_before(steps, times)
     state = (first, slots, zeros, row(slots, slot_of(first, times)), [zeros] * 7)
-    _, slots, y, _, slopes = interop.while_loop(lambda s: s[0] < steps, advance, state)
-    return y, dense_coefficients(slopes), slots
+    _, slots, y, following, slopes = interop.while_loop(lambda s: s[0] < steps, advance, state)
+    return y, following, dense_coefficients(slopes), slots

@@ -6,15 +6,20 @@ for each digit, and going back to the start replays each step once for each digi
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from array_api_compat import device
 
 import interop
 from interop import Array
 
-from .._solving import known, row, with_row
-from ._stepping import Control, Slope, Walk, attempt, begin
+from .._solving import known, require, require_repeated, row, with_row
+from .._values import truth
+from ._calling import FIELD, is_same_slope
+from ._clock import blurred, require_sharp
+from ._stepping import Path, Walk, attempt, begin, is_alive
+from ._tolerance import Control, Scales, Slope, magnitudes
 
 _RADIX = 8
 
@@ -27,6 +32,8 @@ class Trail(NamedTuple):
     slots: Array
     slopes: Array
     """At each output."""
+    sizes: Array
+    """Of each element, over the whole solution."""
 
 
 def _digits(capacity: int) -> int:
@@ -55,48 +62,96 @@ def span_of(ts: Array) -> Array:
     return xp.max(ts) - xp.min(ts)
 
 
+class Search(NamedTuple):
+    """A fold over the attempts: `found = step(found, path, taken, sizes)`."""
+
+    found: Any
+    step: Callable[[Any, Path, Array, Array], Any]
+
+
+class Solution(NamedTuple):
+    ys: Array
+    trail: Trail | None
+    found: Any
+
+
 class _Progress(NamedTuple):
     walk: Walk
     output: Array
     steps: Array
-    ys: Array
-    trail: Trail | None
+    solution: Solution
+    blur: Array
+    repeated: Array
 
 
 def integrate(
-    f: Slope, y0: Array, ts: Array, control: Control, limit: int, *, leave_trail: bool = False
-) -> tuple[Array, Trail | None, Array]:
-    """The state at each of `ts`, the trail, and whether `limit` attempts reached the end."""
+    f: Slope,
+    y0: Array,
+    ts: Array,
+    control: Control,
+    limit: int,
+    what: str,
+    *,
+    leave_trail: bool = False,
+    search: Search | None = None,
+) -> Solution:
+    """The state at each of `ts`, within `limit` attempts. A failure's message calls it `what`."""
     xp, count = interop.namespace(y0), ts.shape[0]
 
+    def is_repeated(walk: Walk) -> Array:
+        return is_same_slope(f(walk.y, walk.t), f(walk.y, walk.t), control)
+
     def turn(s: _Progress) -> _Progress:
-        end = row(ts, s.output)
-        walk, taken = attempt(f, s.walk, end, control)
-        steps, trail = xp.where(taken, s.steps + 1, s.steps), s.trail
+        end, attempts = row(ts, s.output), known(s.walk.attempts)
+        walk, taken, path = attempt(f, s.walk, end, control)
+        steps, (ys, trail, found) = xp.where(taken, s.steps + 1, s.steps), s.solution
         # Each row is written at every attempt, and so holds the right value after the last one.
-        write = functools.partial(with_row, owned=bool(known(s.walk.attempts)))
+        write = functools.partial(with_row, owned=bool(attempts))
         if trail is not None:
-            trail = Trail(
-                write(trail.times, steps, walk.t),
-                write(trail.arrivals, s.output, steps),
-                write(trail.slots, slot_of(steps, trail.times), walk.y),
-                write(trail.slopes, s.output, walk.slope),
+            trail = trail._replace(
+                times=write(trail.times, steps, walk.t),
+                arrivals=write(trail.arrivals, s.output, steps),
+                slots=write(trail.slots, slot_of(steps, trail.times), walk.y),
+                slopes=write(trail.slopes, s.output, walk.slope),
             )
+        if search is not None and truth(taken) is not False:
+            found = search.step(found, path, taken, magnitudes(walk.scales, control))
+        blur = blurred(s.blur, lambda t: f(walk.y, t), s.walk.t, walk.t, control)
+        # A random field would use up every attempt before the test at the end.
+        repeated = is_repeated(walk) if attempts and attempts.bit_count() == 1 else s.repeated
         output = xp.where(taken & (walk.t == end), s.output + 1, s.output)
-        return _Progress(walk, output, steps, write(s.ys, s.output, walk.y), trail)
+        solution = Solution(write(ys, s.output, walk.y), trail, found)
+        return _Progress(walk, output, steps, solution, blur, repeated)
 
     def copies(x: Array, rows: int) -> Array:
         return x * xp.ones((rows,) + (1,) * x.ndim, dtype=x.dtype, device=device(x))
 
-    walk, trail = begin(f, y0, ts[0], control.span), None
+    def goes_on(s: _Progress) -> Array:
+        return sound & s.repeated & (s.output < count) & is_alive(s.walk, limit)
+
+    walk, trail = begin(f, y0, ts[0], control), None
     if leave_trail:
         slots = copies(y0, (_RADIX - 1) * _digits(limit + 1) + 1)
         arrivals = 0 * xp.arange(count, device=device(ts))
-        trail = Trail(copies(ts[0], limit + 1), arrivals, slots, copies(walk.slope, count))
+        trail = Trail(copies(ts[0], limit + 1), arrivals, slots, copies(walk.slope, count), y0)
     sound = xp.all(xp.isfinite(ts)) & xp.all(xp.isfinite((y0 + walk.slope)[: control.essential]))
-    state = interop.while_loop(
-        lambda s: sound & (s.output < count) & (s.walk.size > 0) & (s.walk.attempts < limit),
-        turn,
-        _Progress(walk, 1, 0, copies(y0, count), trail),
+    start = Solution(copies(y0, count), trail, None if search is None else search.found)
+    state = _Progress(walk, 1, 0, start, xp.zeros_like(y0), xp.asarray(True, device=device(y0)))
+    state = interop.while_loop(goes_on, turn, state)
+
+    (ys, trail, found), scales = state.solution, state.walk.scales
+    ys = require_repeated(state.repeated & is_repeated(state.walk), ys, FIELD)
+    ys = require_followed(xp.asarray(state.output == count), state.blur, scales, control, ys, what)
+    if trail is not None:
+        trail = trail._replace(sizes=magnitudes(scales, control))
+    return Solution(ys, trail, found)
+
+
+def require_followed(
+    finished: Array, blur: Array, scales: Scales, control: Control, x: Array, what: str
+) -> Array:
+    message = (
+        f"odeint did not converge: {what} could not be followed to the end. Check that it stays "
+        "finite. If the system is stiff or the span is long, raise max_steps, rtol or atol."
     )
-    return state.ys, state.trail, xp.asarray(state.output == count)
+    return require_sharp(blur, scales, control, require(finished, x, message))

@@ -4,6 +4,8 @@ Moving an output's time moves that output along the slope there. Moving the firs
 as moving the first state against its slope.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,14 +13,25 @@ import numpy as np
 from array_api_compat import device
 
 import interop
-from interop import Array, Example, ZeroTangent
+from interop import Array, Example, Thunk, ZeroTangent
 from interop.adapter import flatten
 
-from .._callbacks import Places, is_inexact, lazy_cotangent, linearized
-from .._solving import Field, Packing, check_options, flat_problem, nan_unless_finite, require
+from .._callbacks import Places, inexact_places, is_inexact, lazy_cotangent, linearized
+from .._solving import (
+    Field,
+    Packing,
+    check_options,
+    flat_problem,
+    nan_unless_finite,
+    require,
+    require_repeated,
+)
 from ._adjoint import integrate_adjoint
-from ._forward import Trail, integrate, span_of
-from ._stepping import Control, Slope
+from ._calling import FIELD, at_time, fingerprint, is_same_slope
+from ._clock import require_apart
+from ._forward import Search, Trail, integrate, span_of
+from ._jumps import movers, no_jumps, searched
+from ._tolerance import Control
 
 
 class _Options(NamedTuple):
@@ -56,7 +69,7 @@ def odeint(
         max_steps: A limit on the steps tried, beyond one for each of `ts`.
     """
     check_options("odeint", rtol=rtol, atol=atol, max_steps=max_steps)
-    xp = interop.namespace(ts)
+    xp, listed = interop.namespace(ts), isinstance(ts, list | tuple)
     ts = xp.asarray(ts)
     if ts.ndim != 1 or ts.shape[0] == 0 or xp.isdtype(ts.dtype, "complex floating"):
         raise interop.RuleError(
@@ -66,6 +79,7 @@ def odeint(
     field, start = flat_problem("odeint", "f", f, y0, params, ts[0])
     xp = interop.namespace(start, ts)
     ts = xp.asarray(ts, device=device(start))
+    start = require_apart(ts, start, listed=listed)
     # Times keep their own precision if it is the higher, so that close ones stay apart.
     dtype = xp.result_type(ts.dtype if is_inexact(ts) else xp.asarray(0.0).dtype, start.dtype)
     ts = xp.astype(ts, dtype)
@@ -84,48 +98,36 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(_driven_decay, rng.uniform(1, 2, size=2), ts, rng.uniform(0.3, 0.6, size=2))
 
 
-def _slope(field: Field) -> Slope:
-    def slope(y: Array, t: Array) -> Array:
-        return field(y, t if t.dtype == y.dtype else interop.namespace(y).astype(t, y.dtype))
+class _Record(NamedTuple):
+    """What the first run learns for the derivatives."""
 
-    return slope
-
-
-def _failure(what: str) -> str:
-    return (
-        f"odeint did not converge: {what} could not be followed to the end. Check that it stays "
-        "finite. If the system is stiff or the span is long, raise max_steps, rtol or atol."
-    )
-
-
-def _integrated(
-    field: Field, y0: Array, ts: Array, options: _Options, leave_trail: bool
-) -> tuple[Array, Any]:
-    control = options.control(ts, y0.shape[0])
-    with np.errstate(all="ignore"):  # A step that is too long may overflow, and is then rejected.
-        ys, trail, finished = integrate(
-            _slope(field), y0, ts, control, options.limit, leave_trail=leave_trail
-        )
-    return require(finished, ys, _failure("the solution")), trail
+    trail: Trail | None
+    movers: Array
+    """Whether the state, and each inexact leaf of the field, moves a jump of the field."""
+    fingerprint: Array
 
 
 @interop.primitive
 def _solution(field: Field, y0: Array, ts: Array, *, options: _Options) -> Array:
-    return _integrated(field, y0, ts, options, leave_trail=False)[0]
+    f, control = functools.partial(at_time, field), options.control(ts, y0.shape[0])
+    with np.errstate(all="ignore"):  # A step that is too long may overflow, and is then rejected.
+        return integrate(f, y0, ts, control, options.limit, "the solution").ys
 
 
 @_solution.rrule
 def _solution_reverse(field: Field, y0: Array, ts: Array, *, options: _Options) -> Any:
-    ys, trail = _with_trail(field, y0, ts, options=options)
+    ys, record = _recorded(field, y0, ts, options=options, leave_trail=True)
     count = len(flatten(field)[0])
 
     def pullback(dys: Array) -> Any:
-        def pull(places: Places) -> list[Array]:
+        def pull(places: Places) -> list[Any]:
             own = tuple(place for place in places if place < count)
             seeds = nan_unless_finite(ys, dys)
-            found = _cotangents(field, ts, trail, seeds, places=own, options=options)
-            by_place = dict(zip((count, count + 1, *own), found))
-            return [by_place[place] for place in places]
+            found = _cotangents(field, y0, ts, record, seeds, places=own, options=options)
+            by_place, moves = dict(zip((count, count + 1, *own), found)), _moves(field, record)
+            # A constant may well hold the time of a jump, so only a cotangent that is used fails.
+            pairs = [(moves.get(place, record.movers[0]), by_place[place]) for place in places]
+            return [Thunk(functools.partial(_require_still, *pair)) for pair in pairs]
 
         return lazy_cotangent((field, y0, ts), pull)
 
@@ -136,66 +138,128 @@ def _solution_reverse(field: Field, y0: Array, ts: Array, *, options: _Options) 
 def _solution_forward(
     tangents: Any, field: Field, y0: Array, ts: Array, *, options: _Options
 ) -> Any:
-    ys = _solution(field, y0, ts, options=options)
-    return ys, nan_unless_finite(ys, _tangent(field, y0, ts, tangents, options=options))
+    ys, record = _recorded(field, y0, ts, options=options, leave_trail=False)
+    return ys, nan_unless_finite(ys, _tangent(field, y0, ts, record, tangents, options=options))
+
+
+def _moves(field: Field, record: _Record) -> dict[int, Array]:
+    """For each inexact leaf of `field`, whether it moves a jump, directly or through the state."""
+    flags = record.movers
+    return {place: flags[0] | flags[1 + i] for i, place in enumerate(inexact_places(field))}
+
+
+def _is_moved(field: Field, dfield: Any, record: _Record) -> Array:
+    """Whether a tangent with `dfield` as its part for the field moves a jump."""
+    xp, moves = interop.namespace(record.movers), _moves(field, record)
+    dleaves = interop.frule_via_ad((dfield,), lambda v: [flatten(v)[0][at] for at in moves], field)
+    moved = [flag & xp.any(dleaf != 0) for flag, dleaf in zip(moves.values(), dleaves[1])]
+    return functools.reduce(operator.or_, moved, record.movers[0])
+
+
+def _require_still(moves: Array, derivative: Array) -> Array:
+    message = (
+        f"{FIELD} jumps at a time that depends on the state or on an array that is being "
+        "differentiated, and the derivative would miss the motion of the jump. Make the switch "
+        "gradual, as tanh does, or end one call of odeint at the jump and start another there."
+    )
+    return require(~moves, derivative, message, interop.RuleError)
+
+
+def _fingerprint(field: Field, y0: Array, ts: Array, options: _Options) -> Array:
+    control = options.control(ts, y0.shape[0])
+    return interop.namespace(y0).concat([fingerprint(field, y0, ts[i], control) for i in (0, -1)])
+
+
+def _require_unchanged(
+    field: Field, y0: Array, ts: Array, record: _Record, options: _Options, x: Array
+) -> Array:
+    again, control = _fingerprint(field, y0, ts, options), options.control(ts, y0.shape[0])
+    return require_repeated(is_same_slope(record.fingerprint, again, control), x, FIELD)
 
 
 @interop.primitive
-def _with_trail(field: Field, y0: Array, ts: Array, *, options: _Options) -> tuple[Array, Trail]:
-    return _integrated(field, y0, ts, options, leave_trail=True)
+def _recorded(
+    field: Field, y0: Array, ts: Array, *, options: _Options, leave_trail: bool
+) -> tuple[Array, _Record]:
+    f, control = functools.partial(at_time, field), options.control(ts, y0.shape[0])
+    search = Search(no_jumps(field, y0), functools.partial(searched, field, control))
+    with np.errstate(all="ignore"):
+        first = _fingerprint(field, y0, ts, options)
+        ys, trail, jumps = integrate(
+            f,
+            y0,
+            ts,
+            control,
+            options.limit,
+            "the solution",
+            leave_trail=leave_trail,
+            search=search,
+        )
+    return ys, _Record(trail, movers(jumps), first)
 
 
 @interop.primitive
 def _cotangents(
-    field: Field, ts: Array, trail: Trail, dys: Array, *, places: Places, options: _Options
+    field: Field,
+    y0: Array,
+    ts: Array,
+    record: _Record,
+    dys: Array,
+    *,
+    places: Places,
+    options: _Options,
 ) -> list[Array]:
     """Those of `y0`, of `ts`, and of some leaves of `field`."""
-    xp = interop.namespace(dys)
+    xp, trail = interop.namespace(dys), record.trail
+    assert trail is not None
     leaves = flatten(field)[0]
     packing = Packing([dys[0], *[leaves[at] for at in places]], "odeint: the pullback of 'f'")
 
     def pull(y: Array, t: Array, cotangent: Array) -> Array:
         varied = (len(leaves), *places)
-        _, pullback = linearized(lambda field, y: _slope(field)(y, t), (field, y), varied)
+        _, pullback = linearized(lambda field, y: at_time(field, y, t), (field, y), varied)
         return packing.pack(list(pullback(cotangent)), y)
 
+    f = functools.partial(at_time, field)
     zero = xp.zeros(packing.size, dtype=packing.dtype, device=device(dys))
     control = options.control(ts, dys.shape[1], derivative=True)
     with np.errstate(all="ignore"):
+        dys = _require_unchanged(field, y0, ts, record, options, dys)
         # It has to stop wherever the solution did, besides the steps that it needs itself.
-        both, finished = integrate_adjoint(
-            _slope(field), pull, trail, dys, zero, control, 2 * options.limit
-        )
-        both = nan_unless_finite(dys, require(finished, both, _failure("the adjoint")))
-        dy0, *rest = packing.unpack(both)
+        both = integrate_adjoint(f, pull, trail, dys, zero, control, 2 * options.limit)
+        dy0, *rest = packing.unpack(nan_unless_finite(dys, both))
         dts = xp.sum(dys * trail.slopes, axis=1)
         first = dts[:1] - xp.sum(dy0 * trail.slopes[0])
     return [dy0, xp.concat([first, dts[1:]]), *rest]
 
 
 @interop.primitive
-def _tangent(field: Field, y0: Array, ts: Array, tangents: Any, *, options: _Options) -> Array:
+def _tangent(
+    field: Field, y0: Array, ts: Array, record: _Record, tangents: Any, *, options: _Options
+) -> Array:
     """The state and its tangent are integrated as one, so that the steps suit both."""
     xp, size = interop.namespace(y0), y0.shape[0]
     dfield, dy0, dts = tangents
 
     def slope(both: Array, t: Array) -> Array:
         pair = interop.frule_via_ad(
-            (dfield, both[size:]), lambda field, y: _slope(field)(y, t), field, both[:size]
+            (dfield, both[size:]), lambda field, y: at_time(field, y, t), field, both[:size]
         )
         return xp.concat(pair)
 
     dy0 = xp.zeros_like(y0) if dy0 is ZeroTangent else dy0
+    dy0 = _require_still(_is_moved(field, dfield, record), dy0)
     moves_times = dts is not ZeroTangent
     with np.errstate(all="ignore"):
         if moves_times:
             dts = xp.astype(dts, y0.dtype)
-            dy0 = dy0 - dts[0] * _slope(field)(y0, ts[0])
+            dy0 = dy0 - dts[0] * at_time(field, y0, ts[0])
         control = options.control(ts, 2 * size, derivative=True)
-        both, trail, finished = integrate(
-            slope, xp.concat([y0, dy0]), ts, control, options.limit, leave_trail=moves_times
+        start = xp.concat([y0, dy0])
+        both, trail, _ = integrate(
+            slope, start, ts, control, options.limit, "the tangent", leave_trail=moves_times
         )
-    dys = require(finished, both, _failure("the tangent"))[:, size:]
+        dys = _require_unchanged(field, y0, ts, record, options, both[:, size:])
     return dys if trail is None else dys + dts[:, None] * trail.slopes[:, :size]
 
 
@@ -210,5 +274,5 @@ def _end_the_chain(function: interop.Primitive[..., Any]) -> None:
     function.frule(_refuse)
 
 
-for _function in (_with_trail, _cotangents, _tangent):
+for _function in (_recorded, _cotangents, _tangent):
     _end_the_chain(_function)

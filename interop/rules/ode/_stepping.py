@@ -2,35 +2,33 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from scipy.integrate import RK45
 
 import interop
 from interop import Array
+from interop.adapter import flatten, unflatten
 
 from .._solving import largest
-
-Slope = Callable[[Array, Array], Array]
-"""`dy/dt` from `y` and `t`."""
+from .._values import truth
+from ._tolerance import (
+    Control,
+    Scales,
+    Slope,
+    Trial,
+    after_step,
+    error_ratios,
+    first_scales,
+    is_gentle,
+)
 
 # As Python's floats, which leave the precision of an array as it is.
 _A, _B, _C, _ERROR = (getattr(RK45, name).tolist() for name in "ABCE")
 _DENSE = RK45.P.T.tolist()
-
-_FINE_STEPS = 256
-
-
-class Control(NamedTuple):
-    """What decides whether a step is accurate enough."""
-
-    rtol: float
-    atol: float | None
-    eps: float
-    span: Array
-    essential: int
-    """How many leading elements must stay finite. The rest do not feed back into the equation."""
+_THIRD_DIFFERENCE = [-25 / 6, 0, 200 / 21, -25 / 2, 0, 0, 50 / 7]
+"""Divided, over the stages at 0, 3/10, 4/5 and 1."""
 
 
 class Walk(NamedTuple):
@@ -39,17 +37,39 @@ class Walk(NamedTuple):
     slope: Array
     size: Array
     """Of the next step to try; zero when no step is small enough."""
-    peak: Array
+    scales: Scales
     attempts: Array
 
 
-def begin(f: Slope, y: Array, t: Array, span: Array) -> Walk:
-    size = interop.namespace(y).where(span > 0, span / _FINE_STEPS, 1)
-    return Walk(t, y, f(y, t), size, largest(y), 0)
+def begin(f: Slope, y: Array, t: Array, control: Control) -> Walk:
+    size = interop.namespace(y).where(control.span > 0, control.fine_step, 1)
+    return Walk(t, y, f(y, t), size, first_scales(y), 0)
+
+
+def restarted(walk: Walk, y: Array, slope: Array) -> Walk:
+    """`walk`, after a jump of its state to `y`."""
+    peak = interop.namespace(y).maximum(walk.scales.peak, first_scales(y).peak)
+    return walk._replace(y=y, slope=slope, scales=walk.scales._replace(peak=peak))
+
+
+def is_alive(walk: Walk, limit: int) -> Array:
+    return (walk.size > 0) & (walk.attempts < limit)
 
 
 def _combination(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
     return functools.reduce(operator.add, [w * k for w, k in zip(weights, slopes) if w])
+
+
+def _error_rate(slopes: Sequence[Array], control: Control) -> Array:
+    """The method's own estimate can cancel to nothing at a jump early in the step.
+
+    So a third difference stands behind it, where that exceeds the first as it does at a jump. It is
+    an order lower, and is scaled to allow about the error that the estimate allows at other jumps.
+    """
+    xp = interop.namespace(slopes[0])
+    third = xp.abs(_combination(_THIRD_DIFFERENCE, slopes))
+    third = xp.where(third > xp.abs(slopes[-1] - slopes[0]), third * (control.rtol**0.2 / 640), 0)
+    return xp.maximum(xp.abs(_combination(_ERROR, slopes)), third)
 
 
 def step(f: Slope, y: Array, slope: Array, start: Array, end: Array) -> tuple[Array, list[Array]]:
@@ -74,54 +94,54 @@ def interpolate(y: Array, coefficients: Sequence[Array], h: Array, elapsed: Arra
     return y + xp.astype(elapsed, y.dtype) * rate
 
 
-def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, Array]:
-    """Try one step towards `end`, and not past it. Also says whether the step was taken."""
+class Path(NamedTuple):
+    """A step by `h` from `y` at `t`, with the slopes of its stages."""
+
+    t: Array
+    h: Array
+    y: Array
+    slopes: list[Array]
+
+
+def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, Array, Path]:
+    """Try one step towards `end`, not past it. Also gives whether it was taken, and its path."""
     xp = interop.namespace(walk.y)
-    peak = xp.maximum(walk.peak, largest(_finite(walk.y)))
     # Near t = 0 time has no coarsest grain, but a state that is still zero has no scale either.
-    reach = xp.abs(walk.t) + xp.where(peak > 0, 0, control.span)
+    reach = xp.abs(walk.t) + xp.where(xp.any(walk.y != 0), 0, control.span)
     grain = 4 * xp.finfo(walk.t.dtype).eps * reach
     size, remaining = xp.maximum(walk.size, grain), end - walk.t
     is_last = xp.abs(remaining) <= size
     t = xp.where(is_last, end, walk.t + xp.sign(remaining) * size)
     y, slopes = step(f, walk.y, walk.slope, walk.t, t)
 
-    h = xp.abs(t - walk.t)
-    error = xp.astype(h, y.dtype) * _combination(_ERROR, slopes)
+    path = Path(walk.t, t - walk.t, walk.y, slopes)
+    h = xp.abs(path.h)
+    error = xp.astype(h, y.dtype) * _error_rate(slopes, control)
     finite = xp.all(xp.isfinite((y + error)[: control.essential]))
-    ratio = xp.where(finite, _error_ratio(error, walk.y, y, peak, h, control), xp.inf)
-    # At a jump in the slope no step may be accurate, but the smallest one changes little.
-    # At a pole it changes much.
+    trial = Trial(walk.t, path.h, walk.y, y, walk.slope, error, walk.attempts)
+    ratios, scales = error_ratios(f, trial, walk.scales, control)
+    ratio = xp.where(finite, largest(ratios), xp.inf)
+    # At a jump in the slope no step may be accurate, so the smallest one has to do.
     smallest = h <= 2 * grain
-    gentle = (peak == 0) | (largest(_finite(y - walk.y)) <= control.eps**0.5 * peak)
-    taken = (ratio <= 1) | (smallest & gentle & finite)
+    taken = ratio <= 1
+    if truth(smallest) is not False:
+        taken = taken | (
+            smallest & finite & xp.all((ratios <= 1) | is_gentle(trial, scales, control))
+        )
 
     following = h * xp.astype(xp.clip(0.9 * ratio**-0.2, 0.2, 10), h.dtype)
     following = xp.where(taken & is_last, xp.maximum(following, size), following)
     following = xp.where(smallest & ~taken, 0, following)
-    t, y, slope = (xp.where(taken, new, old) for new, old in zip((t, y, slopes[-1]), walk))
-    return Walk(t, y, slope, following, peak, walk.attempts + 1), taken
+    stayed = Walk(walk.t, walk.y, walk.slope, following, scales, walk.attempts + 1)
+    if (is_taken := truth(taken)) is False:
+        return stayed, taken, path
+    scales = after_step(scales, y, slopes[-1], h, control)
+    moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts)
+    return moved if is_taken else _chosen(taken, moved, stayed), taken, path
 
 
-def _finite(x: Array) -> Array:
-    xp = interop.namespace(x)
-    return xp.where(xp.isfinite(x), x, 0)
-
-
-def _error_ratio(
-    error: Array, before: Array, after: Array, peak: Array, h: Array, control: Control
-) -> Array:
-    """The error of a step over what is allowed, in the root mean square."""
-    xp = interop.namespace(error)
-    error, sizes = _finite(error), _finite(xp.maximum(xp.abs(before), xp.abs(after)))
-
-    def ratio(atol: Array) -> Array:
-        scaled = error / (control.rtol * sizes + (atol + xp.finfo(error.dtype).smallest_normal))
-        return xp.sqrt(xp.sum(scaled * scaled) / max(error.shape[0], 1))
-
-    if control.atol is not None:
-        return ratio(control.atol)
-    # An element far below the peak may have decayed there, and deserves relative accuracy. Or it
-    # may be rounding noise, which no step can resolve. So it may ask for fine steps, but no more.
-    coarseness = xp.astype(_FINE_STEPS * h / xp.where(h > 0, control.span, 1), error.dtype)
-    return xp.minimum(ratio(0), xp.maximum(ratio(control.eps * peak), coarseness**5))
+def _chosen(taken: Array, moved: Walk, stayed: Walk) -> Walk:
+    xp, (leaves, structure) = interop.namespace(taken), flatten(moved)
+    return unflatten(
+        structure, [xp.where(taken, *pair) for pair in zip(leaves, flatten(stayed)[0])]
+    )

@@ -1,0 +1,179 @@
+"""The error that a step may make in each element.
+
+It is `rtol` of that element, whatever the size of the others. Three kinds of element cannot be held
+to that at any reasonable cost:
+
+- one that has decayed to rounding on the scale of its own peak;
+- one whose slope is rounding noise, which no step resolves;
+- one that rises from zero as a high power of time, as the far end of a chain does. Its early errors
+  are soon outgrown.
+
+While their errors are also below rounding on the scale of the whole state, these may ask for fine
+steps, and no more.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from array_api_compat import device
+
+import interop
+from interop import Array
+
+from .._solving import largest
+from .._values import mended
+
+Slope = Callable[[Array, Array], Array]
+"""`dy/dt` from `y` and `t`."""
+
+_FINE_STEPS = 256
+_SHORTEST = 1e-8
+"""A part of the span in which no solution that can be followed has time to oscillate."""
+_EXACT_POWER = 4
+"""The highest power of time in which a step finds no error."""
+
+
+class Control(NamedTuple):
+    """What decides whether a step is accurate enough."""
+
+    rtol: float
+    atol: float | None
+    eps: float
+    span: Array
+    essential: int
+    """How many leading elements must stay finite. The rest do not feed back into the equation."""
+
+    @property
+    def fine_step(self) -> Array:
+        return self.span / _FINE_STEPS
+
+    @property
+    def resolution(self) -> float:
+        """A relative change that is hundreds of roundings, and still has no visible square."""
+        return float(self.eps ** (2 / 3))
+
+
+class Scales(NamedTuple):
+    """What the steps so far have shown of each element."""
+
+    peak: Array
+    growth: Array
+    """For how long every step has set a new peak."""
+    rate: Array
+    """Its slope over its value."""
+    is_rising: Array
+    noise: Array
+    """The rounding error of its slope, where that had to be measured."""
+
+
+class Trial(NamedTuple):
+    """A step by `h` from `t`, where the state is `before` and has `slope`."""
+
+    t: Array
+    h: Array
+    before: Array
+    after: Array
+    slope: Array
+    error: Array
+    attempts: Array
+
+
+def finite(x: Array) -> Array:
+    xp = interop.namespace(x)
+    return xp.where(xp.isfinite(x), x, 0)
+
+
+def scattered(like: Array, seed: Array | int) -> Array:
+    """Numbers between 1/2 and 1 in no simple ratio, so that a change by them breaks every tie."""
+    xp = interop.namespace(like)
+    counts = xp.arange(1, like.shape[0] + 1, dtype=like.dtype, device=device(like))
+    return (3 + xp.sin((1 + seed) * counts**1.5)) / 4
+
+
+def first_scales(y: Array) -> Scales:
+    xp = interop.namespace(y)
+    zeros = xp.zeros_like(y)
+    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), zeros)
+
+
+def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Control) -> Scales:
+    """`scales` after a step of length `h` to `y`."""
+    xp = interop.namespace(y)
+    size, h, span = xp.abs(finite(y)), xp.astype(h, y.dtype), xp.astype(control.span, y.dtype)
+    growth, rate = xp.where(size > scales.peak, scales.growth + h, 0), xp.abs(slope) / size
+    # The rate of a power of time falls. That of an exponential, or of a blow-up, does not.
+    is_rising = (rate * growth > _EXACT_POWER) & ~(rate >= scales.rate * (1 - h / (4 * span)))
+    return Scales(xp.maximum(scales.peak, size), growth, rate, is_rising, scales.noise)
+
+
+def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tuple[Array, Scales]:
+    """Each element's error over what is allowed, and `scales` with any noise that was measured."""
+    xp, dtype = interop.namespace(trial.error), trial.error.dtype
+    tiny = xp.finfo(dtype).smallest_normal
+    error, size = finite(trial.error), xp.abs(trial.before)
+    relative = control.rtol * finite(xp.maximum(size, xp.abs(trial.after))) + tiny
+    if control.atol is not None:
+        return error / (relative + control.atol), scales
+
+    h, strict = xp.abs(xp.astype(trial.h, dtype)), error / relative
+    coarseness = h / xp.where(h > 0, xp.astype(control.fine_step, dtype), 1)
+
+    def ratios(atol: Array) -> Array:
+        return xp.minimum(strict, xp.maximum(error / (relative + atol), coarseness**5))
+
+    rounding = control.eps * largest(scales.peak)
+    is_unborn = (scales.peak == 0) & (coarseness <= control.eps * _FINE_STEPS)
+    own = xp.where(
+        is_unborn | scales.is_rising, rounding, control.eps * scales.peak + tiny / control.eps
+    )
+
+    def judged(noise: Array) -> Array:
+        return ratios(xp.minimum(own + h * noise, rounding))
+
+    def measured(y: Array) -> tuple[Array, Array]:
+        noise = xp.maximum(scales.noise, _noise(f, y, trial, control))
+        return judged(noise), noise
+
+    # Noise costs calls to measure, so that waits until it might be what keeps the steps short.
+    found = judged(scales.noise)
+    is_settled = largest(found) <= xp.clip(largest(ratios(rounding)), min=0.5)
+    found, noise = mended((found, scales.noise), is_settled, measured, trial.before)
+    return found, scales._replace(noise=noise)
+
+
+def _noise(f: Slope, y: Array, trial: Trial, control: Control) -> Array:
+    """A second difference of `f`, over so short a distance that only rounding is left in it.
+
+    It is the smaller of two in a row, since a jump in `f` may lie in either. Unlike a bend in `f`,
+    rounding changes its sign between them.
+    """
+    xp = interop.namespace(y)
+    reach = max(control.resolution, _SHORTEST) * control.span + 16 * control.eps * xp.abs(trial.t)
+    dt = xp.sign(trial.h) * xp.minimum(reach, xp.abs(trial.h) / 4)
+    pattern = scattered(y, xp.astype(xp.asarray(trial.attempts), y.dtype))
+    dy = control.resolution * pattern * y + xp.astype(dt, y.dtype) * trial.slope
+    slopes = xp.stack([trial.slope, *(f(y + i * dy, trial.t + i * dt) for i in range(1, 5))])
+    first, middle, last = xp.unstack(xp.diff(slopes, axis=0, n=2))
+    is_curved = (xp.sign(first) == xp.sign(middle)) & (xp.sign(middle) == xp.sign(last))
+    return xp.where(is_curved, 0, finite(xp.minimum(xp.abs(first), xp.abs(last))))
+
+
+def is_gentle(trial: Trial, scales: Scales, control: Control) -> Array:
+    """Whether the shortest step changes each element little, as at a jump and not at a pole.
+
+    A jump may lift an element far above its own peak, but is not preceded by a steep slope. An
+    element that has only just left zero has no scale by which to tell.
+    """
+    xp, little = interop.namespace(trial.after), control.eps**0.5
+    peak, change = largest(scales.peak), xp.abs(finite(trial.after - trial.before))
+    approach = xp.abs(xp.astype(trial.h, change.dtype) * finite(trial.slope))
+    is_new = (scales.growth > 0) & (little * scales.growth <= xp.abs(trial.h))
+    is_calm = (change <= little * peak) & (is_new | (approach <= little * scales.peak))
+    return is_calm | xp.all(is_new | (scales.peak == 0))
+
+
+def magnitudes(scales: Scales, control: Control) -> Array:
+    """For each element, the size on whose scale it has been rounded."""
+    xp = interop.namespace(scales.peak)
+    noisy = xp.astype(control.span, scales.peak.dtype) * scales.noise / control.eps
+    return xp.minimum(scales.peak + noisy, largest(scales.peak))

@@ -1,0 +1,151 @@
+"""`odeint` holds each element to its own scale, and the time to the precision of the state."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import interop
+from engines import COMPILING, NAMES, each, each_mode, to_numpy
+from interop.rules.ode import odeint
+
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name != "autograd")) for name in NAMES]
+each_dtype = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+RTOL = {np.float32: 1e-3, np.float64: 2e-6}
+"""Of a whole solution: about a hundred times that of a step."""
+EPOCH = 1.7e9
+
+
+def spirals(rng, dtype):
+    """Uncoupled `z' = rate z`, of any size. The fastest is the smallest."""
+    decades = 0.4 * np.log10(np.finfo(dtype).max) * np.sort(rng.uniform(-1, 1, size=4))
+    rates = rng.uniform(-2, 1, size=4) + 1j * np.array([6, 2, 1, 0]) * rng.uniform(1, 2)
+    kind = np.result_type(dtype, np.complex64)
+    return (10**decades * np.exp(1j * rng.normal(size=4))).astype(kind), rates.astype(kind)
+
+
+def spiral_ends(z0, rates):
+    return odeint(lambda z, t, rates: rates * z, z0, [0.0, 1.0], rates)[-1]
+
+
+@each_dtype
+@pytest.mark.parametrize("seed", range(12))
+def test_values_of_mixed_scales(dtype, seed):
+    z0, rates = spirals(np.random.default_rng(seed), dtype)
+    np.testing.assert_allclose(spiral_ends(z0, rates), z0 * np.exp(rates), rtol=RTOL[dtype])
+
+
+@each(ENGINES)
+@each_dtype
+@pytest.mark.parametrize("at_rest", [False, True], ids=["moving", "at rest"])
+def test_derivatives_of_mixed_scales(engine, dtype, at_rest):
+    """At rest, only the error control of the derivative itself chooses its steps."""
+
+    def both_modes(point, seeds):
+        pulled = engine.vjp(lambda v: spiral_ends(*v), point)[1](seeds)
+        return pulled, engine.jvp(lambda z0: spiral_ends(z0, point[1]), point[0], seeds)[1]
+
+    run = engine.compile(both_modes) if engine.name == "jax" else both_modes
+    for seed in range(4 if engine.name == "jax" else 1):
+        rng = np.random.default_rng(seed)
+        (z0, rates), (seeds, _) = spirals(rng, dtype), spirals(rng, dtype)
+        z0, flow = z0 * (not at_rest), np.exp(rates)
+        (dz0, drates), pushed = to_numpy(run(*engine.array(((z0, rates), seeds))))
+        np.testing.assert_allclose(pushed, seeds * flow, rtol=RTOL[dtype])
+        np.testing.assert_allclose(dz0, seeds * flow.conj(), rtol=RTOL[dtype])
+        np.testing.assert_allclose(drates, seeds * (z0 * flow).conj(), rtol=RTOL[dtype])
+
+
+def test_idle_elements_do_not_dilute_the_error():
+    def oscillator(y, t, _):
+        return np.concatenate([y[1:2], -y[:1], 0 * y[2:]])
+
+    alone, among = (odeint(oscillator, np.ones(n), [0, 30], None, rtol=1e-5) for n in (2, 10_000))
+    np.testing.assert_array_equal(among[:, :2], alone)
+
+
+@pytest.mark.parametrize(
+    ("f", "y0", "expected"),
+    [
+        (lambda y, t: np.sin(200 * t), 0, (1 - np.cos(200)) / 200),
+        (lambda y, t: 1 + np.cos(300 * t), 0, 1 + np.sin(300) / 300),
+        (lambda y, t: 1.0 * (t > 0.3), 0, 0.7),
+        (lambda y, t: -1000 * (y - 1), 0, 1),
+        (lambda y, t: 100 * y, np.exp(-100), 1),
+    ],
+    ids=["driven", "monotone", "a jump", "stiff", "exponential"],
+)
+def test_an_element_below_rounding_on_the_scale_of_another(f, y0, expected):
+    def field(y, t, _):
+        return np.array([0, 1e-20 * f(1e20 * y[1], t)])
+
+    found = odeint(field, np.array([1, 1e-20 * y0]), [0, 1], None)[-1, 1]
+    assert 1e20 * found == pytest.approx(expected, rel=2e-6)
+
+
+@each_dtype
+def test_elements_that_are_only_rounding_noise_take_few_steps(dtype):
+    def field(y, t, _):
+        noise = (y[0] + y[1]) ** 2 - y[0] ** 2 - y[1] ** 2 - 2 * y[0] * y[1]
+        return np.stack([y[1], -y[0], noise, np.sin(t) ** 2 + np.cos(t) ** 2 - 1])
+
+    found = odeint(field, np.array([1, 0, 0, 0], dtype), [0, 10], None, max_steps=1000)[-1]
+    np.testing.assert_allclose(found, [np.cos(10), -np.sin(10), 0, 0], atol=RTOL[dtype])
+
+
+@each_dtype
+def test_diffusion_from_a_point_takes_few_steps(dtype):
+    def field(y, t, _):
+        return np.roll(y, 1) + np.roll(y, -1) - 2 * y
+
+    sites = np.arange(-100, 100)
+    found = odeint(field, (sites == 0).astype(dtype), [0, 10], None, max_steps=2000)[-1]
+    near = abs(sites) < 25
+    np.testing.assert_allclose(found[near], scipy.special.ive(sites[near], 20), rtol=RTOL[dtype])
+
+
+def test_a_flat_start_at_a_later_time():
+    found = odeint(lambda y, t, _: 7 * (t - 1) ** 6, 0.0, [1, 2], None, rtol=1e-5)[-1]
+    assert found == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "ts"),
+    [
+        (lambda t: np.cos(t / 10), EPOCH + np.array([0, 60])),
+        (lambda t: np.cos(t / 100), np.float32([EPOCH, EPOCH + 256])),
+        (lambda t: np.float32(t > EPOCH + 30), EPOCH + np.array([0, 60])),
+        (np.cos, [1e5, 1e5 + 20]),
+    ],
+    ids=["one tick", "float32 times", "a jump", "many ticks"],
+)
+def test_times_that_a_float32_state_cannot_tell_apart(f, ts):
+    with pytest.raises(interop.RuleError, match=r"Measure time from ts\[0\]"):
+        odeint(lambda y, t, _: f(t), np.float32(1), ts, None)
+
+
+@each(COMPILING)
+@pytest.mark.slow
+def test_such_times_give_nan_where_compiled(engine):
+    def f(y0, ts):
+        return odeint(lambda y, t, _: interop.namespace(t).cos(t / 10), y0, ts, None)[-1]
+
+    arguments = engine.array((np.float32(0), EPOCH + np.array([0, 60])))
+    assert np.isnan(to_numpy(engine.compile(f)(*arguments)))
+
+
+@each(["torch"])
+def test_a_list_of_times_that_takes_the_precision_of_the_state(engine):
+    with pytest.raises(interop.RuleError, match="pass an array of float64"):
+        odeint(lambda y, t, _: -y, engine.array(np.float32(1)), [EPOCH, EPOCH + 2], None)
+
+
+@each(["torch", "autograd"])
+@each_mode
+def test_only_the_derivative_may_depend_on_such_times(engine, mode):
+    def at(f):
+        return mode(engine, lambda p: odeint(f, np.float32(1), EPOCH + np.array([0, 2]), p)[-1])
+
+    zero = engine.array(np.float32(0))
+    assert float(at(lambda y, t, p: p * y)(zero)) == pytest.approx(2, rel=1e-5)
+    with pytest.raises(interop.RuleError, match="too far from zero"):
+        at(lambda y, t, p: p * engine.np.cos(t))(zero)
