@@ -107,6 +107,8 @@ def frule_via_ad(tangents: Any, fn: Callable[..., Any], *args: Any) -> tuple[Any
     flat.varied = present(ts)
     if any(flat.varied):
         ys, dys = engine.jvp(flat, pick(flat.xs, flat.varied), pick(ts, flat.varied))
+        # torch gives a float64 tangent to the product of a float32 scalar and a Python number.
+        dys = [dy if dy is None else engine.cast(dy, y.dtype) for y, dy in zip(ys, dys)]
     else:
         ys = flat([])
         dys = [None] * len(ys)

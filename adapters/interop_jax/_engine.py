@@ -11,7 +11,7 @@ import numpy as np
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
-from interop_jax import _elementwise, _host, _namespace, _rules
+from interop_jax import _elementwise, _host, _loops, _namespace, _rules
 from interop_jax._internals import ad, is_compiling, is_staged, is_tracer, underlying, vary
 from interop_jax._op import as_array, differentiate
 
@@ -143,11 +143,7 @@ class JaxEngine(Engine):
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
     ) -> list[Array]:
-        if jax.sharding.get_abstract_mesh().manual_axes:
-            # The state must also vary over the mesh axes of whatever the loop has captured.
-            turn = jax.make_jaxpr(lambda state: (cond(state), body(state)))(vary(xs, xs))
-            xs = vary(xs, [*xs, *turn.out_avals])
-        return jax.lax.while_loop(cond, lambda state: vary(body(state), state), xs)
+        return _loops.while_loop(cond, body, xs)
 
     def diagnose(self, error: Exception, host: bool) -> str | None:
         if isinstance(error, jax.errors.UnexpectedTracerError):

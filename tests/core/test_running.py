@@ -1,5 +1,7 @@
 """What array code can ask of the running engine."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -175,3 +177,22 @@ def test_the_namespace_finds_eigenvalues_at_extreme_scales(engine, scale):
     eigvals = interop.primitive(lambda a: interop.namespace(a).linalg.eigvals(a))
     values = engine.adapter.register(eigvals)(scale * np.array([[1.0, 1], [0, 2]]))
     assert_close(values, scale * np.array([1, 2]))
+
+
+@each(["jax"])
+def test_an_eager_loop_keeps_no_compiled_code(engine):
+    def programs_after_a_call():
+        assert_close(engine.vmap(grad(engine, sqrt))(engine.array(X)), 0.5 * X**-0.5)
+        assert_close(sqrt(engine.array(X)), X**0.5)
+        gc.collect()
+        return len(engine.jax.devices()[0].client.live_executables())
+
+    assert programs_after_a_call() >= programs_after_a_call()
+
+
+@each()
+def test_a_tangent_has_the_dtype_of_its_value(engine):
+    x = engine.array(np.float32(1))
+    pushed = interop.primitive(lambda x: interop.frule_via_ad((x,), lambda x: 2.0 * x - x, x))
+    y, dy = engine.adapter.register(pushed)(x)
+    assert y.dtype == dy.dtype == x.dtype
