@@ -1,6 +1,6 @@
 """What the iterative solvers share: states as real vectors, and failing loudly."""
 
-from .arrays import known, largest, norm, row, with_row
+from .arrays import known, largest, norm, repeat_if, repeat_while, row, with_row
 from .failure import (
     ConvergenceError,
     check_options,
@@ -21,6 +21,8 @@ __all__ = [
     "largest",
     "nan_unless_finite",
     "norm",
+    "repeat_if",
+    "repeat_while",
     "repeats",
     "require",
     "require_repeated",

@@ -1,11 +1,16 @@
 """Sizes of real vectors, and rows chosen by a loop's counter."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import array_api_extra as xpx
 
 import interop
 from interop import Array
 
 from .._values import truth
+
+T = TypeVar("T")
 
 
 def largest(x: Array) -> Array:
@@ -27,6 +32,22 @@ def known(counter: Array) -> int | None:
     if interop.engine_of(counter).fuses or truth(counter >= 0) is None:
         return None
     return int(counter)
+
+
+def repeat_while(cond: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
+    """`interop.while_loop`, but in Python while values are known. Eager JAX then compiles nothing,
+    and `body` may run host code."""
+    while going := truth(cond(state)):
+        state = body(state)
+    return state if going is False else interop.while_loop(cond, body, state)
+
+
+def repeat_if(needed: Array, turn: Callable[[T], T], state: T, count: int) -> T:
+    """`count` turns, or none unless they are `needed`."""
+    turns = repeat_while(
+        lambda s: needed & (s[0] < count), lambda s: (s[0] + 1, turn(s[1])), (0, state)
+    )
+    return turns[1]
 
 
 def row(table: Array, index: Array) -> Array:

@@ -37,6 +37,12 @@ def _real(xp: Any, dtype: Any) -> Any:
     return xp.float32 if dtype == xp.complex64 else xp.float64 if dtype == xp.complex128 else dtype
 
 
+def _underflow(info: Any) -> float:
+    """What underflow may lose. Subnormals may be flushed, but float16's are normal in float32."""
+    normal = float(info.smallest_normal)
+    return min(normal, max(normal * float(info.eps), float(np.finfo(np.float32).smallest_normal)))
+
+
 def _cast(xp: Any, x: Any, dtype: Any) -> Array:
     return x if x.dtype == dtype else xp.astype(x, dtype)
 
@@ -59,6 +65,7 @@ class Packing:
         self.is_complex = [real != dtype for real, dtype in zip(reals, self.dtypes)]
         self.dtype = xp.result_type(*reals)
         self.eps = max(float(xp.finfo(real).eps) for real in reals)
+        self.tiny = max(_underflow(xp.finfo(real)) for real in reals)
         sizes = map(math.prod, self.shapes.values())
         self.size = sum(size * (1 + double) for size, double in zip(sizes, self.is_complex))
         # The usual state, one real array, is packed at every call of a function in a loop.

@@ -31,17 +31,18 @@ class _Refinement(NamedTuple):
 def minimal_residual(
     apply: Linear,
     b: Array,
+    goal: Array | float,
     settings: Settings,
     guess: Array | None = None,
     *,
     symmetric: bool = False,
 ) -> tuple[Array, Array]:
-    """The best `x` found for `apply(x) = b`, and whether it is good enough.
+    """The best `x` found for `apply(x) = b`, and whether it leaves only `goal` of `b`.
 
     A recurrence drifts from the residual that it claims, so each sweep starts from the true one.
     """
     xp, scale = interop.namespace(b), norm(b)
-    goal, sweep = settings.goal * scale, _conjugate_residuals if symmetric else _sweep
+    goal, sweep = goal * scale, _conjugate_residuals if symmetric else _sweep
 
     def improved(state: _Refinement, x: Array, steps: Array) -> _Refinement:
         residual = b - apply(x)

@@ -1,5 +1,6 @@
 """Linear systems given by a function. Every implicit derivative is one of these."""
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,10 +11,13 @@ import interop
 from interop import Array, Example, ZeroTangent
 
 from .._callbacks import Places, lazy_cotangent, linearized, with_captured
-from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, require
+from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, repeat_while
 from .._values import truth
+from ._elimination import inverse
 from ._iteration import iterate
 from ._krylov import Linear, minimal_residual
+from ._refinement import refined
+from ._repeating import require_solution, witnessed
 from ._settings import Settings
 
 Solver = Callable[[Callable[[Any], Any], Any], Any] | None
@@ -38,7 +42,8 @@ def linear_solve(
     Args:
         solver: `solver(operator, b)` returns the `x` with `operator(x) = b`. Derivatives call it
             too, with the adjoint operator in reverse mode. Its answer is checked.
-        rtol: The residual to reach, relative to `b`. By default, as small as rounding allows.
+        rtol: The residual to reach, relative to `b` and in each equation to its own terms. By
+            default, as small as rounding allows.
         max_steps: A limit on the products that the default solver takes in one solve.
         history: How many directions it keeps, at two vectors each.
     """
@@ -46,7 +51,8 @@ def linear_solve(
     field, vector = flat_problem("linear_solve", "matvec", matvec, b, params)
     settings = Settings("linear_solve", field.domain, rtol, max_steps, history)
     solver = supplied("linear_solve", "solver", solver)
-    return field.domain.unpack(solve(field, vector, solver, settings=settings))
+    x = solve(field, vector, solver, settings=settings)
+    return field.domain.unpack(witnessed(field, x, settings))
 
 
 def _product(x: Array, a: Array) -> Array:
@@ -108,20 +114,70 @@ def _adjoint(operator: Linear, like: Array) -> Jacobian:
 
 
 def attempt(operator: Linear, b: Array, solver: Solver, settings: Settings) -> tuple[Array, Array]:
-    """An `x` for `operator(x) = b`, and whether it is good enough."""
-    apply = operator.for_a_loop() if isinstance(operator, Jacobian) else operator
-    if solver is not None:
-        packing = settings.packing
-        tree = solver(lambda x: packing.unpack(apply(packing.pack(x, b))), packing.unpack(b))
-        x = packing.pack(tree, b)
-        return x, _satisfies(apply, x, b, settings)
-    x, converged = minimal_residual(apply, b, settings, _cheap_guess(operator, apply, b, settings))
+    """An `x` for `operator(x) = b`, and whether each equation holds well enough."""
+    xp, apply = interop.namespace(b), _for_a_loop(operator)
+    if solver is None:
+        x, converged, terms = _by_default(operator, apply, b, settings)
+    else:
+        correct = functools.partial(_by_solver, solver, apply, norm(b), settings)
+        x, converged, terms = refined(apply, b, correct, settings, repeat_while)
     if isinstance(operator, Field):
-        converged = converged & _satisfies(apply, x, b, settings)
+        # Scaling by -2 is exact. It exposes a function that is not linear, for which the rules
+        # would be wrong.
+        mismatch = xp.abs(apply(x) + apply(-2 * x) / 2)
+        converged = converged & xp.all(mismatch <= settings.acceptable * terms + settings.tiny)
     return x, converged
 
 
-def _cheap_guess(operator: Any, apply: Linear, b: Array, settings: Settings) -> Array | None:
+def rough_solution(operator: Linear, b: Array, settings: Settings) -> Array:
+    """An `x` that makes the norm of the residual small, whatever it leaves of small equations."""
+    return _by_krylov(operator, _for_a_loop(operator), settings, b, settings.goal)[0]
+
+
+def _for_a_loop(operator: Linear) -> Linear:
+    return operator.for_a_loop() if isinstance(operator, Jacobian) else operator
+
+
+def _by_solver(
+    solver: Any, apply: Linear, scale: Array, settings: Settings, source: Array, goal: Array
+) -> tuple[Array, Array]:
+    """The solver may have an absolute tolerance, so each `source` is as large as the first."""
+    xp, packing = interop.namespace(source), settings.packing
+    size = norm(source)
+    b = xp.where(size == scale, source, source / size * scale)
+    x = packing.pack(
+        solver(lambda x: packing.unpack(apply(packing.pack(x, b))), packing.unpack(b)), b
+    )
+    solved = norm(b - apply(x)) <= xp.clip(goal, settings.acceptable) * scale
+    return xp.where(size == scale, x, x / scale * size), solved
+
+
+def _by_default(
+    operator: Linear, apply: Linear, b: Array, settings: Settings
+) -> tuple[Array, Array, Array]:
+    """A Krylov method. If that fails though its history had room for the matrix, elimination."""
+    xp = interop.namespace(b)
+    correct = functools.partial(_by_krylov, operator, apply, settings)
+    first = refined(apply, b, correct, settings, interop.while_loop)
+    if truth(first[1]) or not 0 < b.shape[0] <= min(settings.directions, settings.max_steps):
+        return first
+    matrix, regular = inverse(apply, b, ~first[1] & xp.all(xp.isfinite(b)), settings)
+    source = xp.where(regular, b, xp.nan)  # That ends the refinement at once.
+    second = refined(apply, source, lambda r, _: (matrix @ r, regular), settings, repeat_while)
+    x, converged, terms = (xp.where(second[1], *pair) for pair in zip(second, first))
+    return x, converged, terms
+
+
+def _by_krylov(
+    operator: Linear, apply: Linear, settings: Settings, b: Array, goal: Array | float
+) -> tuple[Array, Array]:
+    guess = _cheap_guess(operator, apply, b, goal, settings)
+    return minimal_residual(apply, b, goal, settings, guess)
+
+
+def _cheap_guess(
+    operator: Any, apply: Linear, b: Array, goal: Array | float, settings: Settings
+) -> Array | None:
     """Common kinds of system need no long history, whose upkeep outweighs most operators."""
     if b.shape[0] <= FEW:
         return None
@@ -131,11 +187,13 @@ def _cheap_guess(operator: Any, apply: Linear, b: Array, settings: Settings) -> 
     is_diagonal = xp.all(xp.abs(b - apply(quotient)) <= settings.eps**0.75 * xp.abs(b))
     if truth(is_diagonal):
         return quotient
-    other = _without_history(operator, apply, xp.where(is_diagonal, 0, b), settings)
+    other = _without_history(operator, apply, xp.where(is_diagonal, 0, b), goal, settings)
     return xp.where(is_diagonal, quotient, other)
 
 
-def _without_history(operator: Any, apply: Linear, b: Array, settings: Settings) -> Array:
+def _without_history(
+    operator: Any, apply: Linear, b: Array, goal: Array | float, settings: Settings
+) -> Array:
     """The solution for a contraction or a symmetric operator, and otherwise zero."""
     if settings.contracts:
         contraction = replace(operator, fn=operator.fn.step).for_a_loop()
@@ -144,13 +202,7 @@ def _without_history(operator: Any, apply: Linear, b: Array, settings: Settings)
     image = apply(unit)
     size = norm(image)
     is_symmetric = xp.abs(xp.sum(unit * apply(image / size)) - size) <= 64 * settings.eps * size
-    return minimal_residual(apply, xp.where(is_symmetric, b, 0), settings, symmetric=True)[0]
-
-
-def _satisfies(operator: Linear, x: Array, b: Array, settings: Settings) -> Array:
-    """Scaling by -2 is exact. It exposes an operator that is not linear, for which the rules
-    would be wrong."""
-    return norm(b + operator(-2 * x) / 2) <= settings.acceptable * norm(b)
+    return minimal_residual(apply, xp.where(is_symmetric, b, 0), goal, settings, symmetric=True)[0]
 
 
 @interop.primitive
@@ -161,7 +213,9 @@ def solve(operator: Linear, b: Array, solver: Solver, *, settings: Settings) -> 
         x, converged = attempt(operator, b, solver, settings)
         # Infinity or NaN on the right passes through, as loss scaling expects of a gradient.
         excused = ~xp.all(xp.isfinite(b))
-        return nan_unless_finite(b, require(converged | excused, x, _failure(operator, settings)))
+        advice = _failure(operator, settings)
+        x = require_solution(converged | excused, x, operator, b, settings, advice)
+        return nan_unless_finite(b, x)
 
 
 def _failure(operator: Linear, settings: Settings) -> str:

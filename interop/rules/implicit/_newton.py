@@ -1,7 +1,8 @@
 """Newton's method, with a line search, and without forming the Jacobian.
 
 It judges by the size of Newton's step, which estimates the error. The residual has units of its
-own, and may be small far from any root.
+own, and may be small far from any root. A step that is small beside the whole state is only
+*near*: it must also be small beside each element, or else each residual must be rounding noise.
 """
 
 from collections.abc import Callable
@@ -10,12 +11,11 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import largest, norm
+from .._solving import largest, norm, repeat_while
 from .._values import truth
-from ._linear import FEW, Jacobian, Solver, attempt
+from ._linear import FEW, Jacobian, Solver, attempt, rough_solution
+from ._rounding import Function, noise_near, term_sizes, widest_spacing
 from ._settings import Settings
-
-Function = Callable[[Array], Array]
 
 _MAX_STEPS = 200
 _SHORTEST = 2.0**-40
@@ -23,66 +23,126 @@ _ROUGH = 1e-3
 """The `rtol` of a step far from the root, where the curvature of the function spoils it anyway."""
 
 
+_PATIENCE = 4
+"""Turns in a row that may fail to descend. Each learns more of the noise."""
+_NOISY = 4
+"""A residual may be this many times the noise that a few probes found in it."""
+
+
 class _Newton(NamedTuple):
     x: Array
     residual: Array
+    peak: Array
+    """The largest that each element has been."""
+    trace: Array
+    """The latest residual of each equation that was not zero."""
+    noise: Array
+    """The residual that rounding explains, in each equation."""
+    hidden: Array
+    """The part of that which constants inside the function explain."""
     far: Array
     """Whether every step so far has been long. A loop that is traced or mapped ignores it."""
     going: Array
     converged: Array
+    idle: Array
     steps: Array
 
 
-def newton(fn: Function, x0: Array, solver: Solver, settings: Settings) -> tuple[Array, Array]:
-    """The last iterate, and whether it is a root."""
-    xp = interop.namespace(x0)
-    tolerance = settings.acceptable
+def newton(
+    fn: Function, x0: Array, solver: Solver, settings: Settings, answer: Array | None = None
+) -> tuple[Array, Array]:
+    """The last iterate, and whether it is a root.
+
+    Another solver's `answer` must be near a root already. Its small elements are then finished.
+    """
+    xp, polishing = interop.namespace(x0), answer is not None
+    # An error in a step only slows convergence, so it need not be solved to the last digit.
+    loose = settings._replace(rtol=max(settings.eps**0.5, settings.rtol or 0))
+
+    def jacobian(x: Array) -> Function:
+        if interop.engine_of(x).has_forward_mode:
+            return Jacobian(fn, x)
+        return _differences(fn, x, x0, settings.eps)
 
     def turn(s: _Newton) -> _Newton:
         rough = bool(solver is None and x0.shape[0] > FEW and truth(s.far))
-        accuracy = settings._replace(rtol=_ROUGH) if rough else settings
-        step, solved = _newton_step(fn, s.x, s.residual, x0, solver, accuracy)
-        solved = solved & (not rough)  # Only an accurate step estimates the error.
+        source = xp.where(xp.abs(s.residual) <= s.hidden, 0, -s.residual)
+        if rough:
+            step = rough_solution(jacobian(s.x), source, settings._replace(rtol=_ROUGH))
+            solved = xp.zeros_like(s.far)  # Only an accurate step estimates the error.
+        else:
+            step, solved = attempt(jacobian(s.x), source, solver, loose)
+        reach = _reach(s.x, x0, settings)
+        near = solved & (largest(step) <= reach)
         # Convergence is quadratic, so taking a step of sqrt(eps) leaves an error of eps.
-        floor = settings.eps * xp.maximum(largest(s.x), largest(x0))
-        last = solved & xp.all(xp.abs(step) <= tolerance * (xp.abs(s.x) + floor))
-        near = solved & _is_small(step, s.x, x0, settings)
-        x, residual, descended = _line_search(fn, s.x, s.residual, step, near)
-        converged = (last | (near & ~descended)) & xp.all(xp.isfinite(residual))
-        # On the way to a root at zero, every step is long beside x itself.
+        short = xp.abs(step) <= settings.acceptable * xp.abs(s.x)
+        last = _is_straight(jacobian, s.x, step, solved & xp.all(short))
+        x, residual, left = _line_search(fn, s.x, s.residual, s.noise, step, last)
+        peak = xp.maximum(s.peak, xp.abs(x))
+
+        # The noise of large equations may hide the progress of small ones, even far from the root.
+        unclear, converged = ~last & (near | (left == 1)), last
+        noise = hidden = xp.zeros_like(x)
+        if truth(unclear) is not False:
+            # On the way to a root at zero, every step is long beside the element. So try zero.
+            trial = xp.where(~short & (xp.abs(x) < settings.eps * peak), 0, x)
+            terms = term_sizes(jacobian(trial), trial, unclear)
+            noise = settings.eps**0.875 * terms
+            stalled = ~last & near & (left > 1 / 2)
+            wanted = xp.where(stalled & (xp.abs(residual) > noise), xp.abs(residual), 0)
+            wanted = xp.where(wanted > s.hidden, wanted / _NOISY, 0)
+            spacings = xp.abs(step) / 64, xp.minimum(reach, widest_spacing(peak, settings.eps))
+            found = noise_near(fn, x, spacings, wanted, settings.eps**0.5 * terms, s.steps)
+            hidden = xp.where(near, xp.maximum(s.hidden, _NOISY * found), 0)
+            noise = xp.maximum(noise, hidden)
+            is_noise = near & ~last & xp.all(xp.abs(fn(trial)) <= noise)
+            x, converged = xp.where(is_noise, trial, x), last | is_noise
+
+        converged = converged & xp.all(xp.isfinite(residual))
         scale = xp.maximum(largest(x), largest(x0))
-        far = s.far & descended & (largest(step) > _ROUGH**0.5 * scale)
-        return _Newton(x, residual, far, (descended | rough) & ~converged, converged, s.steps + 1)
+        far = s.far & (left < 1) & (largest(step) > _ROUGH**0.5 * scale)
+        idle = xp.where(left < 1, 0, s.idle + 1)
+        going = (idle < _PATIENCE) & ~converged & (near | (not polishing))
+        trace = xp.where(residual == 0, s.trace, residual)
+        return _Newton(
+            x, residual, peak, trace, noise, hidden, far, going, converged, idle, s.steps + 1
+        )
 
-    residual = fn(x0)
+    x = x0 if answer is None else answer
+    residual, peak = fn(x), xp.maximum(xp.abs(x0), xp.abs(x))
     going = xp.asarray(xp.all(xp.isfinite(residual)))
-    state = _Newton(x0, residual, going, going, xp.zeros_like(going), 0)
+    far, converged = going & (not polishing), xp.zeros_like(going)
+    state = _Newton(
+        x, residual, peak, residual, xp.zeros_like(x), xp.zeros_like(x), far, going, converged, 0, 0
+    )
     limit = min(_MAX_STEPS, settings.max_steps)
-    state = interop.while_loop(lambda s: s.going & (s.steps < limit), turn, state)
-    return state.x, state.converged
+    loop = repeat_while if polishing else interop.while_loop  # Supplied solvers may be host code.
+    state = loop(lambda s: s.going & (s.steps < limit), turn, state)
+
+    # A residual that decays for ever, as `exp(x)` does, ends by underflowing with its derivative.
+    small = settings.tiny / settings.eps**2
+    vanished = (state.trace != 0) & (xp.abs(state.trace) < small)
+    slopes = term_sizes(jacobian(state.x), 1 + xp.abs(state.x), state.converged & xp.any(vanished))
+    return state.x, state.converged & ~xp.any(vanished & (slopes < settings.tiny / settings.eps))
 
 
-def is_root(fn: Function, x: Array, x0: Array, solver: Solver, settings: Settings) -> Array:
-    """Whether another solver's answer passes the test that Newton's own would have to."""
-    step, solved = _newton_step(fn, x, fn(x), x0, solver, settings)
-    return solved & _is_small(step, x, x0, settings)
-
-
-def _is_small(step: Array, x: Array, x0: Array, settings: Settings) -> Array:
-    """Near a root at zero, the rounding of the residual is on the scale of the start."""
+def _reach(x: Array, x0: Array, settings: Settings) -> Array:
+    """The longest step that is near. At a root of zero, noise is on the scale of the start."""
     xp, start = interop.namespace(x), largest(x0)
     rounding = 64 * settings.eps * xp.where(start > 0, start, 1)
-    return largest(step) <= settings.acceptable * largest(x) + rounding
+    return settings.acceptable * largest(x) + rounding
 
 
-def _newton_step(
-    fn: Function, x: Array, residual: Array, x0: Array, solver: Solver, settings: Settings
-) -> tuple[Array, Array]:
-    # An error in a step only slows convergence, so it need not be solved to the last digit.
-    loose = settings._replace(rtol=max(settings.eps**0.5, settings.rtol or 0))
-    by_engine = interop.engine_of(x).has_forward_mode
-    jacobian = Jacobian(fn, x) if by_engine else _differences(fn, x, x0, settings.eps)
-    return attempt(jacobian, -residual, solver, loose)
+def _is_straight(
+    jacobian: Callable[[Array], Function], x: Array, step: Array, needed: Array
+) -> Array:
+    """Whether the Jacobian hardly changes along `step`. By Kantorovich, a root is then that close.
+
+    Without one, a short step may be all that there is to a narrow valley or a pole.
+    """
+    xp, here, there = interop.namespace(x), jacobian(x), jacobian(x + step)
+    change = term_sizes(lambda v: there(v) - here(v), step, needed)
+    return needed & xp.all(change <= term_sizes(here, step, needed) / 8)
 
 
 def _differences(fn: Function, x: Array, x0: Array, eps: float) -> Function:
@@ -98,17 +158,23 @@ def _differences(fn: Function, x: Array, x0: Array, eps: float) -> Function:
 
 
 def _line_search(
-    fn: Function, x: Array, residual: Array, step: Array, near: Array
+    fn: Function, x: Array, residual: Array, noise: Array, step: Array, last: Array
 ) -> tuple[Array, Array, Array]:
-    """Halve `step` until the residual shrinks. If `near` a root, only noise can prevent that."""
-    xp, size = interop.namespace(x), norm(residual)
+    """Halve `step`, unless it is the `last`, until the residual beyond `noise` shrinks. Gives the
+    point, its residual, and the fraction that is left: 1 if the search failed."""
+    xp = interop.namespace(x)
+
+    def excess(residual: Array) -> Array:
+        return norm(xp.where(xp.abs(residual) <= noise, 0, residual))
 
     def descends(length: Array, residual: Array) -> Array:
-        return norm(residual) < (1 - 1e-4 * length) * size
+        return excess(residual) < (1 - 1e-4 * length) * size
 
-    length, residual = interop.while_loop(
-        lambda s: ~(descends(*s) | near) & (s[0] > _SHORTEST),
+    size = excess(residual)
+    length, residual = repeat_while(
+        lambda s: ~(descends(*s) | last) & (s[0] > _SHORTEST),
         lambda s: (s[0] / 2, fn(x + s[0] / 2 * step)),
         (xp.ones_like(size), fn(x + step)),
     )
-    return x + length * step, residual, descends(length, residual)
+    left = xp.where(descends(length, residual), excess(residual) / size, 1)
+    return x + length * step, residual, left

@@ -12,7 +12,8 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, require
+from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite
+from .._values import truth
 from ._iteration import iterate
 from ._linear import (
     Displacement,
@@ -23,7 +24,9 @@ from ._linear import (
     solve,
     supplied,
 )
-from ._newton import is_root, newton
+from ._newton import newton
+from ._repeating import require_solution, witnessed
+from ._rounding import term_sizes
 from ._settings import Settings
 
 
@@ -104,7 +107,12 @@ def _solved(
 ) -> Any:
     solver = supplied(settings.function, "solver", solver)
     linear = supplied(settings.function, "linear_solver", linear)
-    return settings.packing.unpack(_solution(equation, x0, solver, linear, settings=settings))
+    x = _solution(equation, x0, solver, linear, settings=settings)
+    return settings.packing.unpack(witnessed(_field(equation), x, settings))
+
+
+def _field(equation: _Equation) -> Field:
+    return equation if isinstance(equation, Field) else equation.step
 
 
 @interop.primitive
@@ -121,19 +129,29 @@ def _solution(
         else:
             x, converged = newton(equation, x0, linear, settings)
             advice = "Check that there is a root and start nearer to it, or supply a solver."
-    return require(converged, x, f"{settings.function} did not converge. {advice}")
+    advice = f"{settings.function} did not converge. {advice}"
+    return require_solution(converged, x, equation, x0, settings, advice)
 
 
 def _by_solver(
     equation: _Equation, x0: Array, solver: Any, linear: Solver, settings: Settings
 ) -> tuple[Array, Array]:
-    field = equation if isinstance(equation, Field) else equation.step
+    xp, field = interop.namespace(x0), _field(equation)
     pack, unpack = field.domain.pack, field.domain.unpack
     x = pack(solver(lambda tree: field.range.unpack(field(pack(tree, x0))), unpack(x0)), x0)
     if field is equation:
-        return x, is_root(field, x, x0, linear, settings)
+        return newton(field, x0, linear, settings, answer=x)
+    image, nudge = field(x), settings.acceptable**0.5
     bound = settings.acceptable * (largest(x) + settings.eps**0.5 * largest(x0))
-    return x, (largest(equation(x)) <= bound) & interop.namespace(x).isfinite(bound)
+    near = (largest(x - image) <= bound) & xp.isfinite(bound)
+    terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, near) / nudge
+    holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
+    if truth(near & ~holds) is False:
+        return x, holds
+    # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
+    answer = xp.where(near & ~holds, x, xp.nan)
+    finished, converged = newton(equation, x0, linear, settings, answer=answer)
+    return xp.where(holds, x, finished), holds | converged
 
 
 @_solution.frule(lazy=True)

@@ -22,6 +22,10 @@ class Settings(NamedTuple):
         return self.packing.eps
 
     @property
+    def tiny(self) -> float:
+        return self.packing.tiny
+
+    @property
     def goal(self) -> float:
         """The relative residual at which a solver stops."""
         return self.rtol or self.eps**0.875
@@ -30,6 +34,16 @@ class Settings(NamedTuple):
     def acceptable(self) -> float:
         """The one that it must have reached, if rounding stops it short of the goal."""
         return self.rtol or self.eps**0.5
+
+    @property
+    def noise(self) -> float:
+        """The relative move of an iteration that rounding may explain, since it accumulates."""
+        return self.rtol or self.eps ** (2 / 3)
+
+    @property
+    def each(self) -> float:
+        """The residual that one linear equation may keep, relative to its own terms."""
+        return self.rtol or self.eps**0.75
 
     @property
     def directions(self) -> int:

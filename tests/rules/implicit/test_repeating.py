@@ -1,0 +1,81 @@
+"""A solver's function that is random, or that reads state which has changed."""
+
+import numpy as np
+import pytest
+
+import interop
+from engines import COMPILING, NAMES, assert_close, each, each_mode, grad, to_numpy
+from interop.rules.implicit import fixed_point, linear_solve, root
+
+ENGINES = [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in NAMES]
+MESSAGE = "random, or reads state that changed"
+ONES = np.ones(3)
+
+# Each gives `gain() * p`.
+SOLVERS = {
+    "linear_solve": lambda gain, p: linear_solve(lambda x, _: x / gain(), p, None, max_steps=50),
+    "fixed_point": lambda gain, p: fixed_point(
+        lambda x, p: (x + gain() * p) / 2, ONES, p, max_steps=99
+    ),
+    "root": lambda gain, p: root(lambda x, p: x - gain() * p, ONES, p, max_steps=5),
+}
+each_solver = pytest.mark.parametrize("solve", SOLVERS.values(), ids=SOLVERS)
+
+
+class Config:
+    gain = 2.0
+
+
+def configured():
+    return Config.gain
+
+
+def random():
+    return 1 + float(np.random.default_rng().random())
+
+
+@each(ENGINES)
+@each_solver
+@each_mode
+def test_a_random_function(engine, solve, mode):
+    with pytest.raises(interop.RuleError, match=MESSAGE):
+        mode(engine, lambda p: solve(random, p))(engine.array(ONES))
+
+
+@each(COMPILING)
+@pytest.mark.slow
+@each_solver
+def test_a_random_function_in_a_batch(engine, solve):
+    gradients = engine.vmap(grad(engine, lambda p: solve(random, p)))
+    assert np.isnan(to_numpy(gradients(engine.array(np.ones((2, 3)))))).all()
+
+
+@each(["torch"])
+def test_dropout(engine):
+    def step(x, p):
+        return engine.torch.nn.functional.dropout(x / 4) + p
+
+    with pytest.raises(interop.RuleError, match=MESSAGE):
+        fixed_point(step, np.zeros(50), engine.array(np.ones(50)), max_steps=50)
+
+
+@each(ENGINES)
+@each_solver
+@pytest.mark.parametrize("p", [ONES, 0 * ONES], ids=["ones", "zeros"])
+def test_state_that_changes_before_the_backward_pass(engine, solve, p, monkeypatch):
+    _, pullback = engine.vjp(lambda p: solve(configured, p), engine.array(p))
+    assert_close(pullback(engine.array(ONES)), 2 * ONES)
+    monkeypatch.setattr(Config, "gain", 3.0)
+    with pytest.raises(interop.RuleError, match=MESSAGE):
+        pullback(engine.array(ONES))
+
+
+@each(["jax"])
+@pytest.mark.slow
+@each_solver
+@each_mode
+def test_state_that_changes_after_tracing(engine, solve, mode, monkeypatch):
+    compiled = engine.compile(lambda p: solve(configured, p))
+    assert_close(compiled(engine.array(ONES)), 2 * ONES)
+    monkeypatch.setattr(Config, "gain", 3.0)
+    assert np.isnan(mode(engine, compiled)(engine.array(ONES))).all()
