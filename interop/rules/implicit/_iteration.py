@@ -99,12 +99,17 @@ def _examine(
     settings: Settings,
 ) -> tuple[Array, Array]:
     """A point beside `x`, and whether rounding is all that moves each of its elements."""
-    xp, noise, nudge = interop.namespace(x), settings.noise, settings.noise**0.5
+    xp, noise, nudge = (
+        interop.namespace(x),
+        settings.noise,
+        min(8 * settings.noise, settings.noise**0.5),
+    )
 
     # An element has the scale of its terms. One that is at rest adds only its own rounding.
     weights = xp.where(moves > 0, x, x * (16 * settings.eps / noise))
-    image = repeat_if(needed, step, x, 1)
-    terms = term_sizes(lambda v: step(x + v) - image, nudge * weights, needed) / nudge
+    unclear = needed & xp.any(moves > noise * xp.abs(x))
+    image = repeat_if(unclear, step, x, 1)
+    terms = term_sizes(lambda v: step(x + v) - image, nudge * weights, unclear) / nudge
     scales = xp.abs(x) + terms + settings.tiny / settings.eps
 
     # Constants inside `step` are terms too.

@@ -25,7 +25,7 @@ from ._linear import (
     supplied,
 )
 from ._newton import newton
-from ._repeating import require_solution, witnessed
+from ._repeating import refuse_if_random, require_solution, witnessed
 from ._rounding import term_sizes
 from ._settings import Settings
 
@@ -127,6 +127,7 @@ def _solution(
             x, converged = iterate(equation.step, x0, settings)
             advice = "If 'step' contracts slowly, raise max_steps or rtol. If not at all, use root."
         else:
+            refuse_if_random(equation, x0, settings)  # Each linear solve would fail slowly.
             x, converged = newton(equation, x0, linear, settings)
             advice = "Check that there is a root and start nearer to it, or supply a solver."
     advice = f"{settings.function} did not converge. {advice}"
@@ -141,10 +142,11 @@ def _by_solver(
     x = pack(solver(lambda tree: field.range.unpack(field(pack(tree, x0))), unpack(x0)), x0)
     if field is equation:
         return newton(field, x0, linear, settings, answer=x)
-    image, nudge = field(x), settings.acceptable**0.5
+    image, nudge = field(x), min(8 * settings.acceptable, settings.acceptable**0.5)
     bound = settings.acceptable * (largest(x) + settings.eps**0.5 * largest(x0))
     near = (largest(x - image) <= bound) & xp.isfinite(bound)
-    terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, near) / nudge
+    unclear = near & xp.any(xp.abs(x - image) > settings.acceptable * xp.abs(x))
+    terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, unclear) / nudge
     holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
     if truth(near & ~holds) is False:
         return x, holds

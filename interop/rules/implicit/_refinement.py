@@ -56,6 +56,7 @@ def refined(
         goal = xp.clip(settings.goal * finest / norm(s.source), settings.goal, 1 / 16)
         goal = xp.where(s.confirmed, xp.clip(goal, None, settings.acceptable), goal)
         correction, solved = correct(s.source, goal)
+        correction = xp.where(s.confirmed, 0, correction)  # That round is only a test.
         # What a correction all but cancels was the solver's noise around a smaller number.
         cancelled = xp.abs(s.x + correction) < settings.eps**0.5 * xp.abs(s.x)
         correction = xp.where(cancelled, -s.x, correction)
@@ -79,7 +80,8 @@ def refined(
         # Terms that drown an equation's right side may come from its neighbours, or from a huge
         # null vector. Only in the first case can what is left of that right side be solved for.
         confirming = (size == 0) & ~s.confirmed
-        drowned = (b != 0) & (xp.abs(residual) > xp.abs(b) / 64 + floor)
+        counts = xp.abs(b) > settings.eps * terms / 16
+        drowned = counts & (xp.abs(residual) > xp.abs(b) / 64 + floor)
         source = xp.where(confirming & drowned, residual, source)
         return _Round(
             x, residual, source, terms, peak, solved, s.confirmed | confirming, least, idle

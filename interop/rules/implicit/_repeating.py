@@ -13,12 +13,14 @@ from interop import Array, ZeroTangent
 from interop.adapter import flatten, unflatten
 
 from .._callbacks import is_inexact
-from .._solving import Field, repeats, require, require_repeated
+from .._solving import Field, largest, repeats, require, require_repeated
 from .._values import truth
-from ._rounding import Function, irregular, sampled
+from ._rounding import Function, sampled
 from ._settings import Settings
 
-_NUDGE = 2.0**-6
+_NUDGE = 2.0**-10
+_TRIES = 32
+"""Dropout on a few elements often repeats itself by chance."""
 
 
 def require_solution(
@@ -28,8 +30,15 @@ def require_solution(
     if truth(converged) is False:
         xp = interop.namespace(x)
         point = xp.where(xp.isfinite(x), x, start)
-        _compared(_values_near(fn, point), _values_near(fn, point), x, settings)
+        for _ in range(_TRIES):
+            refuse_if_random(fn, point, settings)
     return require(converged, x, advice)
+
+
+def refuse_if_random(fn: Function, x: Array, settings: Settings) -> None:
+    """An early error, where values are known."""
+    if truth(largest(x) >= 0):
+        _compared(_values_near(fn, x), _values_near(fn, x), x, settings)
 
 
 def witnessed(field: Field, x: Array, settings: Settings) -> Array:
@@ -39,11 +48,12 @@ def witnessed(field: Field, x: Array, settings: Settings) -> Array:
 
 
 def _values_near(fn: Function, x: Array) -> list[Array]:
-    """At a solution, and more so at zero, many functions agree. So most of these are beside it."""
-    xp = interop.namespace(x)
+    """At a solution, and more so at zero, many functions agree. So most of these are beside it,
+    at points that keep its structure: they are as positive or as definite as it is."""
+    xp, size = interop.namespace(x), largest(x)
     with np.errstate(all="ignore"):
-        direction = _NUDGE * xp.abs(irregular(xp.where(x == 0, 1, x), 0))
-        return sampled(fn, x, direction, (0, 1, -1))
+        lift = xp.where(size > 0, xp.finfo(x.dtype).eps * size, _NUDGE)
+        return sampled(fn, x, xp.where(x == 0, lift, -_NUDGE * x), (0, 1, 2))
 
 
 @interop.primitive

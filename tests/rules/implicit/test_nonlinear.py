@@ -232,9 +232,10 @@ def test_an_object_among_the_parameters(engine, mode):
     assert_close(mode(engine, f)(engine.array(0.5)), 12.0)
 
 
-@each(ENGINES)
+@each(["torch", "autograd"])
 @each_mode
 def test_the_derivative_of_a_large_elementwise_step_takes_no_iteration(engine, mode):
+    """JAX calls a loop's code once however long it runs, so there the count would show nothing."""
     rate, calls = np.linspace(-0.9, 0.9, 100), []
     scale = interop.primitive(lambda a, x: a * x, elementwise=True)
 

@@ -1,5 +1,7 @@
 """A solver's function that is random, or that reads state which has changed."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -22,12 +24,9 @@ SOLVERS = {
 each_solver = pytest.mark.parametrize("solve", SOLVERS.values(), ids=SOLVERS)
 
 
-class Config:
-    gain = 2.0
-
-
 def configured():
-    return Config.gain
+    """State that no snapshot of the function holds."""
+    return float(os.environ.get("TEST_GAIN", "2"))
 
 
 def random():
@@ -65,7 +64,7 @@ def test_dropout(engine):
 def test_state_that_changes_before_the_backward_pass(engine, solve, p, monkeypatch):
     _, pullback = engine.vjp(lambda p: solve(configured, p), engine.array(p))
     assert_close(pullback(engine.array(ONES)), 2 * ONES)
-    monkeypatch.setattr(Config, "gain", 3.0)
+    monkeypatch.setenv("TEST_GAIN", "3")
     with pytest.raises(interop.RuleError, match=MESSAGE):
         pullback(engine.array(ONES))
 
@@ -77,5 +76,26 @@ def test_state_that_changes_before_the_backward_pass(engine, solve, p, monkeypat
 def test_state_that_changes_after_tracing(engine, solve, mode, monkeypatch):
     compiled = engine.compile(lambda p: solve(configured, p))
     assert_close(compiled(engine.array(ONES)), 2 * ONES)
-    monkeypatch.setattr(Config, "gain", 3.0)
+    monkeypatch.setenv("TEST_GAIN", "3")
     assert np.isnan(mode(engine, compiled)(engine.array(ONES))).all()
+
+
+class Config:
+    gain = 2.0
+
+
+@each(["torch", "autograd"])
+@each_solver
+def test_a_class_attribute_that_changes_before_the_backward_pass(engine, solve, monkeypatch):
+    _, pullback = engine.vjp(lambda p: solve(lambda: Config.gain, p), engine.array(ONES))
+    monkeypatch.setattr(Config, "gain", 3.0)
+    assert_close(pullback(engine.array(ONES)), 2 * ONES)
+
+
+@pytest.mark.parametrize("p", [np.eye(3) / 1000, np.eye(3) / 1000 + 1])
+def test_the_check_keeps_a_matrix_definite(p):
+    def step(x, p):
+        factor = np.linalg.cholesky(x)
+        return factor @ factor.T / 5 + p
+
+    assert_close(fixed_point(step, np.eye(3), p), 1.25 * p)
