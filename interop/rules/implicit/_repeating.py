@@ -19,7 +19,7 @@ from ._rounding import Function, sampled
 from ._settings import Settings
 
 _NUDGE = 2.0**-10
-_TRIES = 32
+_TRIES = 2
 """Dropout on a few elements often repeats itself by chance."""
 
 
