@@ -99,6 +99,7 @@ STILL = {
     "abs": lambda xp: lambda y, t, p: -xp.abs(y) - p,
     "where": lambda xp: lambda y, t, p: (y - p) * on(y > p, y) + 0.5,
     "ramp": lambda xp: lambda y, t, p: xp.maximum(t - p, 0 * t) - y,
+    "two near kinks": lambda xp: lambda y, t, p: p * (xp.abs(t - 1) - xp.abs(t - 1.002)) + p - y,
     "steep": lambda xp: lambda y, t, p: xp.tanh((t - p) * 20) - y,
     "cusp": lambda xp: lambda y, t, p: p * xp.sqrt(xp.abs(t - 1)) - y,
 }
@@ -112,6 +113,23 @@ def test_fixed_jumps_and_kinks_have_their_derivatives(engine, make):
 
     found = derivative(engine, final(engine, make(engine.np), np.float32))(np.float32(1.2))
     assert found == pytest.approx((value(1.2001) - value(1.1999)) / 2e-4, rel=3e-3)
+
+
+@each(["jax"])
+@pytest.mark.slow
+def test_the_many_kinks_of_a_network_are_not_jumps(engine):
+    def loss(weights, y0):
+        def network(y, t, w):
+            return engine.np.clip(y @ w[0] + w[1], -1, 1) @ w[2] / 6
+
+        return odeint(network, y0, [0.0, 1.0], weights)[-1]
+
+    gradient = engine.compile(lambda w, y0: grad(engine, lambda w: loss(w, y0))(w))
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        shapes = [(4, 32), (32,), (32, 4), (16, 4)]
+        *weights, y0 = (2 * rng.standard_normal(shape, np.float32) for shape in shapes)
+        assert all(np.isfinite(part).all() for part in gradient(weights, y0))
 
 
 @each(["autograd"])

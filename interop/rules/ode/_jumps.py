@@ -88,7 +88,7 @@ def searched(
         return width, _height(field, *ends(width), sizes, rates, control)
 
     width, height = interop.while_loop(
-        lambda state: taken & (state[0] * _ZOOM <= widest) & ~xp.any(state[1] != 0),
+        lambda state: taken & (state[0] * _ZOOM <= widest) & ~xp.any(state[1] > 0),
         widen,
         (bracket.width / _ZOOM, xp.zeros_like(sizes)),
     )
@@ -139,9 +139,9 @@ def _height(
 ) -> Array:
     """The rise of each element between two nearby points, where that is a jump, and otherwise 0.
 
-    It is a jump if the slopes on either side do not account for it. They differ at a kink, and
-    they bend at a cusp. A stair that rounding made is no higher than the change when the arguments
-    move by many roundings, even in the direction that does not cross it.
+    It is a jump if it is far steeper than the field is on either side, and over the span: a kink is
+    not, nor the ramp between two. Beside a cusp the field bends. A stair that rounding made is no
+    higher than the change when the arguments move by many roundings, even away from it.
     """
     xp = interop.namespace(sizes)
 
@@ -155,9 +155,11 @@ def _height(
         return values[0], finite(outward), doubt + control.resolution * xp.abs(values[0])
 
     (low, back, below), (high, ahead, above) = side(before, after, 1), side(after, before, 2)
-    doubt = xp.abs(ahead + back) + below + above + control.resolution * rates
-    height = high - low - (ahead - back) / 2
-    return xp.where(xp.abs(height) > doubt, height, 0)
+    part = xp.astype(xp.abs(after[1] - before[1]) / control.span, sizes.dtype)
+    usual = xp.abs(ahead) + xp.abs(back) + part * (rates + xp.abs(low))
+    doubt = _CONTRAST * usual + below + above + control.resolution * rates
+    height = xp.abs(high - low)
+    return xp.where(height > doubt, height, 0)
 
 
 def _attributed(
@@ -174,14 +176,13 @@ def _attributed(
     jump that moves is lost from it at once, and a greater change loses no more.
     """
     xp = interop.namespace(sizes)
-    size = xp.abs(height)
     indices = xp.arange(heights.shape[0], device=device(sizes))
 
     def try_one(state: tuple[Array, Array]) -> tuple[Array, Array]:
         (turn, heights), (before, after) = state, ends()
         chosen, sign = indices == turn // 2, 1 - 2 * (turn % 2)
         low, high = at_time(field, *before), at_time(field, *after)
-        least = control.resolution**0.25 * size + control.resolution * xp.abs(high)
+        least = control.resolution**0.25 * height + control.resolution * xp.abs(high)
 
         def loss(amount: Array) -> Array:
             def changed(index: int, x: Array, scale: Array) -> Array:
@@ -193,7 +194,7 @@ def _attributed(
 
         lost = loss(sign)
         is_moved = (lost > least) & (lost > loss(4 * sign) / 2)
-        return turn + 1, xp.maximum(heights, xp.where(chosen[:, None] & is_moved, size, 0))
+        return turn + 1, xp.maximum(heights, xp.where(chosen[:, None] & is_moved, height, 0))
 
-    jumps, turns = xp.any(height != 0), 2 * heights.shape[0]
+    jumps, turns = xp.any(height > 0), 2 * heights.shape[0]
     return interop.while_loop(lambda s: jumps & (s[0] < turns), try_one, (0, heights))[1]
