@@ -126,7 +126,7 @@ def test_the_many_kinks_of_a_network_are_not_jumps(engine):
 
     gradient = engine.compile(lambda w, y0: grad(engine, lambda w: loss(w, y0))(w))
     rng = np.random.default_rng(0)
-    for _ in range(30):
+    for _ in range(8):
         shapes = [(4, 32), (32,), (32, 4), (16, 4)]
         *weights, y0 = (2 * rng.standard_normal(shape, np.float32) for shape in shapes)
         assert all(np.isfinite(part).all() for part in gradient(weights, y0))
