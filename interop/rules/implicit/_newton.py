@@ -86,8 +86,10 @@ def newton(
         if truth(unclear) is not False:
             # On the way to a root at zero, every step is long beside the element. So try zero.
             trial = xp.where(~short & (xp.abs(x) < settings.eps * peak), 0, x)
-            terms = term_sizes(jacobian(trial), trial, unclear)
-            noise = settings.eps**0.875 * terms
+            # Underflow is rounding too, in an element and in a residual.
+            rounding = settings.eps**0.875
+            terms = term_sizes(jacobian(trial), xp.abs(trial) + settings.tiny / rounding, unclear)
+            noise = rounding * terms + xp.clip(rounding * largest(terms), None, settings.tiny)
             stalled = ~last & near & (left > 1 / 2)
             wanted = xp.where(stalled & (xp.abs(residual) > noise), xp.abs(residual), 0)
             wanted = xp.where(wanted > s.hidden, wanted / _NOISY, 0)

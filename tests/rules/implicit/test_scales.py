@@ -241,3 +241,13 @@ def test_an_equilibrium_layer_in_float32(activation):
         expected = layer(expected, params)
     found = fixed_point(layer, np.zeros((64, 64), np.float32), tuple(map(np.float32, params)))
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5)
+
+
+@each(["autograd"])
+def test_a_root_that_decays_until_it_underflows(engine):
+    def residual(x, p):
+        return 2.5 * x - engine.np.roll(x, 1) - engine.np.roll(x, -1) + x**3 - p
+
+    p = np.float32(np.exp(-900 * np.linspace(-1, 1, 2000) ** 2))
+    x = np.float64(engine.adapter.register(root)(residual, 0 * p, p))
+    assert (abs(residual(x, p)) <= 1e-5 * x + 1e-36).all()
