@@ -142,6 +142,6 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
 
 def _chosen(taken: Array, moved: Walk, stayed: Walk) -> Walk:
     xp, (leaves, structure) = interop.namespace(taken), flatten(moved)
-    return unflatten(
-        structure, [xp.where(taken, *pair) for pair in zip(leaves, flatten(stayed)[0])]
-    )
+    pairs = zip(leaves, flatten(stayed)[0])
+    chosen: Walk = unflatten(structure, [xp.where(taken, new, old) for new, old in pairs])
+    return chosen
