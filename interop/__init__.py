@@ -1,18 +1,20 @@
 """Write a derivative once, and use it in torch, JAX and autograd."""
 
-from interop._errors import NoDerivativeError, RuleError, UnsupportedError
-from interop._examples import Example
-from interop._explain import explain
-from interop._loops import while_loop
-from interop._opt_out import opt_out
-from interop._primitive import Primitive, primitive
-from interop._record import record
-from interop._running import engine_of, namespace, stop_gradient
-from interop._spec import Array, Spec
+from interop import tree
+from interop._api.explain import explain
+from interop._api.loops import while_loop
+from interop._api.running import engine_of, namespace
+from interop._api.via_ad import frule_via_ad, rrule_via_ad
+from interop._base.errors import NoDerivativeError, RuleError, UnsupportedError
+from interop._base.spec import Array, Spec
+from interop._format.examples import Example
+from interop._format.opt_out import opt_out
+from interop._format.primitive import Primitive, primitive
+from interop._format.record import record
 from interop._state.closures import closure
 from interop._state.constants import constant
-from interop._tangents import Thunk, ZeroTangent, accumulate, not_implemented, unthunk
-from interop._via_ad import frule_via_ad, rrule_via_ad
+from interop._values.arguments import stop_gradient
+from interop._values.tangents import Thunk, ZeroTangent, accumulate, not_implemented, unthunk
 
 __all__ = [
     "Array",
@@ -37,6 +39,7 @@ __all__ = [
     "record",
     "rrule_via_ad",
     "stop_gradient",
+    "tree",
     "unthunk",
     "while_loop",
 ]

@@ -11,11 +11,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from autograd.tracer import notrace_primitives, trace_stack
 
 from interop import Array
 from interop.adapter import tracing
-from interop_autograd._internals import ArrayBox, VJPNode, getval
+from interop_autograd._internals import (
+    ArrayBox,
+    VJPNode,
+    getval,
+    new_trace,
+    notrace_primitives,
+    unbox,
+)
 
 _TRUSTED = ("numpy", "scipy", "autograd", "interop_autograd")
 """The packages whose primitives have elementwise derivatives wherever their values are."""
@@ -57,12 +63,10 @@ def _operand(tape: tracing.Tape, value: Any) -> Any:
 
 def trace(fn: Callable[..., Array], xs: list[Array]) -> tracing.Trace:
     tape = tracing.Tape(xs[0].shape)
-    before = trace_stack.top  # Its own context manager would not restore this after an error.
-    trace_stack.top = level = before + 1
 
     def slot_of(value: Any) -> Any:
-        is_ours = type(value) is ArrayBox and value._trace == level
-        return value._node.slot if is_ours else _operand(tape, value)
+        (node,) = unbox([value], level)[1]
+        return _operand(tape, value) if node is None else node.slot
 
     def record_call(primitive: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         values = list(map(getval, args))
@@ -73,11 +77,9 @@ def trace(fn: Callable[..., Array], xs: list[Array]) -> tracing.Trace:
         slot = tape.step(primitive, list(map(slot_of, args)), keywords)
         return _boxed(tape, slot, primitive(*samples, **kwargs).dtype, level)
 
-    try:
+    with new_trace() as level:
         boxes = [_boxed(tape, tape.array(x), x.dtype, level) for x in xs]
         y = tracing.recording(record_call, fn, boxes)
-    finally:
-        trace_stack.top = before
     if type(getval(y)) is not tracing.StandIn:
         tape.refuse("a result that it does not lead to")
     return tape.finish(slot_of(y))

@@ -10,7 +10,7 @@ import numpy as np
 from autograd import builtins
 
 from interop import Array
-from interop.adapter import NUMPY, Engine, Flat, HostJob, Node, pick, place
+from interop.adapter import Call, Engine, Flat, HostJob, Node, pick, place
 from interop_autograd import _elementwise, _namespace, _tracing
 from interop_autograd._internals import (
     ArrayBox,
@@ -61,7 +61,7 @@ class AutogradEngine(Engine):
         if True not in numbers:
             return xs
         beside = [self.like(x) for x, number in zip(xs, numbers) if not number]
-        arrays = [with_value(x, lambda v: NUMPY.asarray(v, beside)) for x in pick(xs, numbers)]
+        arrays = [with_value(x, lambda v: self.asarray(v, beside)) for x in pick(xs, numbers)]
         return place(arrays, numbers, xs)
 
     def are_constants(self, args: Sequence[Any]) -> bool:
@@ -71,7 +71,9 @@ class AutogradEngine(Engine):
         return _namespace.conj(x) if x.dtype.kind == "c" else x
 
     trace_elementwise = staticmethod(_elementwise.trace)
-    apply = staticmethod(_tracing.apply)
+
+    def apply(self, call: Call, xs: list[Array]) -> list[Array]:
+        return _tracing.apply(self, call, xs)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:
@@ -83,16 +85,18 @@ class AutogradEngine(Engine):
         ys = list(ys[1:])
         inputs, outputs = [self.like(x) for x in xs], [self.like(y) for y in ys]
 
-        def pullback(cts: list[Array]) -> list[Array]:
-            dense = _tracing.gradients(self, cts, outputs, [True] * len(outputs))
+        def pullback(cotangents: list[Array]) -> list[Array]:
+            dense = _tracing.gradients(self, cotangents, outputs, [True] * len(outputs))
             results = pull(builtins.tuple([self._zero(inputs), *dense]))
             return self.conjugates([_tracing.received(self, g, x) for g, x in zip(results, inputs)])
 
         return ys, pullback
 
-    def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
+    def jvp(
+        self, fn: Flat, xs: list[Array], tangents: list[Array]
+    ) -> tuple[list[Array], list[Array]]:
         pushforward = make_jvp(lambda boxed: self._packed(fn, boxed), builtins.tuple(xs))
-        ys, dys = (list(part[1:]) for part in pushforward(builtins.tuple(ts)))
+        ys, dys = (list(part[1:]) for part in pushforward(builtins.tuple(tangents)))
         return ys, [
             _tracing.received(self, dy, self.like(y)) if self.is_inexact(y) else None
             for y, dy in zip(ys, dys)

@@ -6,18 +6,42 @@ does both. The adapter therefore opens boxes and makes graph nodes itself.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from autograd.builtins import DictBox, SequenceBox
-from autograd.core import make_jvp, make_vjp
+from autograd.core import defjvp_argnums, defvjp_argnums, make_jvp, make_vjp
 from autograd.extend import JVPNode, VJPNode
 from autograd.numpy.numpy_boxes import ArrayBox
-from autograd.tracer import getval
+from autograd.tracer import box_types, getval, notrace_primitives, trace_stack
 
 from interop import Array
 
-__all__ = ["ArrayBox", "DictBox", "SequenceBox", "VJPNode", "getval", "make_jvp", "make_vjp"]
+__all__ = [
+    "ArrayBox",
+    "DictBox",
+    "SequenceBox",
+    "VJPNode",
+    "box_types",
+    "defjvp_argnums",
+    "defvjp_argnums",
+    "getval",
+    "make_jvp",
+    "make_vjp",
+    "notrace_primitives",
+]
+
+
+@contextmanager
+def new_trace() -> Iterator[int]:
+    """A level inside all others. autograd's own context would not leave it after an error."""
+    before = trace_stack.top
+    trace_stack.top = before + 1
+    try:
+        yield before + 1
+    finally:
+        trace_stack.top = before
 
 
 def top_trace(xs: Sequence[Array]) -> int:

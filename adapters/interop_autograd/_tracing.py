@@ -6,6 +6,7 @@ through it, which gives the higher orders.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -26,17 +27,16 @@ from interop_autograd._internals import (
 )
 
 
-def apply(call: Call, xs: list[Array]) -> list[Array]:
+def apply(engine: Engine, call: Call, xs: list[Array]) -> list[Array]:
     trace = top_trace(xs)
     if trace < 0:
         return call.value(xs)
     values, nodes = unbox(xs, trace)
     parents = [node for node in nodes if node is not None]
     if is_reverse(parents[0]):
-        return reverse(call, values, present(nodes), parents, trace)
-    engine = call.engine
-    ts = [node and received(engine, node.g, engine.like(x)) for node, x in zip(nodes, values)]
-    results = push(call, list(map(read_only, values)), list(map(read_only, ts)))
+        return reverse(engine, call, values, present(nodes), parents, trace)
+    tangents = [node and received(engine, node.g, engine.like(x)) for node, x in zip(nodes, values)]
+    results = push(call, list(map(read_only, values)), list(map(read_only, tangents)))
     ys, dys = (list(map(writable, arrays)) for arrays in results)
     _check(call, ys + [dy for dy in dys if dy is not None], trace)
     return [y if dy is None else ArrayBox(y, trace, forward_node(dy)) for y, dy in zip(ys, dys)]
@@ -76,16 +76,18 @@ def gradients(
 
 
 def reverse(
-    call: Call, xs: list[Array], needs: list[bool], parents: list[Any], trace: int
+    engine: Engine, call: Call, xs: list[Array], needs: list[bool], parents: list[Any], trace: int
 ) -> list[Array]:
-    engine = call.engine
     ys, residual, pullback, watched = linearize_apart(call, xs)
     ys = list(map(writable, ys))
     _check(call, ys, trace)
 
-    def pull(*cts: Array) -> list[Array]:
+    def pull(*cotangents: Array) -> list[Array]:
         given = engine.conjugates(
-            [ct if ct is None else received(engine, ct, y) for ct, y in zip(cts, pullback.outputs)]
+            [
+                cotangent if cotangent is None else received(engine, cotangent, y)
+                for cotangent, y in zip(cotangents, pullback.outputs)
+            ]
         )
         if watched:
             refuse_edits(call, watched)
@@ -96,13 +98,16 @@ def reverse(
         y = ys[0]
         return [ArrayBox(y, trace, reverse_node(parents, pull))] if y.dtype.kind in "fc" else ys
     count = len(ys)
-    joint = [reverse_node(parents, lambda cts: pull(*map(cts.get, range(count))))]
-    return [
-        ArrayBox(y, trace, reverse_node(joint, lambda ct, i=i: [_Cotangents({i: ct})]))  # type: ignore[misc]
-        if engine.is_inexact(y)
-        else y
-        for i, y in enumerate(ys)
-    ]
+    joint = [reverse_node(parents, lambda found: pull(*map(found.get, range(count))))]
+    for index, y in enumerate(ys):
+        if engine.is_inexact(y):
+            node = reverse_node(joint, functools.partial(_as_one_of_several, index))
+            ys[index] = ArrayBox(y, trace, node)
+    return ys
+
+
+def _as_one_of_several(index: int, cotangent: Array) -> list[_Cotangents]:
+    return [_Cotangents({index: cotangent})]
 
 
 class _Cotangents(dict[int, Array]):

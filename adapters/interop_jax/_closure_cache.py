@@ -12,7 +12,7 @@ from collections import OrderedDict
 import numpy as np
 
 from interop import Array
-from interop.adapter import tokens
+from interop.adapter.staging import tokens
 
 
 class ClosureCache:

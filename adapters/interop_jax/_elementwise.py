@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
 
 from interop import Array
 from interop.adapter import tracing
+from interop_jax._apply import RuleOp, apply
+from interop_jax._internals import Literal
 from interop_jax._op import as_array
-from interop_jax._rules import RuleOp, apply
 
 Shape = tuple[int, ...]
 
@@ -106,13 +106,13 @@ def _with_custom_jvp(equation: Any, whole: Shape, shape: Shape) -> Callable[...,
     def function(*xs: Array) -> list[Array]:
         return _call(equation.params["call_jaxpr"], xs, whole, shape)
 
-    def pushed(xs: Any, ts: Any) -> Any:
-        return jax.jvp(lambda *values: _bind(equation, values), xs, ts)
+    def pushed(xs: Any, tangents: Any) -> Any:
+        return jax.jvp(lambda *values: _bind(equation, values), xs, tangents)
 
     @function.defjvp
-    def _(xs: Sequence[Array], ts: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+    def _(xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
         rule = jax.make_jaxpr(pushed)(avals, [aval.to_tangent_aval() for aval in avals])
-        results = _call(rule, [*xs, *ts], whole, shape)
+        results = _call(rule, [*xs, *tangents], whole, shape)
         return results[: len(equation.outvars)], results[len(equation.outvars) :]
 
     return function

@@ -11,8 +11,17 @@ import numpy as np
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
-from interop_jax import _elementwise, _host, _loops, _namespace, _rules
-from interop_jax._internals import ad, is_compiling, is_staged, is_tracer, underlying, vary
+from interop_jax import _apply, _elementwise, _host, _loops, _namespace
+from interop_jax._internals import (
+    AbstractValue,
+    Tracer,
+    ad,
+    is_compiling,
+    is_staged,
+    is_tracer,
+    underlying,
+    vary,
+)
 from interop_jax._op import as_array, differentiate
 
 _ESCAPED = (
@@ -28,10 +37,10 @@ class JaxEngine(Engine):
     xp = _namespace
     fuses = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
-    inert_types = (jax.Device, jax.sharding.Sharding, jax.core.AbstractValue)
+    inert_types = (jax.Device, jax.sharding.Sharding, AbstractValue)
 
     def owns(self, kind: type) -> bool:
-        return issubclass(kind, jax.Array | jax.core.Tracer)
+        return issubclass(kind, jax.Array | Tracer)
 
     def opens(self, kind: type) -> bool:
         return bool(jax.tree_util.is_tree_node(kind))
@@ -88,7 +97,7 @@ class JaxEngine(Engine):
         )
 
     def apply(self, call: Call, xs: list[Array]) -> list[Array]:
-        return _rules.apply(call, xs)
+        return _apply.apply(call, xs)
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         return _host.run_host(job, xs)
@@ -102,17 +111,19 @@ class JaxEngine(Engine):
         ys, pullback = jax.vjp(fn, xs)
         avals = [jax.typeof(y).to_tangent_aval() for y in ys]
 
-        def adjoint(cts: list[Array]) -> list[Array]:
+        def adjoint(cotangents: list[Array]) -> list[Array]:
             dense = [
-                ad.zeros_like_aval(aval) if ct is None else vary([ct], [aval])[0]
-                for ct, aval in zip(self.conjugates(cts), avals)
+                ad.zeros_like_aval(aval) if cotangent is None else vary([cotangent], [aval])[0]
+                for cotangent, aval in zip(self.conjugates(cotangents), avals)
             ]
             return self.conjugates(pullback(dense)[0])
 
         return ys, adjoint
 
-    def jvp(self, fn: Flat, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-        return differentiate(fn, xs, ts)
+    def jvp(
+        self, fn: Flat, xs: list[Array], tangents: list[Array]
+    ) -> tuple[list[Array], list[Array]]:
+        return differentiate(fn, xs, tangents)
 
     trace_elementwise = staticmethod(_elementwise.trace)
 

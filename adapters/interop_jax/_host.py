@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from interop import Array, Spec
-from interop.adapter import Flat, HostJob, LinearizeJob, PullJob, tokens
+from interop.adapter import Flat, HostJob
+from interop.adapter.staging import LinearizeJob, PullJob, tokens
 from interop_jax._closure_cache import closure_cache
-from interop_jax._internals import buffer_callback, is_tracer, vary
+from interop_jax._internals import ShapedArray, buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
 from interop_jax._subnormals import keeping_subnormals
 
@@ -85,13 +86,13 @@ class HostOp(Op):
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
             return jax.make_jaxpr(lambda *xs: self.staged(["cpu"], *xs))(*avals).out_avals, set()
-        return [jax.core.ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
+        return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
         return self.job.mapped(lambda job, moved: HostOp(job)(*moved), xs, dims, size)
 
-    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-        return differentiate(lambda values: self._reference(values, self.job.depth), xs, ts)
+    def jvp(self, xs: list[Array], tangents: list[Array]) -> tuple[list[Array], list[Array]]:
+        return differentiate(lambda values: self._reference(values, self.job.depth), xs, tangents)
 
     def _reference(self, xs: list[Array], depth: int) -> list[Array]:
         if not depth:

@@ -14,14 +14,18 @@ import jax
 
 # A third of the cost of pure_callback, which can also hang on a single core.
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Primitive, set_current_trace, take_current_trace, unmapped_aval
+from jax.extend.core import Literal, Primitive, set_current_trace, take_current_trace, unmapped_aval
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
-from interop.adapter import running_name
+from interop.adapter.staging import running_name
 
 __all__ = [
+    "AbstractValue",
+    "Literal",
     "Primitive",
+    "ShapedArray",
+    "Tracer",
     "ad",
     "batching",
     "buffer_callback",
@@ -31,11 +35,11 @@ __all__ = [
 ]
 
 
-_Tracer = jax.core.Tracer
+AbstractValue, ShapedArray, Tracer = jax.core.AbstractValue, jax.core.ShapedArray, jax.core.Tracer
 
 
 def is_tracer(x: Any) -> bool:
-    return isinstance(x, _Tracer)
+    return isinstance(x, Tracer)
 
 
 def underlying(x: Array) -> Array:

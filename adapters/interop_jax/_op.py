@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from interop import Array
-from interop.adapter import PROBE, pick, place, present, private_copy
+from interop.adapter import pick, place, present
+from interop.adapter.staging import PROBE, private_copy
 from interop_jax._internals import (
     Primitive,
     ad,
@@ -39,11 +40,11 @@ def is_inexact(x: Any) -> bool:
 
 
 def differentiate(
-    fn: Callable[[list[Array]], list[Array]], xs: list[Array], ts: list[Array]
+    fn: Callable[[list[Array]], list[Array]], xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """JAX's own forward mode through `fn`. None stands for a zero tangent."""
-    given = present(ts)
-    ys, dys = jax.jvp(lambda v: fn(place(v, given, xs)), [pick(xs, given)], [pick(ts, given)])
+    given = present(tangents)
+    ys, dys = jax.jvp(lambda v: fn(place(v, given, xs)), [pick(xs, given)], [pick(tangents, given)])
     return ys, [dy if is_inexact(y) else None for y, dy in zip(ys, dys)]
 
 
@@ -69,8 +70,8 @@ class Op:
         traced, _ = trace(self.run, avals)
         return traced.avals, traced.effects
 
-    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-        return differentiate(lambda values: self.run(*values), xs, ts)
+    def jvp(self, xs: list[Array], tangents: list[Array]) -> tuple[list[Array], list[Array]]:
+        return differentiate(lambda values: self.run(*values), xs, tangents)
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
         """The results for a batch, with its axis first, and how many at the start lack it."""
@@ -80,14 +81,18 @@ class Op:
     def transposing(self) -> AbstractContextManager[None]:
         return contextlib.nullcontext()
 
-    def transpose(self, cts: list[Array], xs: Sequence[Any], linear: list[bool]) -> list[Array]:
+    def transpose(
+        self, cotangents: list[Array], xs: Sequence[Any], linear: list[bool]
+    ) -> list[Array]:
         """An frule applied this op to a tangent. A linear map's transpose is its pullback."""
         avals = [x.aval for x in pick(xs, linear)]
         probes = [ad.zeros_like_aval(aval) + PROBE for aval in avals]
         with self.transposing():
             ys, pullback = jax.vjp(lambda *values: self(*place(values, linear, xs)), *probes)
             zeros = [ad.zeros_like_aval(jax.typeof(y).to_tangent_aval()) for y in ys]
-            return list(pullback(place(pick(cts, present(cts)), present(cts), zeros)))
+            return list(
+                pullback(place(pick(cotangents, present(cotangents)), present(cotangents), zeros))
+            )
 
     def pruned(self, used: Sequence[bool]) -> Op | None:
         """An op that gives only the first outputs, if it saves work when only `used` are needed."""
@@ -101,8 +106,8 @@ class _Mapped(Op):
     def run(self, *xs: Array) -> list[Array]:
         return jax.vmap(self.op.run, tuple(self.axes))(*xs)
 
-    def jvp(self, xs: list[Array], ts: list[Array]) -> tuple[list[Array], list[Array]]:
-        return jax.vmap(self.op.jvp, (self.axes, self.axes))(xs, ts)
+    def jvp(self, xs: list[Array], tangents: list[Array]) -> tuple[list[Array], list[Array]]:
+        return jax.vmap(self.op.jvp, (self.axes, self.axes))(xs, tangents)
 
     def transposing(self) -> AbstractContextManager[None]:
         return self.op.transposing()
@@ -147,14 +152,19 @@ class LinearOp(Op):
         avals = [unmapped_aval(size, 0, aval) for aval in self.avals]
         return LinearOp(f"vmap({self.name})", self.count, avals, forward, backward)(*moved), 0
 
-    def transpose(self, cts: list[Array], xs: Sequence[Any], linear: list[bool]) -> list[Array]:
-        return pick(self.backward(list(xs[: self.count]), cts), linear[self.count :])
+    def transpose(
+        self, cotangents: list[Array], xs: Sequence[Any], linear: list[bool]
+    ) -> list[Array]:
+        return pick(self.backward(list(xs[: self.count]), cotangents), linear[self.count :])
 
 
-def _jvp(xs: Sequence[Array], ts: Sequence[Array], *, op: Op) -> tuple[list[Array], list[Array]]:
+def _jvp(
+    xs: Sequence[Array], tangents: Sequence[Array], *, op: Op
+) -> tuple[list[Array], list[Array]]:
     xs = list(map(as_array, xs))
     given = [
-        None if type(t) is ad.Zero or not is_inexact(x) else as_array(t) for x, t in zip(xs, ts)
+        None if type(t) is ad.Zero or not is_inexact(x) else as_array(t)
+        for x, t in zip(xs, tangents)
     ]
     if any(present(given)):
         ys, dys = op.jvp(list(xs), given)
@@ -165,9 +175,11 @@ def _jvp(xs: Sequence[Array], ts: Sequence[Array], *, op: Op) -> tuple[list[Arra
     return ys, zeros
 
 
-def _transpose(cts: Sequence[Array], *xs: Any, op: Op) -> list[Array]:
+def _transpose(cotangents: Sequence[Array], *xs: Any, op: Op) -> list[Array]:
     linear = [ad.is_undefined_primal(x) for x in xs]
-    given = [None if type(ct) is ad.Zero else as_array(ct) for ct in cts]
+    given = [
+        None if type(cotangent) is ad.Zero else as_array(cotangent) for cotangent in cotangents
+    ]
     xs = tuple(x if unknown else as_array(x) for x, unknown in zip(xs, linear))
     if not any(present(given)):
         return [None] * len(xs)

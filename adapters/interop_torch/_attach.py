@@ -15,16 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interop.adapter import (
-    Call,
-    Flat,
-    being_transposed,
-    pick,
-    place,
-    present,
-    pull_back,
-    push_forward,
-)
+from interop.adapter import Call, Flat, pick, place, present
+from interop.adapter.staging import being_transposed, if_repeated, pull_back, push_forward
 from interop_torch._internals import (
     any_autocast,
     edit_count,
@@ -52,23 +44,27 @@ class Derivative:
             enabled = filter(torch.is_autocast_enabled, devices)
             self.autocast = [(device, torch.get_autocast_dtype(device)) for device in enabled]
 
-    def backward(self, inputs: Any, kept: Any, cts: Any, needs: Sequence[bool]) -> Tensors:
+    def backward(self, inputs: Any, kept: Any, cotangents: Any, needs: Sequence[bool]) -> Tensors:
         """`vjp`, as a Function's backward pass needs it."""
         absent = True
-        for ct in cts:
-            if ct is not None:
-                if is_legacy_batched(ct):
-                    return through_legacy_vmap(lambda v: self.backward(inputs, kept, v, needs), cts)
+        for cotangent in cotangents:
+            if cotangent is not None:
+                if is_legacy_batched(cotangent):
+                    return through_legacy_vmap(
+                        lambda v: self.backward(inputs, kept, v, needs), cotangents
+                    )
                 absent = False
         if absent or True not in needs:
             return [None] * len(needs)
-        counts = list(map(edit_count, cts))
+        counts = list(map(edit_count, cotangents))
         if self.autocast or self.transposed:
             with self.as_when_made():
-                results = self.vjp(inputs, kept, cts, needs)
+                results = self.vjp(inputs, kept, cotangents, needs)
         else:
-            results = self.vjp(inputs, kept, cts, needs)
-        if list(map(edit_count, cts)) != counts:  # Other operations may have the same cotangent.
+            results = self.vjp(inputs, kept, cotangents, needs)
+        if (
+            list(map(edit_count, cotangents)) != counts
+        ):  # Other operations may have the same cotangent.
             raise self.call.edited("a cotangent")
         return results
 
@@ -81,10 +77,12 @@ class Derivative:
             stack.callback(being_transposed.reset, being_transposed.set(self.transposed))
             yield
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         raise NotImplementedError
 
-    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
+    def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
         raise NotImplementedError
 
 
@@ -95,18 +93,20 @@ class _ByAutodiff(Derivative):
         super().__init__(call, inputs)
         self.fn = fn
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         if not is_tracked(inputs):
             inputs = constants(inputs)
-        return pull_back(self.call.engine, self.fn, inputs, cts, needs)
+        return pull_back(self.call.engine, self.fn, inputs, cotangents, needs)
 
-    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
+    def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
         count = len(inputs)
 
         def pushed(v: Tensors) -> Tensors:
             return push_forward(self.call.engine, self.fn, v[:count], v[count:])[1]
 
-        return deferred(self.call, pushed, [*inputs, *ts])
+        return deferred(self.call, pushed, [*inputs, *tangents])
 
 
 class _ByRerun(_ByAutodiff):
@@ -117,15 +117,17 @@ class _ByRerun(_ByAutodiff):
 
     outputs: int
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
-        return self._if_repeated(inputs, kept, super().vjp(inputs, kept, cts, needs))
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
+        return self._if_repeated(inputs, kept, super().vjp(inputs, kept, cotangents, needs))
 
-    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
-        return self._if_repeated(inputs, kept, super().jvp(inputs, kept, ts))
+    def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
+        return self._if_repeated(inputs, kept, super().jvp(inputs, kept, tangents))
 
     def _if_repeated(self, inputs: Tensors, kept: Tensors, results: Tensors) -> Tensors:
         first = detached(kept[len(kept) - self.outputs :])
-        return self.call.repeated(self.call.engine, first, untracked(self.fn, inputs), results)
+        return if_repeated(self.call, self.call.engine, first, untracked(self.fn, inputs), results)
 
 
 class _OfPullback(_ByRerun):
@@ -137,12 +139,16 @@ class _OfPullback(_ByRerun):
     count: int
     with_kept: Callable[[Tensors, Tensors], Tensors]
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         if any(needs[: self.count]) or is_tracked(inputs[: self.count]):
-            return super().vjp(inputs, kept, cts, needs)
+            return super().vjp(inputs, kept, cotangents, needs)
         inputs = inputs if is_tracked(inputs) else constants(inputs)
         kept = kept[: len(kept) - self.outputs]
-        return pull_back(self.call.engine, lambda v: self.with_kept(v, kept), inputs, cts, needs)
+        return pull_back(
+            self.call.engine, lambda v: self.with_kept(v, kept), inputs, cotangents, needs
+        )
 
 
 def deferred(call: Call, fn: Flat, inputs: Tensors) -> Tensors:
@@ -168,10 +174,10 @@ def deferred_pullback(
     with_kept: Callable[[Tensors, Tensors], Tensors],
     xs: Tensors,
     kept: Tensors,
-    cts: Tensors,
+    cotangents: Tensors,
 ) -> Tensors:
     """`with_kept(xs + cts, kept)`, differentiated as `again(xs + cts)`, which reruns the rule."""
-    inputs = [*xs, *cts]
+    inputs = [*xs, *cotangents]
     results = untracked(with_kept, inputs, kept)
     given, live = present(inputs), present(results)
     derivative = _OfPullback(call, pick(inputs, given), _without_nones(again, given, live))
@@ -237,23 +243,23 @@ class _Attach(torch.autograd.Function):
         ctx.outputs = [joint.derivative.call.engine.like(y) for y in outputs]
 
     @staticmethod
-    def backward(ctx: Any, *cts: Any) -> tuple[Any, ...]:
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         joint, saved = ctx.joint, list(map(unwrap_if_dead, ctx.saved_tensors))
         derivative, count = joint.derivative, joint.inputs
         rest = [None] * (len(saved) - count + joint.outputs)
         needs = exact_needs(ctx, ctx.needs_input_grad[1 : 1 + count])
-        return None, *derivative.backward(saved[:count], saved[count:], cts, needs), *rest
+        return None, *derivative.backward(saved[:count], saved[count:], cotangents, needs), *rest
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *ts: Any) -> tuple[Any, ...]:
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         joint = ctx.joint
         derivative, count = joint.derivative, joint.inputs
         engine = derivative.call.engine
-        if any(present(ts[count:])):
+        if any(present(tangents[count:])):
             raise derivative.call.captured()
         saved = list(ctx.saved_tensors)
         with derivative.as_when_made():
-            dys = derivative.jvp(saved[:count], saved[count:], list(ts[:count]))
+            dys = derivative.jvp(saved[:count], saved[count:], list(tangents[:count]))
         return tuple(
             engine.full(like, 0) if dy is None and engine.kind(like[1]) in "fc" else dy
             for dy, like in zip(dys, ctx.outputs)

@@ -45,9 +45,13 @@ def _functional_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
 
     varying, pullback, ys = torch.func.vjp(split, *xs, has_aux=True)  # type: ignore[misc]
 
-    def adjoint(cts: list[Any]) -> list[Any]:
-        given = zip(pick(cts, inexact), varying)
-        return list(pullback([torch.zeros_like(y) if ct is None else ct for ct, y in given]))
+    def adjoint(cotangents: list[Any]) -> list[Any]:
+        given = zip(pick(cotangents, inexact), varying)
+        return list(
+            pullback(
+                [torch.zeros_like(y) if cotangent is None else cotangent for cotangent, y in given]
+            )
+        )
 
     return ys, adjoint
 
@@ -62,12 +66,14 @@ def _plain_vjp(fn: Flat, xs: list[Tensor]) -> tuple[list[Tensor], Flat]:
     _spent.update((id(x), x) for x in inputs if x.is_leaf)
     outer = recording and (any(x.requires_grad for x in xs) or any(True for _ in _sources(ys)))
 
-    def adjoint(cts: list[Any]) -> list[Any]:
-        live = [ct is not None and y.requires_grad for y, ct in zip(ys, cts)]
+    def adjoint(cotangents: list[Any]) -> list[Any]:
+        live = [cotangent is not None and y.requires_grad for y, cotangent in zip(ys, cotangents)]
         if not any(live):
             return [None] * len(inputs)
-        given = pick(cts, live)
-        graph = torch.is_grad_enabled() and (outer or any(ct.requires_grad for ct in given))
+        given = pick(cotangents, live)
+        graph = torch.is_grad_enabled() and (
+            outer or any(cotangent.requires_grad for cotangent in given)
+        )
         return list(
             torch.autograd.grad(
                 pick(ys, live), inputs, given, True, create_graph=graph, allow_unused=True
@@ -122,38 +128,44 @@ def run_sealed(fn: Callable[..., Tensor], xs: Sequence[Tensor]) -> Tensor:
     return y if all(source() is None for source in sources) else again
 
 
-def jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+def jvp(fn: Flat, xs: list[Tensor], tangents: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
     # A dual tensor's primal may not overlap itself, as a broadcast one does.
     xs = [x.contiguous() for x in xs]
     is_level_free, mark = silent_levels.get() > 0, silent_levels.set(0)
     try:
         with forward_mode_on() as plain:
             if not plain:
-                return _functional_jvp(fn, xs, ts)
-            return (_same_level_jvp if is_level_free else _transposed_jvp)(fn, xs, ts)
+                return _functional_jvp(fn, xs, tangents)
+            return (_same_level_jvp if is_level_free else _transposed_jvp)(fn, xs, tangents)
     finally:
         silent_levels.reset(mark)
 
 
-def _functional_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+def _functional_jvp(
+    fn: Flat, xs: list[Tensor], tangents: list[Tensor]
+) -> tuple[list[Tensor], list[Any]]:
     def checked(*values: Tensor) -> list[Tensor]:
         with guarded():
             return [values[0], *fn(list(values))]  # func.jvp refuses an empty result.
 
-    ys, dys = torch.func.jvp(checked, tuple(xs), tuple(ts))  # type: ignore[misc]
+    ys, dys = torch.func.jvp(checked, tuple(xs), tuple(tangents))  # type: ignore[misc]
     inexact = [is_inexact(y) for y in ys[1:]]
     return ys[1:], place(pick(dys[1:], inexact), inexact)
 
 
-def _same_level_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+def _same_level_jvp(
+    fn: Flat, xs: list[Tensor], tangents: list[Tensor]
+) -> tuple[list[Tensor], list[Any]]:
     """`forward_ad` cannot nest, so this uses its one level, on tensors that have no tangent."""
-    duals = [forward_ad.make_dual(x, t) for x, t in zip(xs, ts)]
+    duals = [forward_ad.make_dual(x, t) for x, t in zip(xs, tangents)]
     with guarded():
         pairs = [forward_ad.unpack_dual(y) for y in fn(duals)]
     return [pair.primal for pair in pairs], [pair.tangent for pair in pairs]
 
 
-def _transposed_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[Tensor], list[Any]]:
+def _transposed_jvp(
+    fn: Flat, xs: list[Tensor], tangents: list[Tensor]
+) -> tuple[list[Tensor], list[Any]]:
     """Where that level is in use, even by a tensor that `fn` has captured, reverse mode serves."""
     ys, pullback = vjp(fn, xs)
     inexact = [is_inexact(y) for y in ys]
@@ -165,4 +177,4 @@ def _transposed_jvp(fn: Flat, xs: list[Tensor], ts: list[Tensor]) -> tuple[list[
         return [torch.zeros_like(x) if dx is None else dx for x, dx in zip(xs, results)]
 
     _, push = vjp(pull, [torch.zeros_like(y) for y in pick(ys, inexact)])
-    return ys, place(push(ts), inexact)
+    return ys, place(push(tangents), inexact)

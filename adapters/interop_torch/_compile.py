@@ -15,18 +15,9 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import (
-    Engine,
-    Layout,
-    Structure,
-    flatten,
-    folded,
-    instances,
-    is_equivalent,
-    lift_captured,
-    load_engine,
-    unflatten,
-)
+from interop.adapter import Engine, load_engine
+from interop.adapter.staging import Layout, dynamo_constant, instances, is_equivalent, lift_captured
+from interop.tree import Structure, flatten, unflatten
 from interop_torch import _guards
 from interop_torch._internals import forget_pending_symbols
 from interop_torch._opaque import find, key_for
@@ -98,14 +89,14 @@ def _specialized(value: Any) -> Any:
     return value
 
 
-@folded
+@dynamo_constant
 def _pin(local: str) -> None:
     from interop_torch import _dynamo
 
     _dynamo.pin(local, is_equivalent)
 
 
-@folded
+@dynamo_constant
 def _register(identity: int, structure: Structure, places: tuple[int, ...], *leaves: Any) -> str:
     """The key of a new site, or "" if the call cannot be in a graph."""
     primitive = instances[identity]  # Before 2.13, Dynamo can pass only constants to this.
@@ -141,7 +132,7 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(leaves[place] for place in places)
 
 
-@folded
+@dynamo_constant
 def _publish_result(key: str) -> str:
     """Put the tree of a call's result where Dynamo can read it: a folded value holds no types."""
     result = find(key).result

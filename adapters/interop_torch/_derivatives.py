@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from interop.adapter import Call, Pullback, linearize, of_the_same_value, push, tokens
+from interop.adapter import Call, Pullback, linearize, push
+from interop.adapter.staging import by_running_again, if_same_value, tokens
 from interop_torch._attach import Derivative, Tensors, deferred, deferred_pullback
 from interop_torch._tracking import constants, is_tracked
 
@@ -24,10 +25,12 @@ class ByRule(Derivative):
         super().__init__(pullback.call, inputs)
         self.pullback, self.restore = pullback, restore
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         kept = kept[: len(kept) - self.outputs]
-        if not is_tracked([*inputs, *cts]):
-            return self.pull(inputs, constants(kept), cts, needs)
+        if not is_tracked([*inputs, *cotangents]):
+            return self.pull(inputs, constants(kept), cotangents, needs)
         count = len(inputs)
         return deferred_pullback(
             self.call,
@@ -35,69 +38,77 @@ class ByRule(Derivative):
             lambda v, kept: self.pull(v[:count], kept, v[count:], needs),
             inputs,
             kept,
-            cts,
+            cotangents,
         )
 
-    def pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def pull(
+        self, xs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         """`vjp` from what was kept, with no thought for a derivative in `xs`."""
-        return self.pullback(self.restore(kept), cts, needs)
+        return self.pullback(self.restore(kept), cotangents, needs)
 
-    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
-        return pushed(self.call, inputs, kept[len(kept) - self.outputs :], ts)
+    def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
+        return pushed(self.call, inputs, kept[len(kept) - self.outputs :], tangents)
 
 
 class ByClosure(ByRule):
     """A rule whose residual holds only operands and outputs. torch tracks those as they are, so
     nothing else is saved, and higher orders need not run the rule again."""
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
-        if not is_tracked([*kept, *cts]):
-            return self.pull(inputs, constants(kept), cts, needs)
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
+        if not is_tracked([*kept, *cotangents]):
+            return self.pull(inputs, constants(kept), cotangents, needs)
         count = len(kept)
         return deferred(
-            self.call, lambda v: self.pull([], v[:count], v[count:], needs), [*kept, *cts]
+            self.call, lambda v: self.pull([], v[:count], v[count:], needs), [*kept, *cotangents]
         )
 
 
 class ByToken(ByRule):
     """What is kept is a token that owns a residual which cannot be opened, and the outputs."""
 
-    def pull(self, xs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def pull(
+        self, xs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         token, *ys = kept
         residual, pullback = tokens.redeem(token.numpy(force=True)), self.pullback
         if residual is None:  # A hook has saved the token's values, and not its owner.
-            residual, pullback = pullback.by_running_again(constants(xs), ys)
-        return pullback(residual, cts, needs)
+            residual, pullback = by_running_again(pullback, constants(xs), ys)
+        return pullback(residual, cotangents, needs)
 
 
 class ByValue(Derivative):
     """Only the function has run. What is kept is copies of its outputs, to hold the rules to."""
 
-    def vjp(self, inputs: Tensors, kept: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+    def vjp(
+        self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
+    ) -> Tensors:
         call, count, stop = self.call, len(inputs), len(inputs) + len(kept)
 
         def pulled(v: Tensors) -> Tensors:
             ys, residual, pullback = linearize(call, v[:count])
             results = pullback(residual, v[stop:], needs)
-            return of_the_same_value(call, v[:count], v[count:stop], ys, results)
+            return if_same_value(call, v[:count], v[count:stop], ys, results)
 
-        return deferred(call, pulled, [*inputs, *kept, *cts])
+        return deferred(call, pulled, [*inputs, *kept, *cotangents])
 
-    def jvp(self, inputs: Tensors, kept: Tensors, ts: Tensors) -> Tensors:
-        return pushed(self.call, inputs, kept, ts)
+    def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
+        return pushed(self.call, inputs, kept, tangents)
 
 
-def _run_again(call: Call, xs: Tensors, cts: Tensors, needs: Sequence[bool]) -> Tensors:
+def _run_again(call: Call, xs: Tensors, cotangents: Tensors, needs: Sequence[bool]) -> Tensors:
     _, residual, pullback = linearize(call, xs)
-    return pullback(residual, cts, needs)
+    return pullback(residual, cotangents, needs)
 
 
-def pushed(call: Call, xs: Tensors, ys: Tensors, ts: Tensors) -> Tensors:
+def pushed(call: Call, xs: Tensors, ys: Tensors, tangents: Tensors) -> Tensors:
     """The tangents of `ys`, which other code than the forward rule has computed from `xs`."""
     count, stop = len(xs), len(xs) + len(ys)
 
-    def tangents(v: Tensors) -> Tensors:
+    def moved(v: Tensors) -> Tensors:
         again, dys = push(call, v[:count], v[stop:])
-        return of_the_same_value(call, v[:count], v[count:stop], again, dys)
+        return if_same_value(call, v[:count], v[count:stop], again, dys)
 
-    return deferred(call, tangents, [*xs, *ys, *ts])
+    return deferred(call, moved, [*xs, *ys, *tangents])

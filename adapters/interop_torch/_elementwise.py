@@ -11,11 +11,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from interop import Primitive
 from interop.adapter import tracing
-from interop_torch._internals import in_compiler, is_recorded
+from interop_torch._internals import (
+    DispatchMode,
+    edit_count,
+    in_compiler,
+    is_forward_mode_enabled,
+    is_recorded,
+    wrapper_subclass,
+)
 from interop_torch._tracking import is_inexact
 
 _UNTAGGED = {
@@ -45,14 +51,10 @@ def _settings() -> tuple[Any, ...]:
         torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
         for device in ("cpu", "cuda")
     ]
-    return torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled(), autocast
+    return torch.is_grad_enabled(), is_forward_mode_enabled(), autocast
 
 
-class _OnlyPointwise(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or the first trace would import it.
-
+class _OnlyPointwise(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_pointwise = torch.Tag.pointwise in func.tags or func.overloadpacket.__name__ in _UNTAGGED
         if not is_pointwise or torch.Tag.nondeterministic_seeded in func.tags:
@@ -94,7 +96,7 @@ class _Recorder:
             self.tape.refuse("code under other settings")
         operands, samples = zip(*map(self.operand, [*args, *kwargs.values()]))
         tensors = [sample for sample in samples if isinstance(sample, Tensor)]
-        versions = [sample._version for sample in tensors]
+        versions = list(map(edit_count, tensors))
         count = len(args)
         check = nullcontext() if is_known else _OnlyPointwise()  # type: ignore[no-untyped-call]
         with torch.inference_mode(False), check:
@@ -105,14 +107,14 @@ class _Recorder:
             or sample.requires_grad
         ):
             self.tape.refuse(func)
-        if any(given._version for given in self.given):
+        if any(map(edit_count, self.given)):
             self.tape.refuse("an edit of a real tensor")
-        edits = versions != [sample._version for sample in tensors]
+        edits = versions != list(map(edit_count, tensors))
         keywords = dict(zip(kwargs, operands[count:]))
         return self.stand_in(self.tape.step(func, operands[:count], keywords, edits=edits), sample)
 
     def stand_in(self, slot: tracing.Slot, sample: Tensor) -> _StandIn:
-        x = Tensor._make_wrapper_subclass(
+        x: _StandIn = wrapper_subclass(
             _StandIn, self.tape.shape, dtype=sample.dtype, device=sample.device
         )
         x.recorder, x.slot, x.sample = self, slot, sample

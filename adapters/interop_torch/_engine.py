@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from interop import Array, Primitive, Spec
-from interop.adapter import Call, Engine, Flat, Like, private_copy
-from interop_torch import _autodiff, _compile, _export, _host, _loops, _namespace, _rules
+from interop.adapter import Call, Engine, Flat, Like
+from interop.adapter.staging import private_copy
+from interop_torch import _apply, _autodiff, _compile, _export, _host, _loops, _namespace
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._elementwise import trace
 from interop_torch._internals import (
@@ -42,6 +43,7 @@ class TorchEngine(Engine):
     has_forward_mode = True
     xp = _namespace
     widened = WIDENED
+    _has_met_proxies = False
     inert_types = (
         *(torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout, torch.memory_format),
         *(torch.finfo, torch.iinfo, torch.Generator),
@@ -54,20 +56,23 @@ class TorchEngine(Engine):
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
-        if (tracer := _export.symbolic_tracer(args, kwargs)) is not None:
+        if self._has_met_proxies and (tracer := _export.symbolic_tracer(args, kwargs)):
             return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
         return Engine.call(self, primitive, args, kwargs)
 
-    def are_constants(self, args: Sequence[Any]) -> bool:
-        for x in args:
+    def are_constants(self, xs: Sequence[Tensor]) -> bool:
+        for x in xs:
             if type(x) is not Tensor or x.requires_grad:
                 return False
         return is_plain_eager() or not (
-            in_functorch() or in_dual_level() or _export.outlives_python(args)
+            in_functorch() or in_dual_level() or _export.outlives_python(xs)
         )
 
     def owns(self, kind: type) -> bool:
-        return issubclass(kind, Tensor | torch.fx.Proxy)
+        if issubclass(kind, torch.fx.Proxy):
+            self._has_met_proxies = True  # Until then, no call need search its arguments for one.
+            return True
+        return issubclass(kind, Tensor)
 
     def kind(self, dtype: torch.dtype) -> str:
         if dtype.is_floating_point:
@@ -97,13 +102,15 @@ class TorchEngine(Engine):
         return x.conj()
 
     def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
+        if is_plain_eager():
+            return _apply.apply(call, xs)
         self._note_compiler(call)
         if _export.outlives_python(xs):
             return _export.apply(call, xs)
         if is_guarded():  # Rules run on detached tensors, which have nothing to lose.
             with outside_innermost_mode():
-                return _rules.apply(call, xs)
-        return _rules.apply(call, xs)
+                return _apply.apply(call, xs)
+        return _apply.apply(call, xs)
 
     def apply_without_rules(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
         self._note_compiler(call)

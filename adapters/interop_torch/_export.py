@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Call, Layout, flatten, load_engine
-from interop_torch import _rules
+from interop.adapter import Call, load_engine
+from interop.adapter.staging import Layout
+from interop.tree import flatten
+from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
     in_compiler,
@@ -23,7 +25,6 @@ from interop_torch._internals import (
     in_functorch,
     is_jit_tracing,
     is_recorded,
-    is_symbolic_tracing,
 )
 from interop_torch._opaque import find, key_for, library
 from interop_torch._tracking import is_tracked
@@ -42,14 +43,12 @@ def outlives_python(xs: Sequence[Tensor]) -> bool:
 
 def symbolic_tracer(args: Any, kwargs: dict[str, Any]) -> Any:
     """The tracer of `fx.symbolic_trace`, if an argument is one of its proxies."""
-    if not is_symbolic_tracing():
-        return None
     proxies = (leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, torch.fx.Proxy))
     return next((proxy.tracer for proxy in proxies), None)
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
-    args, kwargs = call.arguments([_TENSOR] * len(xs))
+    args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (tuple(args), kwargs)
     key = _portable_key(primitive, arguments) or key_for((primitive, arguments), call.name)
     _pending[key] = call  # The caller needs to know the tree of the outputs.
@@ -90,9 +89,7 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
     primitive, arguments = _read(key)
     leaves, structure = flatten(arguments)
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, str) and leaf == _TENSOR]
-    call = Call(primitive, load_engine("torch"))
-    call.bind(*Layout(structure, leaves, places).build(xs))
-    return call
+    return load_engine("torch").bind(primitive, *Layout(structure, leaves, places).build(xs))[0]
 
 
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
@@ -104,7 +101,7 @@ def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if outlives_python(xs):  # Decomposing the graph must not lose the rule either.
         with below_autograd():
             return list(torch.ops.interop.call(key, xs))
-    return _rules.apply(_call_for(key, xs), xs)
+    return _apply.apply(_call_for(key, xs), xs)
 
 
 library.define("call(str key, Tensor[] xs) -> Tensor[]")

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from interop import Primitive
-from interop.adapter import CompiledSnapshot, Snapshot
+from interop.adapter.staging import CompiledSnapshot, Snapshot
 from interop_torch._internals import tracing_context
 
 

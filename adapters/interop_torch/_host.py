@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from interop import Spec
-from interop.adapter import HostJob, LinearizeJob, PullJob
+from interop.adapter import HostJob
+from interop.adapter.staging import LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
 from interop_torch._internals import in_functorch, is_traced
 from interop_torch._opaque import Opaque, run_opaque

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # The old style of Function is far cheaper, and torch.func refuses it.
 in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
@@ -39,6 +40,31 @@ is_legacy_batched: Callable[[Tensor], bool] = _functorch.is_legacy_batchedtensor
 
 # True for views too, and for tensors that have no data.
 shares_memory: Callable[[Tensor, Tensor], bool] = torch._C._is_alias_of  # type: ignore[attr-defined]
+
+# A tensor with a shape and no storage.
+wrapper_subclass: Callable[..., Any] = Tensor._make_wrapper_subclass
+
+# `Function.forward` and `Function.jvp` run with forward mode off, and no public call tells.
+is_forward_mode_enabled: Callable[[], bool] = torch._C._is_fwd_grad_enabled
+
+
+class DispatchMode(TorchDispatchMode):
+    """Only here can one see which operators a function of torch's dispatches."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or the first use would import it.
+
+
+def python_sees_forward_mode() -> bool:
+    """Whether this is inside `forward_ad.dual_level`. Dynamo can trace this one."""
+    return forward_ad._current_level >= 0
+
+
+def resume_forward_mode() -> Any:
+    """Turn forward mode back on inside a `Function.jvp`, or an outer jvp would see a constant."""
+    return forward_ad._set_fwd_grad_enabled(True)
+
 
 REAL_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 
@@ -150,11 +176,6 @@ def edit_count(x: Tensor | None) -> int:
     if x is None or x.is_inference():
         return 0
     return sum(layer._version for layer in layers(x)) if in_functorch() else x._version
-
-
-def is_symbolic_tracing() -> bool:
-    """Asked on every call, where to search the arguments for a proxy would cost too much."""
-    return torch.fx._symbolic_trace.is_fx_symbolic_tracing()
 
 
 def is_mapped(x: Tensor) -> bool:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from interop import NoDerivativeError, primitive
-from interop.adapter import LOOP_HAS_NO_DERIVATIVE, Flat, lift_captured
+from interop.adapter import Flat
+from interop.adapter.staging import LOOP_HAS_NO_DERIVATIVE, lift_captured
 from interop_torch._internals import (
     as_outside_an_operator,
     has_no_values,

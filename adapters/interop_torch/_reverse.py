@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from interop import NoDerivativeError
-from interop.adapter import Call, Lifted, Pullback, linearize, tokens
+from interop.adapter import Call, Pullback, linearize
+from interop.adapter.staging import Lifted, by_running_again, tokens
 from interop_torch._attach import Tensors, exact_needs
 from interop_torch._derivatives import ByClosure, ByRule, ByToken
 from interop_torch._internals import (
@@ -70,7 +71,7 @@ def _what_to_keep(
         if not lifted.has_numbers and (twins := _twins(kept, plain, [*xs, *outputs])) is not None:
             kind, kept = ByClosure, twins
     elif is_traced(xs):
-        residual, pullback = pullback.by_running_again(plain[:count], plain[count:])
+        residual, pullback = by_running_again(pullback, plain[:count], plain[count:])
         return _what_to_keep(pullback, residual, plain, xs, outputs)
     else:
         # A token owns the residual. The outputs are saved so that an edit of them is noticed.
@@ -96,14 +97,16 @@ class _Reverse(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *cts: Any) -> tuple[Any, ...]:
-        return backward(ctx, ctx.derivative, ctx.saved_tensors, cts)
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        return backward(ctx, ctx.derivative, ctx.saved_tensors, cotangents)
 
 
 _apply = bare_apply(_Reverse)
 
 
-def backward(ctx: Any, derivative: ByRule, saved: Any, cts: Sequence[Any]) -> tuple[Any, ...]:
+def backward(
+    ctx: Any, derivative: ByRule, saved: Any, cotangents: Sequence[Any]
+) -> tuple[Any, ...]:
     needs = ctx.needs_input_grad[1:]
     count = 0 if type(derivative) is ByClosure else len(needs)
     inputs, kept = saved[:count], saved[count:]
@@ -111,9 +114,9 @@ def backward(ctx: Any, derivative: ByRule, saved: Any, cts: Sequence[Any]) -> tu
         if not any(map(_is_large, saved)):
             # It may lack a derivative that this backward pass does not want.
             with contextlib.suppress(NoDerivativeError):
-                return None, *derivative.backward(inputs, kept, cts, needs)
+                return None, *derivative.backward(inputs, kept, cotangents, needs)
         needs = exact_needs(ctx, needs)
-    return None, *derivative.backward(inputs, kept, cts, needs)
+    return None, *derivative.backward(inputs, kept, cotangents, needs)
 
 
 def _is_large(x: Tensor) -> bool:

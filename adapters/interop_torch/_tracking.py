@@ -12,7 +12,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
-from interop.adapter import Call, flatten
+from interop.adapter import Call
+from interop.tree import flatten
 from interop_torch._internals import (
     edit_count,
     forward_is_innermost,
@@ -86,7 +87,7 @@ def refuse_edits(call: Call, xs: Sequence[Any], given: Sequence[Any], counts: li
     if list(map(edit_count, given)) != counts:
         for index, (x, alias, count) in enumerate(zip(xs, given, counts)):
             if edit_count(alias) != count and is_tracked([x]):
-                raise call.edited(f"argument '{call.label(index)}'")
+                raise call.edited(f"argument '{call.plan.label(index)}'")
 
 
 class EscapeError(TypeError):

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from interop._errors import RuleError
-from interop._spec import Array, Spec
-
-if TYPE_CHECKING:
-    from interop._call import Call
+from interop._base.errors import RuleError
+from interop._base.spec import Array, Spec
+from interop._call.call import Call
 
 
 class Batch:
@@ -62,16 +59,16 @@ def stackable(call: Call, count: int) -> list[bool]:
     """For each of a call's `count` operands, whether its host code takes a batch axis there."""
     primitive = call.primitive
     if primitive.elementwise or primitive.batched is True:
-        positional = [True] * call.count
+        positional = [True] * call.plan.positional
     else:
-        positional = [position in (primitive.batched or ()) for position in call.positions()]
-    return positional + [False] * (count - call.count)
+        positional = [position in (primitive.batched or ()) for position in call.plan.positions()]
+    return positional + [False] * (count - call.plan.positional)
 
 
 def rank_of(call: Call, batch: Batch) -> int | None:
     if not call.primitive.elementwise:
         return None
-    return max((spec.ndim for spec in batch.specs[: call.count]), default=0)
+    return max((spec.ndim for spec in batch.specs[: call.plan.positional]), default=0)
 
 
 def covers(stacked: Sequence[bool], wanted: Sequence[bool]) -> bool:

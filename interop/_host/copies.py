@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from interop._arrays import NUMPY, Like
-from interop._errors import RuleError
-from interop._spec import Array
+from interop._base.backend import NUMPY, Like
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._call.call import Call
 from interop._state.arrays import have_same_bits
-
-if TYPE_CHECKING:
-    from interop._call import Call
 
 _SMALL = 2**16
 """Up to this many bytes, a copy is quicker than any cleverness."""
@@ -73,7 +70,8 @@ def refuse_overwrites(
     """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
     for index, given in enumerate(copies):
         if given is not None and not have_same_bits(np.asarray(originals[index]), given):
+            what = what or f"argument {call.plan.label(index)!r}"
             raise RuleError(
-                f"a host rule of {call.name} overwrote {what or f'argument {call.label(index)!r}'}"
+                f"a host rule of {call.name} overwrote {what}"
                 ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."
             )

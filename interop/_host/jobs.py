@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from interop import _modes
-from interop._arrays import NUMPY
-from interop._errors import RuleError, UnsupportedError
+from interop._base.backend import NUMPY
+from interop._base.errors import RuleError, UnsupportedError
+from interop._base.spec import Array, Spec, broadcast_shape
+from interop._call.call import Call
+from interop._call.diagnosis import run_users_code
+from interop._call.outputs import output_arrays
+from interop._call.repeating import agree, if_repeated, if_same_value
+from interop._format.precedence import Mode, Rule
+from interop._format.primitive import ufunc_runner
+from interop._format.record import note
 from interop._host import outputs, threads, tokens
 from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
 from interop._host.copies import dense, owned, private, refuse_overwrites
 from interop._host.outputs import Specs
-from interop._host.pullbacks import Kept, KeptBatch, linearize_batch
-from interop._repeating import agree
-from interop._spec import Array, Spec, broadcast_shape
+from interop._host.pullbacks import BatchResidual, HostResidual, linearize_batch
+from interop._modes.forward import push_on
+from interop._modes.reverse import linearize_on
 from interop._state import clock
 from interop._state.compiled import CompiledSnapshot
-
-if TYPE_CHECKING:
-    from interop._call import Call
-    from interop._rules import Mode, Rule
+from interop._values.masks import pick, place, present
 
 
 class HostJob(ABC):
@@ -66,7 +71,7 @@ class HostJob(ABC):
         job, moveaxis = copy.copy(self), self.call.engine.xp.moveaxis
         job.depth += 1
         ys = run(job, [x[None] if at is None else moveaxis(x, at, 0) for x, at in zip(xs, axes)])
-        unmapped = self._unmapped_results(_modes.present(axes)) if size else 0
+        unmapped = self._unmapped_results(present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
 
     def compiled(self) -> Callable[[list[Array]], list[Array]]:
@@ -123,7 +128,7 @@ class HostJob(ABC):
         return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
 
     def _operands(self, arrays: list[Any]) -> list[Any]:
-        return arrays[: self.call.count + self.call.keyword_count]
+        return arrays[: self.call.plan.operands]
 
     def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         if not compiled:
@@ -158,7 +163,7 @@ class HostJob(ABC):
                 f"is differentiating its derivative. Add an array rule, such as "
                 f"@{name}.rrule(host=False); the host rule will still serve first order."
             )
-        _modes.note(self.call, rule, mode)
+        note(self.call.primitive, rule, self.call.engine.name, mode)
         return rule
 
 
@@ -201,7 +206,7 @@ class LinearizeJob(HostJob):
         return [*outputs.declared(self.call, inputs), tokens.TOKEN]
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        ys, kept = Kept.linearize(self.call, self.rule, arrays, specs)
+        ys, kept = HostResidual.linearize(self.call, self.rule, arrays, specs)
         return [*ys, kept.token()]
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
@@ -217,7 +222,7 @@ class _ForgetfulJob(ValueJob):
         self.rule = job.rule
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        return Kept.linearize(self.call, self.rule, arrays, specs)[0]
+        return HostResidual.linearize(self.call, self.rule, arrays, specs)[0]
 
 
 class PullJob(HostJob):
@@ -235,18 +240,18 @@ class PullJob(HostJob):
         self._first = slice(len(needs) + 1, len(needs) + 1 + len(given))
 
     def _cotangents(self, arrays: Sequence[Array]) -> list[Array]:
-        return _modes.place(arrays[self._first.stop :], self.given)
+        return place(arrays[self._first.stop :], self.given)
 
     def reference(self, arrays: list[Array]) -> list[Array]:
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
-        ys, residual, pullback = _modes.linearize_on(call, self._array_rule("reverse"), engine, xs)
+        ys, residual, pullback = linearize_on(call, self._array_rule("reverse"), engine, xs)
         results = pullback(residual, self._cotangents(arrays), self.needs)
-        results = _modes.of_the_same_value(call, xs, arrays[self._first], ys, results)
+        results = if_same_value(call, xs, arrays[self._first], ys, results)
         filled = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
-        return _modes.pick(filled, self.needs)
+        return pick(filled, self.needs)
 
     def _results(self, inputs: list[Spec]) -> list[Spec]:
-        return _modes.pick(inputs, self.needs)
+        return pick(inputs, self.needs)
 
     def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         return None  # The forward pass has checked them.
@@ -256,15 +261,12 @@ class PullJob(HostJob):
         if held is not None and held.stacked is None:
             kept = held.kept[arrays[self.token_index][2]]
         else:
-            ys, kept = Kept.linearize(self.call, self.rule, self._operands(arrays))
-            self._require_repeated(arrays[self._first], ys)
+            ys, kept = HostResidual.linearize(self.call, self.rule, self._operands(arrays))
+            if_repeated(self.call, NUMPY, arrays[self._first], ys)
         return self._pull(kept, self._cotangents(arrays))
 
-    def _require_repeated(self, first: list[Array], again: list[Array]) -> None:
-        self.call.repeated(NUMPY, first, again, [])
-
-    def _pull(self, kept: Kept, cts: list[Array]) -> list[Array]:
-        return _modes.pick(kept.pull(cts, self.needs), self.needs)
+    def _pull(self, kept: HostResidual, cotangents: list[Array]) -> list[Array]:
+        return pick(kept.pull(cotangents, self.needs), self.needs)
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
         """Rows need not be those of the forward pass: a Jacobian repeats each many times."""
@@ -281,25 +283,28 @@ class PullJob(HostJob):
             self._pull_rows(batch, held, rows, indices, results)
         return results
 
-    def _serves(self, held: KeptBatch, indices: Array) -> bool:
+    def _serves(self, held: BatchResidual, indices: Array) -> bool:
         if held.stacked is None:
             return True
         counts = np.bincount(indices, minlength=held.size)
         return covers(held.stacked, self.needs) and bool(counts.min() == counts.max())
 
-    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[KeptBatch, Array]:
+    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[BatchResidual, Array]:
         _, first, indices, counts = np.unique(indices, True, True, True)
         if counts.min() != counts.max():
             first = indices = np.arange(len(rows))
         distinct = batch.select(rows[first], slice(self.token_index))
         ys, kept = linearize_batch(self.call, self.rule, distinct, None, self.needs)
-        self._require_repeated(
-            batch.select(rows[first], self._first).whole([True] * len(ys), None), ys
+        if_repeated(
+            self.call,
+            NUMPY,
+            batch.select(rows[first], self._first).whole([True] * len(ys), None),
+            ys,
         )
         return kept, indices
 
     def _pull_rows(
-        self, batch: Batch, held: KeptBatch, rows: Array, indices: Array, results: list[Array]
+        self, batch: Batch, held: BatchResidual, rows: Array, indices: Array, results: list[Array]
     ) -> None:
         if held.stacked is None:
             for row, index in zip(rows, indices):
@@ -309,8 +314,8 @@ class PullJob(HostJob):
             return
         # Each turn takes one row for every member of the forward pass's batch, in its order.
         for turn in rows[np.argsort(indices, kind="stable")].reshape(held.size, -1).T:
-            cts = batch.select(turn, slice(self._first.stop, None))
-            given = _modes.place(cts.whole([True] * len(cts.arrays), None), self.given)
+            cotangents = batch.select(turn, slice(self._first.stop, None))
+            given = place(cotangents.whole([True] * len(cotangents.arrays), None), self.given)
             for result, value in zip(results, self._pull(held.kept[0], given)):
                 result[turn] = value.reshape(held.size, *result.shape[1:])
 
@@ -323,14 +328,14 @@ class PushJob(HostJob):
         self.rule, self.given = rule, given
 
     def _tangents(self, arrays: Sequence[Array]) -> list[Array]:
-        return _modes.place(arrays[len(self.given) :], self.given)
+        return place(arrays[len(self.given) :], self.given)
 
     def reference(self, arrays: list[Array]) -> list[Array]:
         engine, rule = self.call.engine, self._array_rule("forward")
-        xs, ts = self._operands(arrays), self._tangents(arrays)
-        ys, dys = _modes.push_on(self.call, rule, engine, xs, ts)
+        xs, tangents = self._operands(arrays), self._tangents(arrays)
+        ys, dys = push_on(self.call, rule, engine, xs, tangents)
         filled = [engine.full(engine.like(y), 0) if dy is None else dy for y, dy in zip(ys, dys)]
-        return ys + _modes.pick(filled, [engine.is_inexact(y) for y in ys])
+        return ys + pick(filled, [engine.is_inexact(y) for y in ys])
 
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         ys = outputs.declared(self.call, self._operands(inputs))
@@ -342,32 +347,37 @@ class PushJob(HostJob):
 
     def _stacked(self, batch: Batch) -> list[bool]:
         stacked = stackable(self.call, len(self.given))
-        return stacked + _modes.pick(stacked, self.given)
+        return stacked + pick(stacked, self.given)
 
     def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
         if self.call.primitive.may_keep_state:
             clock.tick()
         given = private(arrays)
         xs = self._operands(given)
-        ys, dys = _modes.push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
+        ys, dys = push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
         refuse_overwrites(self.call, self._operands(arrays), xs)
         ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
         inexact = [NUMPY.is_inexact(y) for y in ys]
         dys = dense(dys, list(map(NUMPY.like, ys)), inexact)
-        return owned(ys) + _modes.pick(dys, inexact)
+        return owned(ys) + pick(dys, inexact)
+
+
+def _threaded(ufunc: np.ufunc, run: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: ufunc(*args, **kwargs) if kwargs else run(ufunc, args)
 
 
 def host_value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code on NumPy arrays."""
     primitive = call.primitive
-    ufunc, code = primitive.ufunc, primitive.fn
     if primitive.may_keep_state:
         clock.tick()
-    if ufunc and not call.kwargs and not call.keywords:
-        code = lambda *args: threads.run_ufunc(ufunc, args, call.engine.threads)  # noqa: E731
-    mark = threads.allowance.set(call.engine.threads)
+    run_ufunc = functools.partial(threads.run_ufunc, allowed=call.engine.threads)
+    mark = ufunc_runner.set(run_ufunc)
     try:
-        y = call.within(NUMPY, call.run, code, xs if ufunc else private(xs))
+        if primitive.ufunc is None:
+            y = run_users_code(call, NUMPY, call.run, primitive.fn, private(xs))
+        else:  # It writes to no argument.
+            y = run_users_code(call, NUMPY, call.run, _threaded(primitive.ufunc, run_ufunc), xs)
     finally:
-        threads.allowance.reset(mark)
-    return [np.asarray(value) for value in call.outputs(NUMPY, y, xs)]
+        ufunc_runner.reset(mark)
+    return [np.asarray(value) for value in output_arrays(call, NUMPY, y, xs)]

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from interop._arrays import NUMPY
-from interop._errors import RuleError, UnsupportedError
-from interop._layout import SINGLE, Layout, TreeMismatchError
-from interop._outputs import other_output
-from interop._spec import Array, Spec, broadcast_shape
+from interop._base.backend import NUMPY
+from interop._base.errors import RuleError, UnsupportedError
+from interop._base.spec import Array, Spec, broadcast_shape
+from interop._call.call import Call
+from interop._call.diagnosis import run_users_code
+from interop._call.outputs import other_output
 from interop._state.snapshot import Snapshot
-from interop._trees import flatten
-
-if TYPE_CHECKING:
-    from interop._call import Call
+from interop._values.layout import SINGLE, Layout, TreeMismatchError
+from interop._values.trees import flatten
 
 Specs = Sequence[Spec] | None
 
@@ -27,7 +26,7 @@ def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
     if primitive.out is not None:
         tree = call.run(primitive.out, inputs)
     elif primitive.elementwise:
-        tree = _elementwise(call, inputs, call.arguments(inputs)[0])
+        tree = _elementwise(call, inputs, call.plan.arguments(inputs)[0])
     elif not primitive.host:
         return call.engine.output_specs(call, inputs)
     else:
@@ -53,7 +52,7 @@ def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
 
 
 def _elementwise(call: Call, inputs: Sequence[Spec], args: Sequence[Any]) -> Any:
-    operands = inputs[: call.count]
+    operands = inputs[: call.plan.positional]
     shape, ufunc = _broadcast(call, operands), call.primitive.ufunc
     if ufunc is None:
         dtypes: Sequence[Any] = [np.result_type(*(x.dtype for x in operands), 1.0)]
@@ -69,7 +68,7 @@ def _elementwise(call: Call, inputs: Sequence[Spec], args: Sequence[Any]) -> Any
 def _broadcast(call: Call, operands: Sequence[Array]) -> tuple[int, ...]:
     shape = broadcast_shape([x.shape for x in operands])
     if shape is None:
-        shapes = ", ".join(f"'{call.label(i)}' {x.shape}" for i, x in enumerate(operands))
+        shapes = ", ".join(f"'{call.plan.label(i)}' {x.shape}" for i, x in enumerate(operands))
         raise RuleError(f"the arguments of {call.name} do not broadcast together: {shapes}")
     return shape
 
@@ -92,13 +91,13 @@ def refuse_undeclared_complex(call: Call, inputs: Sequence[Spec]) -> None:
     if primitive.ufunc or any(spec.dtype.kind == "c" for spec in inputs):
         return
     empty = [np.empty(0, spec.dtype) for spec in inputs]
-    snapshot = Snapshot([primitive.fn, *call.arguments(empty)], [primitive.__module__])
+    snapshot = Snapshot([primitive.fn, *call.plan.arguments(empty)], [primitive.__module__])
     if snapshot.has_opaque_object or snapshot.has_unread_code:
         return
     try:
         fn, args, kwargs = snapshot.scratch()
         with np.errstate(all="ignore"):
-            ys = flatten(call.within(NUMPY, lambda: fn(*args, **kwargs)))[0]
+            ys = flatten(run_users_code(call, NUMPY, lambda: fn(*args, **kwargs)))[0]
     except Exception:  # It need not take empty arrays.
         return
     if any(map(np.iscomplexobj, ys)):
@@ -127,7 +126,7 @@ def conform(call: Call, xs: Sequence[Array], ys: list[Array], specs: Specs) -> l
         if y.dtype.kind == "O":
             raise RuleError(f"{call.name} returned an array of objects: cast it to floats")
     if primitive.elementwise and primitive.out is None:
-        operands = xs[: call.count]
+        operands = xs[: call.plan.positional]
         if specs is None and len(set(map(NUMPY.like, (*operands, *ys)))) == 1:
             return ys
         if any(x.dtype != y.dtype for x in operands for y in ys):

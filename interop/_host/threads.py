@@ -17,11 +17,6 @@ _MIN_SIZE = 2048
 _MIN_SECONDS = 1e-3
 """Work that takes less than this gains nothing from starting threads."""
 
-allowance: contextvars.ContextVar[Callable[[], int] | None] = contextvars.ContextVar(
-    "interop.threads", default=None
-)
-"""While host code computes a value for an engine, what gives that engine's number of threads."""
-
 _pace: dict[str, float] = {}
 """By name, the seconds for each element that a ufunc last took. It only ever steers the split."""
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._spec import Array, Spec
+from interop._base.spec import Array, Spec
 
 TOKEN = Spec((3,), np.int32)
 """Two words of name, since an engine may lack 64-bit integers, and the index within a batch."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from interop._discovery import loaded, owner_name
+from interop._base.discovery import loaded, owner_name
 from interop._state.constants import is_read_only
 
 _SMALL = 2**16

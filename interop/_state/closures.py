@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
-from interop._discovery import loaded, owner_name
-from interop._spec import Array
+from interop._base.discovery import loaded, owner_name
+from interop._base.spec import Array
 from interop._state.contents import Cell, Editable, Scope, readers
 from interop._state.graph import Graph
 from interop._state.origins import is_stateless, names_in

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._errors import RuleError
+from interop._base.errors import RuleError
 from interop._state.contents import Cell
 from interop._state.graph import Graph
 from interop._state.origins import names_in

@@ -19,10 +19,10 @@ from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
-from interop._arrays import Arrays
-from interop._discovery import engine_names, loaded, opener_name, owner_name
+from interop._base.backend import Backend
+from interop._base.discovery import engine_names, loaded, opener_name, owner_name
 from interop._state.origins import is_engine_internal, is_stateless, names_in, native_base, package
-from interop._trees import flatten, join, split, unflatten
+from interop._values.trees import flatten, join, split, unflatten
 
 ABSENT = object()
 
@@ -288,7 +288,7 @@ def _read_function(fn: FunctionType) -> Contents:
     )
 
 
-def _read_partial(fn: functools.partial[Any]) -> Contents:
+def _read_partial(fn: Any) -> Contents:
     kind, count, names = type(fn), 1 + len(fn.args), tuple(fn.keywords)
     return Contents(
         lambda *parts: kind(*parts[:count], **dict(zip(names, parts[count:]))),
@@ -422,7 +422,7 @@ def _inert_bases() -> tuple[type, ...]:
     )
     services: Any = logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock())
     engines = [kind for engine in loaded.values() for kind in engine.inert_types]
-    return *numbers, *generators, *services, Arrays, *engines
+    return *numbers, *generators, *services, Backend, *engines
 
 
 def is_engines_own(value: Any) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from interop._discovery import engine_names
+from interop._base.discovery import engine_names
 
 _NUMERICAL = ("numpy", "scipy", "array_api_compat", "array_api_extra", "jaxlib", "ml_dtypes")
 _HEAP_TYPE = 1 << 9

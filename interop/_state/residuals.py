@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from interop._spec import Array
+from interop._base.spec import Array
 from interop._state.contents import Editable, Kind, reader_for
 from interop._state.graph import Graph
 from interop._state.origins import names_in

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from interop._discovery import loaded, owner_name
+from interop._base.discovery import loaded, owner_name
 from interop._state.contents import (
     ABSENT,
     Contents,

@@ -12,11 +12,11 @@ from typing import Any
 import array_api_compat.numpy
 import numpy as np
 from autograd.builtins import SequenceBox
-from autograd.core import defjvp_argnums, defvjp_argnums, make_vjp
-from autograd.tracer import box_types, primitive
+from autograd.extend import primitive
 
 from interop import RuleError
 from interop.adapter import formulas
+from interop_autograd._internals import box_types, defjvp_argnums, defvjp_argnums, getval, make_vjp
 
 compat: Any = array_api_compat.numpy  # A type checker cannot see the names that it copies in.
 
@@ -27,8 +27,7 @@ Axes = int | tuple[int, ...] | None
 
 def untracked(x: Any) -> Any:
     """The value of `x` beneath every level of tracking."""
-    while type(x) in box_types:
-        x = x._value
+    x = getval(x)
     return x
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from autograd.core import defjvp_argnums, defvjp_argnums
-from autograd.tracer import primitive
+from autograd.extend import primitive
+
+from interop_autograd._internals import defjvp_argnums, defvjp_argnums
 
 from . import _define
 from ._define import Array, Axes, Function, project, value_of

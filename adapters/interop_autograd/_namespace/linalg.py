@@ -6,11 +6,11 @@ from typing import Any
 
 import array_api_compat.numpy.linalg as _numpy
 import numpy as np
-from autograd.core import make_vjp as _make_vjp
 
 from interop.adapter import formulas as _formulas
 from interop.adapter import lapack as _lapack
 from interop_autograd import _namespace as _xp
+from interop_autograd._internals import make_vjp as _make_vjp
 
 from . import _define, _elementwise, _reductions
 from ._decompositions import (

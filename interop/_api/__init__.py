@@ -1,0 +1,1 @@
+"""Applying a call, and the other public functions."""

@@ -1,0 +1,76 @@
+"""A loop on values, which each engine can compile and map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from interop._api.barrier import barrier
+from interop._api.engine import Engine
+from interop._api.running import as_running, engine_for, take
+from interop._base.backend import Like
+from interop._base.discovery import owner_name
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._values.layout import Layout, TreeMismatchError
+from interop._values.trees import flatten, unflatten
+
+T = TypeVar("T")
+
+LOOP_HAS_NO_DERIVATIVE = "put the loop in a primitive, and write a rule for that primitive"
+
+
+def while_loop(cond: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """`while cond(state): state = body(state)`, as a loop that the engine can compile and map.
+
+    The state is a tree of arrays and numbers, whose shapes and dtypes `body` keeps. The loop has
+    no derivative: it is for the code of a primitive, whose rule gives one.
+    """
+    engine = engine_for("while_loop", [state])
+    if engine is None:
+        while cond(state):
+            state = body(state)
+        return state
+    layout, xs = take("while_loop", engine, _with_integer_arrays(engine, state))
+
+    def step(xs: list[Array]) -> list[Array]:
+        state = as_running(engine, body, layout.build(xs))
+        return _next_state(engine, layout, [engine.like(x) for x in xs], state)
+
+    xs = engine.while_loop(lambda xs: as_running(engine, cond, layout.build(xs)), step, xs)
+    why = LOOP_HAS_NO_DERIVATIVE
+    stopped = [barrier(x, function="while_loop", argument="state", why=why) for x in xs]
+    return layout.build(stopped)  # type: ignore[no-any-return]
+
+
+def _with_integer_arrays(engine: Engine, state: Any) -> Any:
+    """A counter changes from one turn to the next, so it cannot be static."""
+    leaves, structure = flatten(state)
+    beside = [engine.like(leaf) for leaf in leaves if owner_name(type(leaf)) == engine.name]
+    counters = [isinstance(leaf, int | np.integer | np.bool_) for leaf in leaves]
+    return unflatten(
+        structure, [engine.asarray(v, beside) if c else v for v, c in zip(leaves, counters)]
+    )
+
+
+def _next_state(engine: Engine, layout: Layout, likes: list[Like], state: Any) -> list[Array]:
+    try:
+        values = layout.gather(state, [True] * len(likes))
+    except TreeMismatchError as error:
+        raise RuleError(
+            f"for state{error.path}, the body of while_loop returned {error.detail}: "
+            "return the same tree as the state"
+        ) from None
+    xs = []
+    for path, value, (shape, dtype, _) in zip(layout.paths(), values, likes):
+        x = value if owner_name(type(value)) else engine.asarray(value, likes)
+        kinds = engine.kind(x.dtype), engine.kind(dtype)
+        if tuple(x.shape) != tuple(shape) or "buifc".find(kinds[0]) > "buifc".find(kinds[1]):
+            raise RuleError(
+                f"the body of while_loop turned state{path} from {dtype} of shape {tuple(shape)} "
+                f"into {x.dtype} of shape {tuple(x.shape)}: start with the latter"
+            )
+        xs.append(engine.cast(x, dtype))
+    return xs

@@ -1,0 +1,86 @@
+"""What array code can ask of the engine that is running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from interop._api.engine import Engine
+from interop._base.discovery import loaded, owner_name, running, running_name
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._values.arguments import subclass_advice, take_arrays
+from interop._values.layout import Layout
+from interop._values.trees import flatten
+
+T = TypeVar("T")
+
+
+def engine_for(function: str, values: Sequence[Any]) -> Engine | None:
+    name = running_name()
+    if name is None:
+        for leaf in flatten(tuple(values))[0]:
+            owner = owner_name(type(leaf))
+            if name is not None and owner is not None and owner != name:
+                raise _two_engines(function, name, owner)
+            name = name or owner
+    return None if name is None else cast(Engine, loaded[name])
+
+
+def _two_engines(function: str, one: str, other: str) -> RuleError:
+    return RuleError(f"{function} was given arrays of {one} and of {other}: convert them to one")
+
+
+def namespace(*arrays: Any) -> Any:
+    """The Array API namespace for these arrays, with `linalg` and `fft`.
+
+    Inside an array rule it is that of the engine running the rule, whatever the arrays' types.
+    """
+    if (name := running_name()) is not None:
+        return loaded[name].xp
+    engine = engine_for("namespace", arrays)
+    if engine is not None:
+        return engine.xp
+    from interop._xp import numpy
+
+    return numpy
+
+
+class EngineInfo(NamedTuple):
+    """What an engine can do."""
+
+    name: str
+    has_forward_mode: bool
+    fuses: bool
+    """Whether it can compile array code, fusing operations so that they need no temporaries."""
+
+
+def engine_of(*arrays: Any) -> EngineInfo:
+    """The engine of these arrays, or the one running the rule. Plain arrays give "numpy"."""
+    engine = engine_for("engine_of", arrays)
+    if engine is None:
+        return EngineInfo("numpy", has_forward_mode=False, fuses=False)
+    return EngineInfo(engine.name, engine.has_forward_mode, engine.fuses)
+
+
+def run_sealed(fn: Callable[..., Array], *xs: Array) -> Array:
+    """`fn(*xs)`, for a user's function of arrays, which may take a gradient of its own inside."""
+    owner = owner_name(type(xs[0]))
+    return fn(*xs) if owner is None else cast(Engine, loaded[owner]).run_sealed(fn, xs)
+
+
+def take(function: str, engine: Engine, tree: Any) -> tuple[Layout, list[Array]]:
+    def unusable(path: str, array: Any) -> RuleError:
+        if owner := owner_name(type(array)):
+            return _two_engines(function, engine.name, owner)
+        return RuleError(f"{function} was given {subclass_advice(array)}")
+
+    return take_arrays(engine, tree, unusable)
+
+
+def as_running(engine: Engine, fn: Callable[..., T], *args: Any) -> T:
+    mark = running.set(engine)
+    try:
+        return fn(*args)
+    finally:
+        running.reset(mark)

@@ -1,0 +1,1 @@
+"""Errors, specs, the operations of an array library, and finding engines."""

@@ -1,0 +1,1 @@
+"""One call of a primitive, and what an engine provides for it."""

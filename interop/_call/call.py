@@ -1,0 +1,118 @@
+"""One call of a primitive on one engine, seen as a function of a flat list of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._call.engine import Autodiff
+from interop._call.plan import Plan
+from interop._state.compiled import CompiledSnapshot
+from interop._state.snapshot import Change, Snapshot, snapshot_of
+from interop._values.layout import Layout
+
+
+class Call:
+    """A `Plan` on an engine, and the two things that only running it can tell."""
+
+    __slots__ = ("_old_code", "choice", "engine", "output", "plan", "primitive", "snapshot")
+
+    def __init__(self, plan: Plan, engine: Autodiff[Call]) -> None:
+        self.plan, self.engine = plan, engine
+        self.primitive, self.choice = plan.primitive, plan.choice
+        self.output: Layout | None = None
+        """The tree of the result, once something has computed or declared it."""
+        self.snapshot: Snapshot | None = None
+        """The state that the call left, if its code may run again later."""
+        self._old_code: dict[int, Any] = {}
+        """By the id of the function or of a rule, a copy that sees the state of the first run."""
+
+    @property
+    def name(self) -> str:
+        return self.primitive.__name__
+
+    def value(self, xs: list[Array]) -> list[Array]:
+        """The primitive's own code, with no rule involved."""
+        return self.engine.value(self, xs)
+
+    def run(self, code: Callable[..., Any], xs: Sequence[Array], *leading: Any) -> Any:
+        """The function, a rule or an option, on this call's arguments as they first were."""
+        if self.snapshot is not None and (edits := self.snapshot.edits()):
+            with self.as_it_was(edits) as call:
+                return call.run(code, xs, *leading)
+        args, kwargs = self.plan.arguments(xs)
+        if self._old_code:
+            code = self._old_code.get(id(code), code)
+        return code(*leading, *args, **kwargs)
+
+    # ---- State ----
+
+    def _written_code(self) -> list[Any]:
+        return [self.primitive.fn, *(rule.run for rule in self.choice.eligible)]
+
+    def _current(self, code: Sequence[Any]) -> list[Any]:
+        return [self._old_code.get(id(each), each) for each in code]
+
+    def state(self, code: Callable[..., Any] | None = None) -> Snapshot | None:
+        """Of the static arguments and of `code`, which by default is all of the call's."""
+        values = self._current([code] if code else self._written_code())
+        if self.plan.has_mutable_statics:
+            values += self.plan.statics()
+        return snapshot_of(values, self.primitive.__module__)
+
+    def remember(self, xs: list[Array]) -> None:
+        """Once the call has run, take a snapshot if its code may run again."""
+        home = self.primitive.__module__
+        if self.engine.is_staged(xs):
+            traced = [rule.run for rule in self.choice.eligible if not rule.host]
+            values = [*self.plan.statics(), *self._written_code()]
+            self.snapshot = CompiledSnapshot(values, [home], traced)
+        elif self.plan.has_mutable_statics and self.engine.runs_later(xs):
+            self.snapshot = snapshot_of(self.plan.statics(), home)
+
+    def watching(self, snapshot: Snapshot | None) -> Call:
+        """This call, to run on the state in `snapshot`; with None, on the state that it finds."""
+        call = Call(self.plan, self.engine)
+        call.output, call.snapshot, call._old_code = self.output, snapshot, self._old_code
+        return call
+
+    @contextmanager
+    def as_it_was(self, changes: set[Change]) -> Iterator[Call]:
+        """This call, with `changes` to its snapshot undone in copies."""
+        assert self.snapshot is not None
+        written = self._written_code()
+        now = self.plan.statics(), self._current(written)
+        with self.snapshot.restored(now, changes) as (statics, code):
+            call = Call(self.plan.with_statics(statics), self.engine)
+            call.output, call._old_code = self.output, dict(zip(map(id, written), code))
+            yield call
+
+    # ---- The errors that adapters raise too ----
+
+    def captured(self) -> RuleError:
+        """For code that used a tracked array which it was not passed."""
+        return RuleError(
+            f"{self.name} uses an array that {self.engine.name} is tracking and that is not among "
+            "its arguments: it comes from a closure, a global or a static object, where no rule "
+            "can give it a derivative. Pass it as a positional argument, or wrap it in "
+            "interop.stop_gradient."
+        )
+
+    def escaped(self, hint: str = "") -> RuleError:
+        """For array code that turned a tracked array into NumPy or a Python number."""
+        names = ", ".join(f"'{self.plan.label(index)}'" for index in range(self.plan.positional))
+        return RuleError(
+            f"array code of {self.name} handed NumPy or Python a value that {self.engine.name} is "
+            f"tracking (from argument {names}, or a tangent). Compute with interop.namespace and "
+            f"do not branch on values, or declare the function or rule with host=True.{hint}"
+        )
+
+    def edited(self, what: str) -> RuleError:
+        """For array code that wrote to `what`."""
+        return RuleError(
+            f"array code of {self.name} edits {what} in place, which no rule can account for. "
+            "Have it copy the array first, and return what it computes."
+        )

@@ -1,0 +1,86 @@
+"""All that is decided about a call before it runs: where its arrays are, and which rules serve."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from interop._base.spec import Array
+from interop._format.precedence import Choice
+from interop._format.primitive import Primitive
+from interop._values.layout import Layout
+
+
+class Plan(NamedTuple):
+    """A kind of call. It holds no arrays, and serves every call of its kind.
+
+    The operands are the arrays among the positional arguments, then any of the engine's arrays
+    among the keyword arguments, which have no derivative.
+    """
+
+    primitive: Primitive[..., Any]
+    choice: Choice
+    positional: int
+    """How many operands are positional."""
+    layout: Layout | None
+    """Of the positional arguments; None if each is an array."""
+    keywords: Layout | None
+    """Of the keyword arguments that hold arrays, if any do."""
+    kwargs: dict[str, Any]
+    """The other keyword arguments."""
+    has_host_code: bool
+    has_mutable_statics: bool
+
+    @property
+    def operands(self) -> int:
+        return self.positional + (len(self.keywords.places) if self.keywords else 0)
+
+    def arguments(self, xs: Sequence[Array]) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The positional and keyword arguments, with `xs` for the operands."""
+        kwargs = self.kwargs
+        if self.keywords is not None:
+            kwargs = kwargs | self.keywords.build(xs[self.positional :])
+            xs = xs[: self.positional]
+        if self.layout is None:
+            return xs, kwargs
+        return self.layout.build(xs), kwargs
+
+    def statics(self) -> list[Any]:
+        statics = list(self.kwargs.values())
+        for layout in filter(None, (self.layout, self.keywords)):
+            statics += layout.leaves
+        return statics
+
+    def with_statics(self, statics: Sequence[Any]) -> Plan:
+        """The inverse of `statics`."""
+        given = iter(statics)
+        kwargs = {name: next(given) for name in self.kwargs}
+        layout = _with_leaves(self.layout, given)
+        return self._replace(
+            kwargs=kwargs, layout=layout, keywords=_with_leaves(self.keywords, given)
+        )
+
+    def positions(self) -> list[int]:
+        """For each positional operand, the position of the argument that holds it."""
+        if self.layout is None:
+            return list(range(self.positional))
+        return self.layout.branches()
+
+    def label(self, index: int) -> str:
+        """An operand as its caller would write it, such as `params['w']`."""
+        if self.keywords is not None and index >= self.positional:
+            return keyword_label(self.keywords.paths()[index - self.positional])
+        if self.layout is None:
+            return self.primitive.signature.name(index)
+        return self.primitive.signature.label(self.layout.paths()[index])
+
+
+def keyword_label(path: str) -> str:
+    """`w[0]` for the path `['w'][0]` into the keyword arguments."""
+    return path[2:].replace("']", "", 1)
+
+
+def _with_leaves(layout: Layout | None, leaves: Iterator[Any]) -> Layout | None:
+    if layout is None:
+        return None
+    return Layout(layout.structure, [next(leaves) for _ in layout.leaves], layout.places)

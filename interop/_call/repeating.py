@@ -1,0 +1,119 @@
+"""Holding code that runs again to what it gave the first time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from interop._base.backend import Backend
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._call.call import Call
+
+
+def if_repeated(
+    call: Call,
+    backend: Backend,
+    first: Sequence[Array],
+    again: Sequence[Array],
+    results: Sequence[Array] = (),
+) -> list[Array]:
+    """`results`, if code that has run `again` gave what it did at `first`."""
+    flag = agree(backend, first, again, call.primitive.accuracy or 0.0)
+    return only_if(backend, flag, results, lambda: _not_repeated(call))
+
+
+def if_same_value(
+    call: Call, xs: list[Array], first: list[Array], again: list[Array], results: list[Array]
+) -> list[Array]:
+    """`results`, if the rule that gave them has `again` the outputs that other code gave first."""
+    engine = call.engine
+    first, again, xs = (list(map(engine.stop_gradient, arrays)) for arrays in (first, again, xs))
+    flag = _agree_roughly(engine, first, again, call.primitive.accuracy or 0.0, xs)
+    return only_if(engine, flag, results, lambda: _not_repeated(call))
+
+
+def _not_repeated(call: Call) -> RuleError:
+    return RuleError(
+        f"{call.name} had to run again for a derivative, and gave another result: it is random, or "
+        "reads state that changed. Draw random numbers outside it and pass them as an argument, "
+        "and do not edit what it reads before the backward pass. If it is only inexact, as an "
+        "iteration is, give interop.primitive accuracy=."
+    )
+
+
+def agree(
+    backend: Backend,
+    first: Sequence[Array],
+    again: Sequence[Array],
+    rtol: float,
+    floor: Array = 0.0,
+) -> Any:
+    """A flag: whether the arrays are equal but for rounding, or for `rtol` of their scale.
+
+    An element is held to half of its own digits. Where terms cancel it has none, and then to three
+    quarters of those of the largest.
+    """
+    xp, flag = backend.xp, True
+    for a, b in zip(first, again):
+        if a is None or b is None:
+            continue
+        if a.shape != b.shape:
+            return False
+        b = backend.cast(b, a.dtype)
+        same = a == b
+        if backend.is_inexact(a) and backend.concrete_bool(xp.all(same)) is not True:
+            eps, sizes = float(xp.finfo(a.dtype).eps), _magnitudes(backend, a)
+            noise = eps**0.5 * sizes + max(eps**0.75, rtol) * _largest(backend, sizes) + floor
+            same = same | (xp.abs(a - b) <= noise) | (xp.isnan(a) & xp.isnan(b))
+        flag = xp.all(same) & flag
+    return flag
+
+
+def _magnitudes(backend: Backend, x: Array) -> Array:
+    return backend.xp.where(backend.xp.isfinite(x), backend.xp.abs(x), 0)
+
+
+def _largest(backend: Backend, sizes: Array) -> Array:
+    return 0.0 if 0 in sizes.shape else backend.xp.max(sizes)
+
+
+def _agree_roughly(
+    backend: Backend,
+    first: Sequence[Array],
+    again: Sequence[Array],
+    rtol: float,
+    xs: Sequence[Array],
+) -> Any:
+    """`agree`, for two formulas of one value. They round otherwise, also on the scale of `xs`."""
+    exactly = [
+        a.shape == b.shape and backend.concrete_bool(backend.xp.all(a == b))
+        for a, b in zip(first, again)
+    ]
+    if all(exactly):
+        return True
+    inexact = [x for x in (*first, *xs) if backend.is_inexact(x)]
+    eps = max((float(backend.xp.finfo(x.dtype).eps) for x in inexact), default=0.0)
+    floor = (
+        64
+        * eps
+        * sum(_largest(backend, _magnitudes(backend, x)) for x in xs if backend.is_inexact(x))
+    )
+    return agree(backend, first, again, max(rtol, eps**0.25), floor)
+
+
+def only_if(
+    backend: Backend, flag: Any, arrays: Sequence[Array], error: Callable[[], RuleError]
+) -> list[Array]:
+    """`arrays` if `flag` holds. Otherwise an error, or NaN where the flag has no value yet."""
+    holds = flag if type(flag) is bool else backend.concrete_bool(flag)
+    if holds is False:
+        raise error()
+    if holds:
+        return list(arrays)
+    # As a factor, so that a tangent stays linear and its own derivatives are NaN too.
+    factor = backend.xp.where(flag, 1.0, backend.xp.nan)
+    return [
+        x if x is None or not backend.is_inexact(x) else x * backend.cast(factor, x.dtype)
+        for x in arrays
+    ]

@@ -1,0 +1,400 @@
+"""A function, and the rules and examples attached to it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from types import FrameType
+from typing import (
+    Any,
+    Generic,
+    ParamSpec,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
+
+import numpy as np
+
+from interop._base.backend import private_copy
+from interop._base.discovery import engine_names, loaded, owner_name
+from interop._base.errors import RuleError
+from interop._format.examples import Example
+from interop._format.precedence import (
+    Choice,
+    Kind,
+    Rule,
+    as_names,
+    exclusion,
+    source_location,
+    with_rule,
+)
+from interop._format.signature import Signature
+from interop._state import clock, contents
+from interop._state.contents import Contents
+from interop._state.origins import is_stateless
+from interop._values.dispatch import find_engine
+from interop._values.tangents import describe
+from interop._values.trees import flatten, unflatten
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LEADING = {"rrule": "", "frule": "tangents", "partials": "y"}
+
+
+instances: weakref.WeakValueDictionary[int, Primitive[..., Any]] = weakref.WeakValueDictionary()
+"""Every primitive, by its id."""
+
+
+ufunc_runner: ContextVar[Callable[[np.ufunc, Any], Any] | None] = ContextVar(
+    "interop.ufunc_runner", default=None
+)
+"""While host code computes a value for an engine, what runs a ufunc on that engine's threads."""
+
+
+class PrimitiveOptions(TypedDict, total=False):
+    host: bool | None
+    elementwise: bool | None
+    out: Callable[..., Any] | None
+    batched: bool | str | Iterable[str]
+    static: str | Iterable[str]
+    accuracy: float | None
+    differentiable: bool
+
+
+class RuleOptions(TypedDict, total=False):
+    host: bool | None
+    when: Callable[..., Any] | None
+    engines: str | Iterable[str] | None
+    tags: str | Iterable[str]
+    lazy: bool
+    replace: bool
+
+
+class Primitive(Generic[P, R]):
+    """A function that every engine differentiates by the rules attached to it.
+
+    Made by `interop.primitive`. On NumPy arrays it is the function itself.
+    """
+
+    __name__: str
+    __qualname__: str
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        instances[id(self)] = self
+        return self
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        site: FrameType,
+        *,
+        host: bool | None = None,
+        elementwise: bool | None = None,
+        out: Callable[..., Any] | None = None,
+        batched: bool | str | Iterable[str] = False,
+        static: str | Iterable[str] = (),
+        accuracy: float | None = None,
+        differentiable: bool = True,
+    ) -> None:
+        if not callable(fn):
+            raise RuleError(f"interop.primitive takes a function, not {fn!r}")
+        self.__name__ = self.__qualname__ = type(getattr(fn, "func", fn)).__name__
+        functools.update_wrapper(self, getattr(fn, "func", fn), updated=())
+        self.__wrapped__ = self.fn = fn
+        self.__module__ = site.f_globals.get("__name__", "__main__")
+        self.location = source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}"
+        self.ufunc = fn if isinstance(fn, np.ufunc) and fn.signature is None else None
+        self.host = isinstance(fn, np.ufunc) if host is None else host
+        self.elementwise = self.ufunc is not None if elementwise is None else elementwise
+        self.signature = Signature(fn, self.__name__)
+        self.out = None if out is None else self.signature.adapt(out, "out=")
+        self.batched = (
+            batched if isinstance(batched, bool) else self._positions(batched, "batched=")
+        )
+        self.static = self._positions(static, "static=")
+        self.accuracy = accuracy
+        self.differentiable = differentiable
+        self.rules: tuple[Rule, ...] = ()
+        self.replaced: tuple[tuple[str, str], ...] = ()
+        """The latest replacements of one rule by another, in words."""
+        self.compiled_by: set[str] = set()
+        """The engines that may hold compiled code with today's rules in it."""
+        self.choices: dict[str, Choice] = {}
+        """By engine, where the choice does not depend on the arguments."""
+        self._examples: dict[str, Callable[[np.random.Generator], Iterable[Example]]] = {}
+
+    def _positions(self, names: str | Iterable[str], option: str) -> frozenset[int]:
+        return frozenset(self.signature.position(name, option) for name in as_names(names))
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        name = owner_name(type(args[0])) if args else None
+        engine: Any = loaded[name] if name else find_engine(args, kwargs)
+        if engine is None:
+            return self._on_numpy(args, kwargs)  # type: ignore[no-any-return]
+        return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
+
+    def _on_numpy(self, args: Any, kwargs: Any) -> Any:
+        if self.ufunc is not None:
+            if kwargs:
+                args, kwargs = self.signature.bind(args, kwargs)
+            if not kwargs and (run := ufunc_runner.get()):
+                return run(self.ufunc, args)
+        elif self.host:
+            args, kwargs = self._for_host_code(args, kwargs)
+        y = self.fn(*args, **kwargs)
+        # An engine may show only in the result, if a static argument holds its arrays.
+        if self.rules and not self.host and (engine := find_engine((y,), {})):
+            return cast(Any, engine).refuse_bypass(self, args, kwargs, y)
+        return y
+
+    def _for_host_code(self, args: Any, kwargs: Any) -> Any:
+        """Host code may read memory in order, so a NumPy caller's arrays are made contiguous."""
+        if self.may_keep_state:
+            clock.tick()
+
+        def contiguous(position: int, tree: Any) -> Any:
+            leaves, structure = flatten(tree)
+            if position in self.static or not any(map(_is_strided, leaves)):
+                return tree
+            return unflatten(structure, [private_copy(x) if _is_strided(x) else x for x in leaves])
+
+        names = self.signature.names
+        return [contiguous(position, tree) for position, tree in enumerate(args)], {
+            name: contiguous(names.index(name), tree) if name in names else tree
+            for name, tree in kwargs.items()
+        }
+
+    @property
+    def is_like_a_ufunc(self) -> bool:
+        """The library's special functions are, where they correct SciPy's values."""
+        is_ours = is_stateless(self.__module__)
+        return self.ufunc is not None or (self.host and self.elementwise and is_ours)
+
+    @property
+    def may_keep_state(self) -> bool:
+        return self.ufunc is None and not is_stateless(self.__module__)
+
+    @overload
+    def rrule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def rrule(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def rrule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach a reverse rule: `(*args, **kw) -> (y, pullback)`.
+
+        `pullback(dy)` returns a tuple with an entry for each positional parameter. Every kind of
+        rule takes these options:
+
+        Args:
+            host: Whether the rule is host code. The default is the primitive's.
+            when: A predicate, called as the function is with a `Spec` for each array.
+            engines: The names of the only engines that may use the rule.
+            tags: Names by which `opt_out` can refer to the rule.
+            lazy: Pass absent tangents as `ZeroTangent`, not as zeros.
+            replace: Replace a rule that another module gave for the same mode.
+        """
+        return self._decorator("rrule", fn, options)
+
+    @overload
+    def frule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def frule(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def frule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach a forward rule: `(tangents, *args, **kw) -> (y, dy)`.
+
+        `tangents` is a tuple with an entry for each positional parameter.
+        """
+        return self._decorator("frule", fn, options)
+
+    @overload
+    def partials(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    @overload
+    def partials(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
+    def partials(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+        """Attach an elementwise function's partial derivatives: `(y, *args, **kw) -> partials`.
+
+        There is one for each argument, and a row of them for each output. They give both modes.
+        """
+        return self._decorator("partials", fn, options)
+
+    def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
+        _refuse_unknown(f"the {kind} of {self.__name__}", options, RuleOptions)
+        attach = functools.partial(self._attach, kind, sys._getframe(2), **options)
+        return attach if fn is None else attach(fn)
+
+    def _attach(
+        self,
+        kind: Kind,
+        site: FrameType,
+        fn: F,
+        *,
+        host: bool | None = None,
+        when: Callable[..., Any] | None = None,
+        engines: str | Iterable[str] | None = None,
+        tags: str | Iterable[str] = (),
+        lazy: bool = False,
+        replace: bool = False,
+    ) -> F:
+        if not self.differentiable:
+            raise RuleError(
+                f"{self.__name__} has differentiable=False, so its {kind} would never run: "
+                "remove one of the two"
+            )
+        rule = Rule(
+            kind=kind,
+            fn=fn,
+            run=self.signature.adapt(fn, kind, _LEADING[kind]),
+            host=self.host if host is None else host,
+            lazy=lazy,
+            when=None if when is None else self.signature.adapt(when, "when="),
+            engines=None if engines is None else self._known_engines(engines),
+            tags=as_names(tags),
+            module=site.f_globals.get("__name__", "__main__"),
+            location=source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}",
+        )
+        before, self.rules = self.rules, with_rule(self.rules, rule, replace, self.__name__)
+        gone = [old for old in before if rule.supersedes(old) and old.location != rule.location]
+        self.replaced = (*self.replaced, *((repr(old), repr(rule)) for old in gone))[-4:]
+        self.rules_changed()
+        return fn
+
+    def _known_engines(self, engines: str | Iterable[str]) -> frozenset[str]:
+        names = as_names(engines)
+        if not names or not names <= set(engine_names()):
+            raise RuleError(
+                f"engines= of a rule for {self.__name__} is {sorted(names)}: "
+                f"choose from {engine_names()}"
+            )
+        return names
+
+    def rules_changed(self) -> None:
+        """Forget every choice of rule made so far, in compiled code too."""
+        self.choices = {}
+        while self.compiled_by:
+            loaded[self.compiled_by.pop()].clear_caches()
+
+    def choose(self, engine: str, specs: Callable[[], tuple[Any, Any]]) -> Choice:
+        """The rules that serve a call. `specs` gives its arguments, as `when=` takes them."""
+        choices = self.choices  # Should the rules change meanwhile, this is a discarded dict.
+        if engine in choices:
+            return choices[engine]
+        rules = [rule for rule in self.rules if not exclusion(self, rule, engine)]
+        if all(rule.when is None for rule in rules):
+            return choices.setdefault(engine, Choice(rules))
+        args, kwargs = specs()
+        return Choice([rule for rule in rules if rule.when is None or rule.when(*args, **kwargs)])
+
+    def examples(self, fn: F, /) -> F:
+        """Attach the inputs that conformance checks: a function of a NumPy `Generator` that
+        yields each `Example`. A later function from the same module replaces the earlier one."""
+        if not callable(fn):
+            raise self._bad_examples(f"are {describe(fn)}")
+        self._examples[sys._getframe(1).f_globals.get("__name__", "__main__")] = fn
+        return fn
+
+    def make_examples(self, rng: np.random.Generator) -> list[Example]:
+        """The primitive's examples, drawn with `rng`."""
+        examples: list[Example] = []
+        for source in self._examples.values():
+            if not inspect.signature(source).parameters:
+                raise self._bad_examples("come from a function with no parameter")
+            if not isinstance(drawn := source(rng), Iterable):
+                raise self._bad_examples(f"come from a function that returned {describe(drawn)}")
+            examples += drawn
+        for example in examples:
+            if not isinstance(example, Example):
+                raise self._bad_examples(f"hold {describe(example)}")
+        return examples
+
+    def _bad_examples(self, what: str) -> RuleError:
+        return RuleError(
+            f"the examples of {self.__name__} {what}: write a function of rng, and in it "
+            "yield interop.Example(*args, **kwargs)"
+        )
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.__module__}.{self.__qualname__}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name where its module has one for it, as functions are pickled; else by value."""
+        for name, value in getattr(sys.modules.get(self.__module__), "__dict__", {}).items():
+            if value is self:
+                return _lookup, (self.__module__, name)
+        state = {**self.__dict__, "choices": {}, "compiled_by": set()}
+        return Primitive.__new__, (type(self),), state
+
+    def __deepcopy__(self, memo: object) -> Primitive[P, R]:
+        return self
+
+
+def _is_strided(leaf: Any) -> bool:
+    is_array = type(leaf) in (np.ndarray, np.memmap)
+    return is_array and not (leaf.flags.c_contiguous and leaf.dtype.isnative)
+
+
+def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
+    """A primitive leads to what its function and its rules do."""
+    if is_stateless(primitive.__module__):
+        return contents.Kind.INERT
+    rules = primitive.rules
+
+    def make(fn: Any, *runs: Any) -> Primitive[..., Any]:
+        copy = Primitive.__new__(type(primitive))
+        vars(copy).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
+        copy.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
+        return copy
+
+    return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
+
+
+contents.readers[Primitive] = _read
+
+
+def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:
+    if unknown := set(options) - known.__optional_keys__:
+        raise RuleError(
+            f"{what} has no option {min(unknown)}=: choose from {sorted(known.__optional_keys__)}"
+        )
+
+
+def _lookup(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+@overload
+def primitive(fn: np.ufunc, /, **options: Unpack[PrimitiveOptions]) -> Primitive[..., Any]: ...
+@overload
+def primitive(fn: Callable[P, T], /, **options: Unpack[PrimitiveOptions]) -> Primitive[P, T]: ...
+@overload
+def primitive(
+    **options: Unpack[PrimitiveOptions],
+) -> Callable[[Callable[P, T]], Primitive[P, T]]: ...
+def primitive(fn: Any = None, /, **options: Unpack[PrimitiveOptions]) -> Any:
+    """Make `fn` a function to which rules can be attached. Use it as a decorator or call it.
+
+    Args:
+        host: `fn` takes and returns NumPy arrays, and is not array code. Implied for a ufunc.
+        elementwise: The arguments broadcast, which gives the output's shape, dtype and batching.
+            Implied for a ufunc.
+        out: Called as `fn` is, with a `Spec` for each array; returns the output's `Spec`s.
+            Compiled host code needs this or `elementwise`.
+        batched: True, or the names of the arguments on which host code takes a leading batch axis.
+        static: The names of positional arguments that arrive as they were given, even as floats.
+        accuracy: The relative error of `fn` itself, if it is approximate.
+        differentiable: False makes the outputs constants.
+    """
+    _refuse_unknown("interop.primitive", options, PrimitiveOptions)
+    make = functools.partial(Primitive, site=sys._getframe(1), **options)
+    return make if fn is None else make(fn)

@@ -1,0 +1,1 @@
+"""Running one rule, in either mode, on flat lists of arrays. A zero tangent is None."""

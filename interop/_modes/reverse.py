@@ -1,0 +1,127 @@
+"""Reverse mode from any kind of rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from interop._base.backend import NUMPY, Backend
+from interop._base.spec import Array
+from interop._call.call import Call
+from interop._call.repeating import if_repeated, if_same_value
+from interop._format.precedence import Rule
+from interop._modes import frule, partials, rrule
+from interop._modes.pullback import Pullback
+from interop._modes.transposing import pull_back, transpose, transposing
+from interop._state import clock
+from interop._state.residuals import Lifted, lift
+from interop._state.snapshot import Snapshot
+
+
+def linearize_on(
+    call: Call, rule: Rule | None, backend: Backend, xs: list[Array]
+) -> tuple[list[Array], Any, Pullback]:
+    """The outputs, a residual, and a pullback that is right whenever it runs."""
+    ys, residual, pullback = _run_once(call, rule, backend, xs)
+    shared = pullback.shared
+    # No snapshot shows the memory of a compiled object, which anything may change at any time. That
+    # of a compiled function can only change when some host code runs.
+    if shared is None or not (
+        shared.has_opaque_object or (shared.has_unread_code and backend is NUMPY)
+    ):
+        return ys, residual, pullback
+    (_, _, first), rerun = by_running_again(pullback, xs, ys)
+    rerun.call = call if call.snapshot else call.watching(call.state())
+    if shared.has_opaque_object:
+        residual = None
+    return ys, (residual, xs, first), rerun
+
+
+def _run_once(
+    call: Call, rule: Rule | None, backend: Backend, xs: list[Array]
+) -> tuple[list[Array], Any, Pullback]:
+    if rule is not None and rule.kind == "rrule":
+        return rrule.linearize(call, rule, backend, xs)
+    # The other kinds give the value now, and run when the cotangents are known.
+    ys = partials.value(call, backend, xs)
+    state = call.state(rule.run if rule else None)
+    if call.snapshot is None and state is not None and state.can_change:
+        call = call.watching(state)
+    if rule is not None and rule.kind == "partials":
+        return ys, [*xs, *ys], partials.PartialsPullback(call, rule, backend, xs, ys, state)
+    return ys, [*xs, *map(backend.copy, ys)], _Transposed(call, rule, backend, xs, ys)
+
+
+class _Transposed(Pullback):
+    """With no rule for reverse mode, code runs again: an frule, or else the function.
+
+    The residual is the operands, and the outputs that it must give again.
+    """
+
+    def pull(
+        self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
+    ) -> list[Array]:
+        call, rule, engine = self.call, self.rule, self.call.engine
+        xs, first = residual[: len(needs)], residual[len(needs) :]
+        again: list[Array] = []
+
+        def value(xs: list[Array]) -> list[Array]:
+            ys = call.value(xs)
+            again[:] = map(engine.stop_gradient, ys)
+            return ys
+
+        def pushed(tangents: list[Array]) -> list[Array]:
+            assert rule is not None
+            ys, dys = frule.push(call, rule, engine, xs, tangents)
+            again[:] = map(engine.stop_gradient, ys)
+            return dys
+
+        if rule is None:
+            results = pull_back(engine, value, xs, cotangents, needs)
+        else:
+            with transposing(call):
+                results = transpose(engine, pushed, self.inputs, needs, cotangents)
+        return if_same_value(call, xs, first, again, results)
+
+
+def by_running_again(pullback: Pullback, xs: list[Array], ys: list[Array]) -> tuple[Any, Pullback]:
+    """In place of a residual that cannot be kept: one of arrays alone, and a pullback for it."""
+    return (None, xs, list(map(pullback.backend.copy, ys))), _Rerun(pullback, xs, ys)
+
+
+class _Rerun(Pullback):
+    """Runs the rule again just before its pullback, and requires the same outputs.
+
+    The residual is the first run's own, or None if that can never serve; the operands; and the
+    first run's outputs.
+    """
+
+    def __init__(self, first: Pullback, xs: list[Array], ys: list[Array]) -> None:
+        super().__init__(first.call, first.rule, first.backend, xs, ys)
+        self.first, self.runs = first, clock.runs
+
+    def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
+        return lift((None, *residual[1:]), None, takes)
+
+    def pull(
+        self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
+    ) -> list[Array]:
+        own, xs, first = residual
+        if own is not None and self.runs == clock.runs:
+            return self.first(own, cotangents, needs)
+        call, rule, backend, snapshot = self.call, self.rule, self.backend, self.call.snapshot
+
+        def checked(ys: list[Array], residual: Any, pullback: Pullback) -> list[Array]:
+            given = if_repeated(call, backend, first, ys, cotangents)
+            return pullback(residual, given, needs)
+
+        if snapshot is None or not snapshot.edits():
+            return checked(*_run_once(call, rule, backend, xs))
+        # Compiled code may point into the objects that the rule writes, so those must be the
+        # caller's own. Only what the rule does not write is put back.
+        before = Snapshot(snapshot.values, snapshot.homes)
+        ran = _run_once(call.watching(None), rule, backend, xs)
+        if not (edits := snapshot.edits() - before.changes()):
+            return checked(*ran)
+        with call.as_it_was(edits) as old:
+            return checked(*_run_once(old, rule, backend, xs))

@@ -1,0 +1,81 @@
+"""Running an rrule, and its pullback on the state that the rule left."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from interop._base.backend import Backend
+from interop._base.errors import RuleError
+from interop._base.spec import Array
+from interop._call.call import Call
+from interop._call.diagnosis import run_users_code
+from interop._call.outputs import output_arrays
+from interop._format.precedence import Rule
+from interop._modes.entries import as_cotangent, filled, per_operand
+from interop._modes.indices import with_indices, without_floats
+from interop._modes.pullback import Pullback
+from interop._state.residuals import Lifted, lift
+from interop._state.sharing import shared_within
+from interop._state.snapshot import snapshot_of
+from interop._values.tangents import describe
+
+
+def linearize(
+    call: Call, rule: Rule, backend: Backend, xs: list[Array]
+) -> tuple[list[Array], Any, Pullback]:
+    """The residual is the rule's own closure."""
+    result = run_users_code(call, backend, call.run, rule.run, xs)
+    if not (type(result) is tuple and len(result) == 2 and callable(result[1])):
+        raise RuleError(
+            f"the {rule!r} of {call.name} returned {_describe_pair(result)}: "
+            "return (y, pullback), where pullback is a function of dy"
+        )
+    shared = snapshot_of(shared_within(result, xs), rule.module)
+    y, closure = result
+    ys = output_arrays(call, backend, y, xs)
+    if len(ys) > 1 and not rule.lazy and not all(map(backend.is_inexact, ys)):
+        assert call.output is not None
+        outputs = without_floats(backend, call.output, ys)
+        closure = functools.partial(_given_indices, closure, outputs)
+    return ys, closure, _ClosurePullback(call, rule, backend, xs, ys, shared)
+
+
+def _describe_pair(result: Any) -> str:
+    if type(result) is tuple and len(result) == 2:
+        return f"({', '.join(map(describe, result))})"
+    return describe(result)
+
+
+def _given_indices(closure: Callable[[Any], Any], outputs: Any, dy: Any) -> Any:
+    if type(outputs) in (tuple, list):  # Several outputs, and not one sparse matrix.
+        return closure(type(outputs)(map(with_indices, dy, outputs)))
+    return closure(with_indices(dy, outputs))
+
+
+class _ClosurePullback(Pullback):
+    rule: Rule
+
+    def pull(
+        self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
+    ) -> list[Array]:
+        if self.shared is None or not (edits := self.shared.edits()):
+            return run_users_code(self.call, self.backend, self._run, residual, cotangents, needs)
+        with self.shared.restored(residual, edits) as old:
+            return run_users_code(self.call, self.backend, self._run, old, cotangents, needs)
+
+    def _run(self, closure: Any, cotangents: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+        call, rule, backend = self.call, self.rule, self.backend
+        assert call.output is not None
+        dy = call.output.build_tangent(
+            filled(backend, cotangents, self.outputs, rule.lazy), rule.lazy
+        )
+        entries = per_operand(call, rule, closure(dy), needs)
+        for index, like in enumerate(self.inputs):
+            if needs[index]:
+                entries[index] = as_cotangent(call, rule, backend, index, entries[index], like)
+        return entries
+
+    def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
+        return lift(residual, self.shared, takes)

@@ -1,0 +1,1 @@
+"""Trees, tangents, and taking the arrays out of arguments."""

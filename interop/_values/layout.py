@@ -1,0 +1,121 @@
+"""Between the trees that rules see and the flat lists of arrays that engines see."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from interop._base.discovery import PLAIN, owner_name
+from interop._base.spec import Array
+from interop._values.tangents import ZeroTangent, describe, is_missing, unthunk
+from interop._values.trees import (
+    Structure,
+    child_labels,
+    children_like,
+    leaf_count,
+    leaf_paths,
+    row_structure,
+    split,
+    unflatten,
+)
+
+
+class TreeMismatchError(Exception):
+    """A tree does not have the structure asked of it. Callers restate this as a `RuleError`."""
+
+    def __init__(self, leaf: int, path: str, found: Any, expected: str) -> None:
+        self.leaf, self.path = leaf, path
+        self.detail = f"{describe(found)} where {expected} belongs"
+
+
+class Layout:
+    """A tree with its arrays taken out: its structure, static leaves, and the arrays' places."""
+
+    __slots__ = ("is_row", "leaves", "places", "structure")
+
+    def __init__(self, structure: Structure, leaves: list[Any], places: Sequence[int]) -> None:
+        self.structure, self.leaves, self.places = structure, list(leaves), places
+        self.is_row = structure == row_structure(len(leaves))
+        """Whether it is a tuple of leaves, as most calls' arguments are."""
+        for place in places:
+            self.leaves[place] = None
+
+    def build(self, arrays: Sequence[Array]) -> Any:
+        """The tree, with `arrays` in their places."""
+        if self is SINGLE:
+            return arrays[0]
+        return self._filled(list(self.leaves), arrays)
+
+    def build_tangent(self, tangents: Sequence[Any], lazy: bool) -> Any:
+        """A tangent of the tree. The tangent of a static number is zero; of the rest, None."""
+        if self is SINGLE:
+            return tangents[0]
+        if lazy:
+            return self._filled([ZeroTangent] * len(self.leaves), tangents)
+        return self._filled([0 if isinstance(v, int) else None for v in self.leaves], tangents)
+
+    def _filled(self, leaves: list[Any], arrays: Sequence[Array]) -> Any:
+        for place, array in zip(self.places, arrays):
+            leaves[place] = array
+        return tuple(leaves) if self.is_row else unflatten(self.structure, leaves)
+
+    def gather(self, tree: Any, wanted: Sequence[bool]) -> list[Any]:
+        """What `tree` holds in each wanted array's place, with thunks forced on the way there.
+
+        `ZeroTangent` or a missing derivative may stand for a whole subtree.
+        """
+        if self.is_row and type(tree) is tuple and len(tree) == len(self.leaves):
+            found = [unthunk(tree[at]) if want else None for at, want in zip(self.places, wanted)]
+            if all(map(_is_leaf, map(type, found))):
+                return found
+        wanted_leaves = [False] * len(self.leaves)
+        for place, want in zip(self.places, wanted):
+            wanted_leaves[place] = want
+        found = [None] * len(self.leaves)
+        _gather(self.structure, tree, wanted_leaves, found, 0, "")
+        return [found[place] for place in self.places]
+
+    def paths(self) -> list[str]:
+        paths = leaf_paths(self.structure)
+        return [paths[place] for place in self.places]
+
+    def branches(self) -> list[int]:
+        """For each array, the index of the root's child that holds it."""
+        assert self.structure is not None
+        children = enumerate(self.structure[1])
+        owners = [index for index, child in children for _ in range(leaf_count(child))]
+        return [owners[place] for place in self.places]
+
+
+SINGLE = Layout(None, [None], [0])
+"""The layout of one array."""
+
+
+def _is_leaf(kind: type) -> bool:
+    return kind in PLAIN or owner_name(kind) is not None
+
+
+def _gather(
+    structure: Structure, tree: Any, wanted: list[bool], found: list[Any], start: int, path: str
+) -> None:
+    stop = start + leaf_count(structure)
+    if not any(wanted[start:stop]):
+        return
+    tree = unthunk(tree)
+    if tree is ZeroTangent or is_missing(tree):
+        found[start:stop] = [tree] * (stop - start)
+    elif structure is None:
+        parts = split(tree)
+        if parts is not None and parts[1]:
+            raise TreeMismatchError(start, path, tree, "an array")
+        found[start] = tree if parts is None else ZeroTangent
+    else:
+        node, children, _ = structure
+        given = children_like(node, len(children), tree, ZeroTangent)
+        labels = child_labels(node, len(children))
+        if given is None:
+            expected = f"a {node[1].__name__} with the entries {', '.join(labels)}"
+            raise TreeMismatchError(start, path, tree, expected)
+        for child, value, label in zip(children, given, labels):
+            _gather(child, value, wanted, found, start, path + label)
+            start += leaf_count(child)

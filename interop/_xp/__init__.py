@@ -1,0 +1,1 @@
+"""What the Array API namespaces of the engines share."""

@@ -1,0 +1,50 @@
+"""What an adapter and its driver build on. Rule authors need nothing from here.
+
+An engine that puts work off, or compiles it, needs `interop.adapter.staging` too.
+"""
+
+from interop._api import tape as tracing
+from interop._api.elementwise import trace_elementwise
+from interop._api.engine import Engine, load_engine
+from interop._api.modes import linearize, push
+from interop._api.register import primitives_in, registration
+from interop._api.running import run_sealed
+from interop._base.backend import Like, Node
+from interop._base.discovery import engine_names, installed_engines, require_engine
+from interop._call.call import Call
+from interop._call.engine import Flat
+from interop._host.jobs import HostJob
+from interop._modes.pullback import Pullback
+from interop._values.masks import pick, place, present
+from interop._values.trees import Structure, flatten, leaf_paths, unflatten
+from interop._xp import formulas, lapack
+
+__all__ = [
+    "Call",
+    "Engine",
+    "Flat",
+    "HostJob",
+    "Like",
+    "Node",
+    "Pullback",
+    "Structure",
+    "engine_names",
+    "flatten",
+    "formulas",
+    "installed_engines",
+    "lapack",
+    "leaf_paths",
+    "linearize",
+    "load_engine",
+    "pick",
+    "place",
+    "present",
+    "primitives_in",
+    "push",
+    "registration",
+    "require_engine",
+    "run_sealed",
+    "trace_elementwise",
+    "tracing",
+    "unflatten",
+]

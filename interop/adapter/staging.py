@@ -1,0 +1,43 @@
+"""For an engine that puts derivatives off, maps them or compiles them, as torch and JAX do."""
+
+from interop._api.loops import LOOP_HAS_NO_DERIVATIVE
+from interop._base.backend import PROBE, private_copy
+from interop._base.discovery import dynamo_constant, running_name
+from interop._call.repeating import if_repeated, if_same_value
+from interop._format.primitive import instances
+from interop._host import tokens
+from interop._host.jobs import LinearizeJob, PullJob
+from interop._host.outputs import refuse_undeclared_complex
+from interop._modes.reverse import by_running_again
+from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
+from interop._state.closures import is_equivalent, lift_captured
+from interop._state.compiled import CompiledSnapshot
+from interop._state.residuals import Lifted
+from interop._state.snapshot import Snapshot
+from interop._values.layout import Layout
+
+__all__ = [
+    "LOOP_HAS_NO_DERIVATIVE",
+    "PROBE",
+    "CompiledSnapshot",
+    "Layout",
+    "Lifted",
+    "LinearizeJob",
+    "PullJob",
+    "Snapshot",
+    "being_transposed",
+    "by_running_again",
+    "dynamo_constant",
+    "if_repeated",
+    "if_same_value",
+    "instances",
+    "is_equivalent",
+    "lift_captured",
+    "private_copy",
+    "pull_back",
+    "push_forward",
+    "refuse_undeclared_complex",
+    "running_name",
+    "tokens",
+    "transposing",
+]
