@@ -3,7 +3,7 @@
     python dev.py check [ARGS]    interop check, on the rule library by default
     python dev.py test [ARGS]     every test; ARGS go to pytest
     python dev.py quick [ARGS]    the tests that are not marked slow
-    python dev.py lint            ruff and mypy
+    python dev.py lint            ruff, mypy and import-linter
     python dev.py newest [ARGS]   the JAX and autograd tests, on the newest JAX
     python dev.py bench [ARGS]    the benchmarks
     python dev.py docs            build the manual into site/
@@ -20,6 +20,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+LINT_IMPORTS = "from importlinter.cli import lint_imports_command as lint; lint()"
 
 
 def run(*command):
@@ -79,7 +80,12 @@ def main(command=None, *args):
         "check": [("-m", "interop_conformance", "check", *args)],
         "test": [(*pytest, *args)],
         "quick": [(*pytest, "-m", "not slow", *args)],
-        "lint": [("-m", "ruff", "check"), ("-m", "ruff", "format", "--check"), ("-m", "mypy")],
+        "lint": [
+            ("-m", "ruff", "check"),
+            ("-m", "ruff", "format", "--check"),
+            ("-m", "mypy"),
+            ("-c", LINT_IMPORTS),
+        ],
         "bench": [("benchmarks/run.py", *args)],
         "docs": [("-m", "sphinx", "-q", "-W", "--keep-going", "docs", "site")],
     }

@@ -24,6 +24,7 @@ from interop_torch._internals import (
     in_functorch,
     is_plain,
     is_plain_eager,
+    is_symbolic_tracing,
     is_traced,
     layers,
     outside_innermost_mode,
@@ -43,7 +44,6 @@ class TorchEngine(Engine):
     has_forward_mode = True
     xp = _namespace
     widened = WIDENED
-    _has_met_proxies = False
     inert_types = (
         *(torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout, torch.memory_format),
         *(torch.finfo, torch.iinfo, torch.Generator),
@@ -56,7 +56,7 @@ class TorchEngine(Engine):
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
-        if self._has_met_proxies and (tracer := _export.symbolic_tracer(args, kwargs)):
+        if is_symbolic_tracing() and (tracer := _export.symbolic_tracer(args, kwargs)):
             return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
         return Engine.call(self, primitive, args, kwargs)
 
@@ -69,10 +69,7 @@ class TorchEngine(Engine):
         )
 
     def owns(self, kind: type) -> bool:
-        if issubclass(kind, torch.fx.Proxy):
-            self._has_met_proxies = True  # Until then, no call need search its arguments for one.
-            return True
-        return issubclass(kind, Tensor)
+        return issubclass(kind, Tensor | torch.fx.Proxy)
 
     def kind(self, dtype: torch.dtype) -> str:
         if dtype.is_floating_point:

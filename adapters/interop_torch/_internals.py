@@ -178,6 +178,11 @@ def edit_count(x: Tensor | None) -> int:
     return sum(layer._version for layer in layers(x)) if in_functorch() else x._version
 
 
+def is_symbolic_tracing() -> bool:
+    """Asked on every call, where to search the arguments for a proxy would cost too much."""
+    return torch.fx._symbolic_trace.is_fx_symbolic_tracing()
+
+
 def is_mapped(x: Tensor) -> bool:
     return any(map(_functorch.is_batchedtensor, layers(x)))
 

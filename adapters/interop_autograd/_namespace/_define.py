@@ -27,8 +27,7 @@ Axes = int | tuple[int, ...] | None
 
 def untracked(x: Any) -> Any:
     """The value of `x` beneath every level of tracking."""
-    x = getval(x)
-    return x
+    return getval(x)
 
 
 def any_tracked(values: Iterable[Any]) -> bool:

@@ -4,7 +4,6 @@ Several of torch's derivatives are wrong when they are differentiated again. The
 another route where that can happen, and torch's own faster one elsewhere.
 """
 
-
 import torch
 
 from interop_torch._internals import in_functorch as functional
