@@ -293,6 +293,6 @@ def test_each_device_runs_elementwise_host_code_on_its_own_shard(way):
 
 def test_an_eager_gradient_opens_jaxs_tracers_itself(monkeypatch):
     """If JAX renames what that needs, results stay right, and only this shows the slower path."""
-    monkeypatch.setattr(interop_jax._rules.RuleOp, "jvp", None)
+    monkeypatch.setattr(interop_jax._apply.RuleOp, "jvp", None)
     gradient = jax.grad(lambda x: kinds.rrule(x, 0.5).sum())(jnp.asarray(X))
     assert_close(gradient, jax.grad(lambda x: native(x, 0.5).sum())(X))
