@@ -35,6 +35,7 @@ __all__ = [
 ]
 
 
+eval_jaxpr = jax.core.eval_jaxpr
 AbstractValue, ShapedArray, Tracer = jax.core.AbstractValue, jax.core.ShapedArray, jax.core.Tracer
 
 
@@ -138,7 +139,7 @@ class Traced:
     def __call__(self, *xs: Array) -> list[Array]:
         captured = iter(xs[self._count :])
         constants = [next(captured) if c is None else c for c in self._constants]
-        return jax.core.eval_jaxpr(self._jaxpr, [], *constants, *xs[: self._count])
+        return eval_jaxpr(self._jaxpr, [], *constants, *xs[: self._count])
 
 
 def trace(fn: Callable[..., list[Array]], xs: Sequence[Any]) -> tuple[Traced, list[Array]]:

@@ -9,7 +9,7 @@ import jax
 
 from interop import Array
 from interop.adapter import Flat
-from interop_jax._internals import vary
+from interop_jax._internals import eval_jaxpr, vary
 
 
 def while_loop(cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]) -> list[Array]:
@@ -25,5 +25,5 @@ def while_loop(cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]
     # under a key that never comes again. The code of a jitted function goes when the function does.
     # Captured arrays are its arguments, since constants would be copied into the code.
     traced = jax.make_jaxpr(loop)(xs)
-    run = jax.jit(functools.partial(jax.core.eval_jaxpr, traced.jaxpr), inline=True)
+    run = jax.jit(functools.partial(eval_jaxpr, traced.jaxpr), inline=True)
     return list(run(traced.consts, *xs))
