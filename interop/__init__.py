@@ -1,9 +1,11 @@
 """Write a derivative once, and use it in torch, JAX and autograd."""
 
 from interop import tree
+from interop._api.branching import concrete, with_fallback
+from interop._api.elementwise import trace_elementwise
 from interop._api.explain import explain
 from interop._api.loops import while_loop
-from interop._api.running import engine_of, namespace
+from interop._api.running import call_with_inner_ad, engine_of, namespace
 from interop._api.via_ad import frule_via_ad, rrule_via_ad
 from interop._base.errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._base.spec import Array, Spec
@@ -27,7 +29,9 @@ __all__ = [
     "UnsupportedError",
     "ZeroTangent",
     "accumulate",
+    "call_with_inner_ad",
     "closure",
+    "concrete",
     "constant",
     "engine_of",
     "explain",
@@ -39,7 +43,9 @@ __all__ = [
     "record",
     "rrule_via_ad",
     "stop_gradient",
+    "trace_elementwise",
     "tree",
     "unthunk",
     "while_loop",
+    "with_fallback",
 ]

@@ -16,6 +16,7 @@ from interop_jax._internals import (
     AbstractValue,
     Tracer,
     ad,
+    concrete_value,
     is_compiling,
     is_staged,
     is_tracer,
@@ -36,6 +37,7 @@ class JaxEngine(Engine):
     has_forward_mode = True
     xp = _namespace
     fuses = True
+    compiles_loops = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
     inert_types = (jax.Device, jax.sharding.Sharding, AbstractValue)
 
@@ -145,11 +147,17 @@ class JaxEngine(Engine):
     def copy(self, x: Array) -> Array:
         return self.stop_gradient(x) if is_tracer(x) else x
 
-    def concrete_bool(self, flag: Array) -> bool | None:
-        value = underlying(flag)
-        if is_tracer(value) or any(d.platform != "cpu" for d in as_array(value).devices()):
-            return None
-        return bool(np.all(np.asarray(value)))
+    is_compiling = staticmethod(is_compiling)
+
+    def is_on_cpu(self, x: Array) -> bool:
+        value = underlying(x)
+        if is_tracer(value) or not isinstance(value, jax.Array):  # It has no device yet.
+            return jax.default_backend() == "cpu"
+        return all(device.platform == "cpu" for device in value.devices())
+
+    def read(self, x: Array) -> Any:
+        value = concrete_value(x)
+        return None if value is None else np.asarray(value).tolist()
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

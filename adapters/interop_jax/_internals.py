@@ -55,6 +55,12 @@ def underlying(x: Array) -> Array:
     return x
 
 
+def concrete_value(x: Array) -> Array | None:
+    """`underlying(x)` as an array, if it has a value. Under `shard_map`, an unvarying one has."""
+    x = underlying(x)
+    return x.to_concrete_value() if is_tracer(x) else x
+
+
 def is_staged(x: Array) -> bool:
     """Whether `x` has no value yet, as under `jit`, `scan` or `checkpoint`."""
     return isinstance(underlying(x), partial_eval.DynamicJaxprTracer)

@@ -105,7 +105,7 @@ def _sources(ys: Sequence[Tensor]) -> Iterator[Tensor]:
             pending += map(operator.itemgetter(0), parents)
 
 
-def run_sealed(fn: Callable[..., Tensor], xs: Sequence[Tensor]) -> Tensor:
+def call_with_inner_ad(fn: Callable[..., Tensor], xs: Sequence[Tensor]) -> Tensor:
     """A function that calls `torch.autograd.grad` makes leaves, and its result depends on them.
 
     They differ from tracked tensors that it has captured in that they go when the result's graph

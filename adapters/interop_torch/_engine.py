@@ -22,6 +22,7 @@ from interop_torch._internals import (
     in_compiler,
     in_dual_level,
     in_functorch,
+    is_legacy_batched,
     is_plain,
     is_plain_eager,
     is_symbolic_tracing,
@@ -123,7 +124,7 @@ class TorchEngine(Engine):
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)
-    run_sealed = staticmethod(_autodiff.run_sealed)
+    call_with_inner_ad = staticmethod(_autodiff.call_with_inner_ad)
 
     def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         metas = [torch.empty(s.shape, dtype=TORCH_DTYPES[s.dtype], device="meta") for s in inputs]
@@ -157,10 +158,19 @@ class TorchEngine(Engine):
     def copy(self, x: Tensor) -> Tensor:
         return x.detach().clone()
 
-    def concrete_bool(self, flag: Tensor) -> bool | None:
-        if not flag.is_cpu or is_traced([flag]):
+    def is_compiling(self) -> bool:
+        return self.fuses
+
+    def is_on_cpu(self, x: Tensor) -> bool:
+        return isinstance(x, Tensor) and x.is_cpu  # A proxy of torch.fx has no device.
+
+    def read(self, x: Tensor) -> Any:
+        if self.fuses or is_traced([x]):
             return None
-        return all(list(layers(flag))[-1].flatten().tolist())
+        *_, inner = layers(x)
+        if is_legacy_batched(inner):
+            return None
+        return inner.tolist() if inner.ndim else x.item()
 
     def while_loop(
         self, cond: Callable[[list[Array]], Array], body: Flat, xs: list[Array]

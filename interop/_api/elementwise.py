@@ -16,7 +16,15 @@ from interop._state.closures import lift_captured
 
 
 def trace_elementwise(fn: Callable[[Array], Array], x: Array) -> Trace | None:
-    """A program for `fn(x)`, if a trace proves that `fn` is elementwise. It computes no result."""
+    """A program for `fn(x)`, or None unless a trace proves that `fn` is elementwise.
+
+    It computes no result. The program does the same at every call, even if `fn` is random or reads
+    state, so it can run on an array a piece at a time. It has these fields:
+
+    - `arrays`: `x`, and then the arrays that `fn` used, which broadcast to the shape of `x`.
+    - `run`: `run(*arrays)` is `fn(x)`, and pieces of the arrays give a piece of it.
+    - `length`: how many arrays it computes on the way.
+    """
     engine = engine_for("trace_elementwise", [x])
     kinds = {np.ndarray} if engine is None else engine.array_types
 

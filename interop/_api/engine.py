@@ -29,6 +29,7 @@ class Engine(Autodiff[Call]):
 
     has_forward_mode: bool
     fuses: bool
+    compiles_loops = False
     widened: dict[Any, Any] = {}  # noqa: RUF012
     """The engine's dtypes that NumPy lacks, and what host code gets for each."""
 
@@ -56,6 +57,10 @@ class Engine(Autodiff[Call]):
     def may_be_tracked(self, x: Array) -> bool:
         """False only if the engine will never ask for a derivative with respect to `x`."""
 
+    def is_compiling(self) -> bool:
+        """Whether the code that is running now is being traced for a compiler."""
+        return False
+
     def are_constants(self, xs: Sequence[Array]) -> bool:
         """True only if no rule could ever apply to these arrays, so that `apply` is not needed."""
         return False
@@ -81,7 +86,7 @@ class Engine(Autodiff[Call]):
         be elementwise, in its derivatives too."""
         raise NotImplementedError
 
-    def run_sealed(self, fn: Callable[..., Array], xs: Sequence[Array]) -> Array:
+    def call_with_inner_ad(self, fn: Callable[..., Array], xs: Sequence[Array]) -> Array:
         """`fn(*xs)`, with nothing left tracked that only `fn` itself began to track."""
         return fn(*xs)
 

@@ -47,26 +47,50 @@ def namespace(*arrays: Any) -> Any:
 
 
 class EngineInfo(NamedTuple):
-    """What an engine can do."""
+    """What `engine_of` reports."""
 
     name: str
-    has_forward_mode: bool
-    fuses: bool
-    """Whether it can compile array code, fusing operations so that they need no temporaries."""
+    has_forward_mode: bool = False
+    fuses: bool = False
+    compiles_loops: bool = False
+    is_compiling: bool = False
+    on_cpu: bool = True
 
 
 def engine_of(*arrays: Any) -> EngineInfo:
-    """The engine of these arrays, or the one running the rule. Plain arrays give "numpy"."""
+    """The engine of these arrays, or the one running the rule. The result has these fields:
+
+    - `name`: "numpy" for arrays of no engine.
+    - `has_forward_mode`: whether `frule_via_ad` can be used.
+    - `fuses`: whether it can compile array code, so that operations need no temporaries.
+    - `compiles_loops`: whether a `while_loop` becomes machine code, even in an eager call.
+    - `is_compiling`: whether the code that asks is being traced for a compiler.
+    - `on_cpu`: whether none of these arrays is on an accelerator.
+    """
     engine = engine_for("engine_of", arrays)
     if engine is None:
-        return EngineInfo("numpy", has_forward_mode=False, fuses=False)
-    return EngineInfo(engine.name, engine.has_forward_mode, engine.fuses)
+        return EngineInfo("numpy")
+    own = [leaf for leaf in flatten(arrays)[0] if owner_name(type(leaf)) == engine.name]
+    return EngineInfo(
+        engine.name,
+        engine.has_forward_mode,
+        engine.fuses,
+        engine.compiles_loops,
+        engine.is_compiling(),
+        all(map(engine.is_on_cpu, own)),
+    )
 
 
-def run_sealed(fn: Callable[..., Array], *xs: Array) -> Array:
-    """`fn(*xs)`, for a user's function of arrays, which may take a gradient of its own inside."""
-    owner = owner_name(type(xs[0]))
-    return fn(*xs) if owner is None else cast(Engine, loaded[owner]).run_sealed(fn, xs)
+def call_with_inner_ad(fn: Callable[..., Array], x: Array, *others: Array) -> Array:
+    """`fn(x, *others)`, for a caller's function that may take a gradient of its own inside.
+
+    In torch, such a function makes leaves that require grad, and its result then looks as if it had
+    captured a tracked tensor. Here it does not. To tell the two apart, `fn` may be called twice.
+    """
+    owner = owner_name(type(x))
+    if owner is None:
+        return fn(x, *others)
+    return cast(Engine, loaded[owner]).call_with_inner_ad(fn, (x, *others))
 
 
 def take(function: str, engine: Engine, tree: Any) -> tuple[Layout, list[Array]]:

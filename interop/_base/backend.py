@@ -76,10 +76,22 @@ class Backend:
         """`x` as a constant that no later edit of it reaches."""
         return np.array(x)
 
+    def is_on_cpu(self, x: Array) -> bool:
+        """Whether `x` is on a CPU, or will be once it is computed."""
+        return True
+
+    def read(self, x: Array) -> Any:
+        """The Python value of a 0-d array, or a list of them if it is mapped over a batch. None if
+        it has no value yet."""
+        return np.asarray(self.stop_gradient(x)).tolist()
+
     def concrete_bool(self, flag: Array) -> bool | None:
         """Whether a 0-d boolean array is true, in every row of a batch. None if it has no value
         yet, or none without waiting for a device."""
-        return bool(flag)
+        if not self.is_on_cpu(flag):
+            return None
+        value = self.read(flag)
+        return bool(np.all(value)) if type(value) is list else value
 
     def is_inexact(self, x: Array) -> bool:
         return self.kind(x.dtype) in "fc"

@@ -4,11 +4,9 @@ An engine that puts work off, or compiles it, needs `interop.adapter.staging` to
 """
 
 from interop._api import tape as tracing
-from interop._api.elementwise import trace_elementwise
 from interop._api.engine import Engine, load_engine
 from interop._api.modes import linearize, push
 from interop._api.register import primitives_in, registration
-from interop._api.running import run_sealed
 from interop._base.backend import Like, Node
 from interop._base.discovery import engine_names, installed_engines, require_engine
 from interop._call.call import Call
@@ -43,8 +41,6 @@ __all__ = [
     "push",
     "registration",
     "require_engine",
-    "run_sealed",
-    "trace_elementwise",
     "tracing",
     "unflatten",
 ]

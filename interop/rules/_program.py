@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 
+import interop
 from interop import Array
-from interop.adapter import pick, trace_elementwise
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,10 @@ class Program:
 
 def program_for(f: Callable[[Array], Array], x: Array) -> tuple[Program | None, list[Array]]:
     """`program` and `others`, where `program(x, *others)` is `f(x)`. None if that is not proved."""
-    trace = trace_elementwise(f, x)
+    trace = interop.trace_elementwise(f, x)
     if trace is None:
         return None, []
     arrays = trace.arrays[1:]
     is_argument = [math.prod(a.shape) != 1 for a in arrays]
     scalars = [None if passed else a for a, passed in zip(arrays, is_argument)]
-    return Program(trace.run, scalars, trace.length), pick(arrays, is_argument)
+    return Program(trace.run, scalars, trace.length), list(compress(arrays, is_argument))

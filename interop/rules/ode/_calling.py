@@ -5,7 +5,7 @@ from typing import Any
 
 import interop
 from interop import Array
-from interop.adapter import flatten, run_sealed, unflatten
+from interop.adapter import flatten, unflatten
 
 from .._callbacks import inexact_places
 from .._solving import Field, largest, repeats
@@ -18,7 +18,7 @@ def at_time(field: Field, y: Array, t: Array) -> Array:
     """The field is given its time in the precision of the state, which it may join to it."""
     if t.dtype != y.dtype:
         t = interop.namespace(y).astype(t, y.dtype)
-    return run_sealed(field, y, t)
+    return interop.call_with_inner_ad(field, y, t)
 
 
 def nudged(x: Array, size: Array, amount: Array | int, control: Control) -> Array:

@@ -5,7 +5,7 @@ import pytest
 
 import interop
 from engines import assert_close, derivative, each, grad
-from interop.adapter import trace_elementwise
+from interop import trace_elementwise
 from interop.rules import special, stable
 
 X = np.linspace(-1, 2, 12).reshape(3, 4)
