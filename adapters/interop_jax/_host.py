@@ -12,7 +12,7 @@ from interop import Array, Spec
 from interop.adapter import Flat, HostJob
 from interop.adapter.staging import LinearizeJob, PullJob, tokens
 from interop_jax._closure_cache import closure_cache
-from interop_jax._internals import ShapedArray, buffer_callback, is_tracer, vary
+from interop_jax._internals import Program, ShapedArray, buffer_callback, is_tracer, vary
 from interop_jax._op import Axes, Op, as_array, differentiate
 from interop_jax._subnormals import keeping_subnormals
 
@@ -62,8 +62,8 @@ class HostOp(Op):
         canonical = jax.dtypes.canonicalize_dtype
         return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
 
-    def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
-        shapes, run = self._shapes(xs), self.job.compiled()
+    def staged(self, program: Program, *xs: Array) -> list[Array]:
+        shapes, run = self._shapes(xs), self.job.compiled(program.turn)
 
         def fill_buffers(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
             for output, result in zip(outputs, keeping_subnormals(self._results, run, inputs)):
@@ -73,7 +73,7 @@ class HostOp(Op):
             results = keeping_subnormals(self._results, run, inputs)
             return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
 
-        if list(platforms) == ["cpu"]:
+        if list(program.platforms) == ["cpu"]:
             ys = buffer_callback(fill_buffers, shapes)(*xs)
         else:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)
@@ -85,7 +85,9 @@ class HostOp(Op):
         shapes = self._shapes(avals)
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
-            return jax.make_jaxpr(lambda *xs: self.staged(["cpu"], *xs))(*avals).out_avals, set()
+            return jax.make_jaxpr(lambda *xs: self.staged(Program(["cpu"]), *xs))(
+                *avals
+            ).out_avals, set()
         return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:

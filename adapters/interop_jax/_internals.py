@@ -6,6 +6,7 @@ A primitive with rules for each transform is the only way to have both modes at 
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -130,6 +131,23 @@ def _item(tracer: Any, *index: Any) -> Any:
 
 
 jax.core.Tracer.item = _item  # type: ignore[assignment, method-assign]
+
+
+class Program:
+    """One program that is being lowered."""
+
+    def __init__(self, platforms: Sequence[str]) -> None:
+        self.platforms, self.turn = platforms, threading.RLock()
+
+
+def program_of(context: Any) -> Program:
+    """The lowering contexts of a program are copies of one, and share only its lists."""
+    module = context.module_context
+    for kept in module.keepalives:
+        if type(kept) is Program:
+            return kept
+    module.add_keepalive(program := Program(module.platforms))
+    return program
 
 
 class Traced:

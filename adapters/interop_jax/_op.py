@@ -16,10 +16,12 @@ from interop.adapter import pick, place, present
 from interop.adapter.staging import PROBE, private_copy
 from interop_jax._internals import (
     Primitive,
+    Program,
     ad,
     batching,
     mlir,
     partial_eval,
+    program_of,
     trace,
     unmapped_aval,
     vary,
@@ -62,8 +64,8 @@ class Op:
     def run(self, *xs: Array) -> list[Array]:
         raise NotImplementedError
 
-    def staged(self, platforms: Sequence[str], *xs: Array) -> list[Array]:
-        """`run`, when it is being compiled for these platforms."""
+    def staged(self, program: Program, *xs: Array) -> list[Array]:
+        """`run`, when it is being compiled into `program`."""
         return self.run(*xs)
 
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
@@ -200,8 +202,8 @@ def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], Axe
 
 
 def _lower(context: Any, *values: Any, op: Op) -> Any:
-    platforms = context.module_context.platforms
-    return mlir.lower_fun(lambda *xs: op.staged(platforms, *xs))(context, *values)
+    program = program_of(context)
+    return mlir.lower_fun(lambda *xs: op.staged(program, *xs))(context, *values)
 
 
 def _prune(used: list[bool], *context: Any) -> tuple[list[bool], Any]:

@@ -41,8 +41,9 @@ class _Results:
 _results = _Results()
 _OUTSIDE = (
     "a primitive reads what a graph can neither pass nor guard: a static argument that holds "
-    "tensors, an object that the compiled function has edited, or one written in C. Pass a "
-    "positional tensor instead, or declare a compiled object with interop.constant."
+    "tensors, an object that the compiled function has edited, one written in C, or a "
+    "generator of random numbers. Pass a "
+    "positional tensor instead, or declare the object with interop.constant."
 )
 
 

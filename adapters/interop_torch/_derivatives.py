@@ -90,7 +90,7 @@ class ByValue(Derivative):
         def pulled(v: Tensors) -> Tensors:
             ys, residual, pullback = linearize(call, v[:count])
             results = pullback(residual, v[stop:], needs)
-            return if_same_value(call, v[:count], v[count:stop], ys, results)
+            return if_same_value(call, v[:count], v[count:stop], ys, results, by_function=True)
 
         return deferred(call, pulled, [*inputs, *kept, *cotangents])
 

@@ -57,8 +57,10 @@ class TorchEngine(Engine):
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
-        if is_symbolic_tracing() and (tracer := _export.symbolic_tracer(args, kwargs)):
-            return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
+        if is_symbolic_tracing():
+            proxy = _export.symbolic_call(primitive, args, kwargs)
+            if proxy is not None:
+                return proxy
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, xs: Sequence[Tensor]) -> bool:
@@ -149,6 +151,19 @@ class TorchEngine(Engine):
 
     def edits(self, x: Tensor) -> int | None:
         return edit_count(x) if is_plain(x) and not x.is_inference() else None
+
+    def differ(self, x: Tensor, copy: Tensor) -> bool:
+        # `.data` and `.numpy()` write past the counter.
+        if (
+            not x.is_cpu
+            or x.layout is not torch.strided
+            or not is_plain(copy)
+            or not is_plain_eager()
+        ):
+            return False
+        if x.shape != copy.shape or x.dtype != copy.dtype:
+            return True
+        return not (torch.equal(x, copy) or torch.allclose(x, copy, 0, 0, equal_nan=True))
 
     def buffers(self, value: Any) -> Iterable[Tensor]:
         if not isinstance(value, torch.nn.Module):

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from interop import Primitive, RuleError
 from interop.adapter import Call, load_engine
-from interop.adapter.staging import Layout
+from interop.adapter.staging import Layout, Snapshot
 from interop.tree import flatten
 from interop_torch import _apply
 from interop_torch._internals import (
@@ -41,16 +41,37 @@ def outlives_python(xs: Sequence[Tensor]) -> bool:
     return not (in_compiler() or in_functorch() or in_dual_level() or is_tracked(xs))
 
 
-def symbolic_tracer(args: Any, kwargs: dict[str, Any]) -> Any:
-    """The tracer of `fx.symbolic_trace`, if an argument is one of its proxies."""
-    proxies = (leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, torch.fx.Proxy))
-    return next((proxy.tracer for proxy in proxies), None)
+def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """A node of `fx.symbolic_trace`'s graph for the call; None if it has no proxy."""
+    leaves, structure = flatten((tuple(args), kwargs))
+    places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.fx.Proxy)]
+    if not places:
+        return None
+    tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
+    if all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves):
+        return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
+    layout = Layout(structure, leaves, places)
+    state = Snapshot(layout.leaves, [primitive.__module__])
+
+    def call(*xs: Any) -> Any:
+        def run(statics: list[Any]) -> Any:
+            args, kwargs = Layout(structure, statics, places).build(xs)
+            return primitive(*args, **kwargs)
+
+        return state.run_restored(run, layout.leaves, state.edits())[0]
+
+    return tracer.create_proxy("call_function", call, proxies, {})
+
+
+_GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (tuple(args), kwargs)
-    key = _portable_key(primitive, arguments) or key_for((primitive, arguments), call.name)
+    key = _portable_key(primitive, arguments) or key_for(
+        (primitive, arguments, call.state()), call.name
+    )
     _pending[key] = call  # The caller needs to know the tree of the outputs.
     try:
         return list(torch.ops.interop.call(key, xs))
@@ -72,7 +93,7 @@ def _portable_key(primitive: Primitive[..., Any], arguments: Any) -> str | None:
         return None
 
 
-def _read(key: str) -> tuple[Primitive[..., Any], Any]:
+def _read(key: str) -> tuple[Any, ...]:
     if not key.startswith("("):
         return find(key)  # type: ignore[no-any-return]
     module, name, arguments = ast.literal_eval(key)
@@ -86,10 +107,12 @@ def _read(key: str) -> tuple[Primitive[..., Any], Any]:
 def _call_for(key: str, xs: list[Tensor]) -> Call:
     if key in _pending:
         return _pending[key]
-    primitive, arguments = _read(key)
+    # A call that stays in this process sees its objects as they were when it was recorded.
+    primitive, arguments, *state = _read(key)
     leaves, structure = flatten(arguments)
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, str) and leaf == _TENSOR]
-    return load_engine("torch").bind(primitive, *Layout(structure, leaves, places).build(xs))[0]
+    call, _ = load_engine("torch").bind(primitive, *Layout(structure, leaves, places).build(xs))
+    return call.watching(*state) if state else call
 
 
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
 from typing import Any
 
 from interop import Primitive
@@ -56,13 +55,14 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
-    """Whether array code can read a compiled object, or the call anything that the function which
-    is being traced has changed."""
+    """Whether array code can reach a compiled object or a Python generator of random numbers, or
+    the call anything that the function which is being traced has changed."""
     from interop_torch import _dynamo
 
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], [primitive.__module__])
-    if not primitive.host and Snapshot([*statics, primitive.fn], reached.homes).has_opaque_object:
-        return True
-    objects += [vars(value) for value in objects if isinstance(value, ModuleType)]
+    if not primitive.host:
+        traced = Snapshot([*statics, primitive.fn], reached.homes)
+        if traced.has_opaque_object or traced.is_random:
+            return True
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

@@ -162,6 +162,10 @@ class Backend:
         """A count that grows when `x` is edited in place, if that can happen."""
         return None
 
+    def differ(self, x: Array, copy: Array) -> bool:
+        """Whether the values of `x` have changed in a way that `edits` does not count."""
+        return False
+
     def buffers(self, value: Any) -> Iterable[Array]:
         """The constants that `value` holds as its own state, if it is a layer of a network."""
         return ()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from interop._base.errors import RuleError
 from interop._base.spec import Array
@@ -13,6 +12,8 @@ from interop._call.plan import Plan
 from interop._state.compiled import CompiledSnapshot
 from interop._state.snapshot import Change, Snapshot, snapshot_of
 from interop._values.layout import Layout
+
+T = TypeVar("T")
 
 
 class Call:
@@ -41,8 +42,7 @@ class Call:
     def run(self, code: Callable[..., Any], xs: Sequence[Array], *leading: Any) -> Any:
         """The function, a rule or an option, on this call's arguments as they first were."""
         if self.snapshot is not None and (edits := self.snapshot.edits()):
-            with self.as_it_was(edits) as call:
-                return call.run(code, xs, *leading)
+            return self.as_it_was(edits, lambda call: call.run(code, xs, *leading))
         args, kwargs = self.plan.arguments(xs)
         if self._old_code:
             code = self._old_code.get(id(code), code)
@@ -79,16 +79,27 @@ class Call:
         call.output, call.snapshot, call._old_code = self.output, snapshot, self._old_code
         return call
 
-    @contextmanager
-    def as_it_was(self, changes: set[Change]) -> Iterator[Call]:
-        """This call, with `changes` to its snapshot undone in copies."""
+    def as_it_was(self, changes: set[Change], fn: Callable[[Call], T]) -> T:
+        """`fn` of this call, with `changes` to its snapshot undone in copies."""
         assert self.snapshot is not None
-        written = self._written_code()
-        now = self.plan.statics(), self._current(written)
-        with self.snapshot.restored(now, changes) as (statics, code):
-            call = Call(self.plan.with_statics(statics), self.engine)
-            call.output, call._old_code = self.output, dict(zip(map(id, written), code))
-            yield call
+        if not changes:
+            return fn(self.watching(None))
+        return self.snapshot.run_restored(lambda old: fn(self._on(*old)), self._reached(), changes)[
+            0
+        ]
+
+    def on_scratch(self) -> Call:
+        """This call on a copy of all its snapshot, which it may write to as it likes."""
+        assert self.snapshot is not None
+        return self._on(*self.snapshot.scratch(self._reached()))
+
+    def _reached(self) -> tuple[list[Any], list[Any]]:
+        return self.plan.statics(), self._current(self._written_code())
+
+    def _on(self, statics: list[Any], code: list[Any]) -> Call:
+        call = Call(self.plan.with_statics(statics), self.engine)
+        call.output, call._old_code = self.output, dict(zip(map(id, self._written_code()), code))
+        return call
 
     # ---- The errors that adapters raise too ----
 

@@ -24,12 +24,26 @@ def if_repeated(
 
 
 def if_same_value(
-    call: Call, xs: list[Array], first: list[Array], again: list[Array], results: list[Array]
+    call: Call,
+    xs: list[Array],
+    first: list[Array],
+    again: list[Array],
+    results: list[Array],
+    by_function: bool = False,
 ) -> list[Array]:
-    """`results`, if the rule that gave them has `again` the outputs that other code gave first."""
-    engine = call.engine
+    """`results`, if the rule that gave them has `again` the outputs that other code gave first.
+
+    If that was the function itself, it can settle whether a difference is only one of rounding.
+    """
+    engine, accuracy = call.engine, call.primitive.accuracy or 0.0
     first, again, xs = (list(map(engine.stop_gradient, arrays)) for arrays in (first, again, xs))
-    flag = _agree_roughly(engine, first, again, call.primitive.accuracy or 0.0, xs)
+    flag = agree(engine, first, again, accuracy)
+    holds = flag if type(flag) is bool else engine.concrete_bool(flag)
+    if holds:
+        return results
+    if holds is False and by_function:
+        return if_repeated(call, engine, first, call.value(xs), results)
+    flag = _agree_roughly(engine, first, again, accuracy, xs)
     return only_if(engine, flag, results, lambda: _not_repeated(call))
 
 
@@ -38,7 +52,8 @@ def _not_repeated(call: Call) -> RuleError:
         f"{call.name} had to run again for a derivative, and gave another result: it is random, or "
         "reads state that changed. Draw random numbers outside it and pass them as an argument, "
         "and do not edit what it reads before the backward pass. If it is only inexact, as an "
-        "iteration is, give interop.primitive accuracy=."
+        "iteration is, give interop.primitive accuracy=. If its pullback uses compiled code that "
+        "keeps no state, declare that with interop.constant, and the rule will run once."
     )
 
 
@@ -86,12 +101,6 @@ def _agree_roughly(
     xs: Sequence[Array],
 ) -> Any:
     """`agree`, for two formulas of one value. They round otherwise, also on the scale of `xs`."""
-    exactly = [
-        a.shape == b.shape and backend.concrete_bool(backend.xp.all(a == b))
-        for a, b in zip(first, again)
-    ]
-    if all(exactly):
-        return True
     inexact = [x for x in (*first, *xs) if backend.is_inexact(x)]
     eps = max((float(backend.xp.finfo(x.dtype).eps) for x in inexact), default=0.0)
     floor = (

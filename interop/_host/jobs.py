@@ -6,6 +6,7 @@ import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -74,36 +75,42 @@ class HostJob(ABC):
         unmapped = self._unmapped_results(present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
 
-    def compiled(self) -> Callable[[list[Array]], list[Array]]:
-        """`run` for a compiled program, once the function that called it has been traced."""
+    def compiled(self, turn: AbstractContextManager[Any]) -> Callable[[list[Array]], list[Array]]:
+        """`run` for a compiled program, once the function that called it has been traced.
+
+        A program may run independent jobs at once. Those that write state take the lock `turn`.
+        """
         snapshot = self.call.snapshot
         if not isinstance(snapshot, CompiledSnapshot):
             return lambda arrays: self.run(arrays, True)
-        live = copy.copy(self)
-        live.call = self.call.watching(None)
+        live = self._for(self.call.watching(None))
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()
 
         def run(arrays: list[Array]) -> list[Array]:
-            with snapshot.running() as edits:
-                if not edits:
+            with turn if snapshot.may_be_written else nullcontext(), snapshot.running() as edits:
+                if not edits or (type(self) is PullJob and not while_tracing):
                     return live.run(arrays, True)
+                if not snapshot.can_undo(edits):
+                    raise _edited_since(self.call)
+                as_traced = self._for(self.call.on_scratch()).run(arrays, True)
                 if edits <= while_tracing or type(self) is PullJob:
-                    return self.run(arrays, True)
+                    return as_traced
                 # The program holds whatever was traced from the old state, and cannot tell
                 # whether the caller means the new. That is harmless only if the two agree.
-                results, as_traced = live.run(arrays, True), self.run(arrays, True)
+                results = live.run(arrays, True)
             count = len(results) - (type(self) is LinearizeJob)
             if not agree(NUMPY, as_traced[:count], results, self.call.primitive.accuracy or 0.0):
-                raise RuleError(
-                    f"{self.call.name} is random, or reads state that changed after the function "
-                    "that calls it was compiled. Pass what changes as an array argument, or "
-                    "compile the function again."
-                )
+                raise _edited_since(self.call)
             return results
 
         return run
+
+    def _for(self, call: Call) -> Self:
+        job = copy.copy(self)
+        job.call = call
+        return job
 
     def _unmapped_results(self, mapped: Sequence[bool]) -> int:
         """How many of the first results depend on none of the `mapped` arrays."""
@@ -165,6 +172,13 @@ class HostJob(ABC):
             )
         note(self.call.primitive, rule, self.call.engine.name, mode)
         return rule
+
+
+def _edited_since(call: Call) -> RuleError:
+    return RuleError(
+        f"{call.name} is random, or reads state that changed after the call was compiled. Pass "
+        "what changes as an array argument, or compile the function again."
+    )
 
 
 class ValueJob(HostJob):

@@ -95,7 +95,7 @@ def refuse_undeclared_complex(call: Call, inputs: Sequence[Spec]) -> None:
     if snapshot.has_opaque_object or snapshot.has_unread_code:
         return
     try:
-        fn, args, kwargs = snapshot.scratch()
+        fn, args, kwargs = snapshot.scratch(snapshot.values)
         with np.errstate(all="ignore"):
             ys = flatten(run_users_code(call, NUMPY, lambda: fn(*args, **kwargs)))[0]
     except Exception:  # It need not take empty arrays.

@@ -27,8 +27,8 @@ class HostResidual:
         call: Call, rule: Rule, xs: list[Array], specs: outputs.Specs = None
     ) -> tuple[list[Array], HostResidual]:
         if call.snapshot is not None:
-            with call.as_it_was(call.snapshot.edits()) as old:
-                return HostResidual.linearize(old, rule, xs, specs)
+            edits = call.snapshot.edits()
+            return call.as_it_was(edits, lambda old: HostResidual.linearize(old, rule, xs, specs))
         if call.primitive.may_keep_state:
             clock.tick()
         if specs is None and call.primitive.out is not None:

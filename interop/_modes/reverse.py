@@ -81,7 +81,7 @@ class _Transposed(Pullback):
         else:
             with transposing(call):
                 results = transpose(engine, pushed, self.inputs, needs, cotangents)
-        return if_same_value(call, xs, first, again, results)
+        return if_same_value(call, xs, first, again, results, by_function=True)
 
 
 def by_running_again(pullback: Pullback, xs: list[Array], ys: list[Array]) -> tuple[Any, Pullback]:
@@ -107,7 +107,9 @@ class _Rerun(Pullback):
         self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
     ) -> list[Array]:
         own, xs, first = residual
-        if own is not None and self.runs == clock.runs:
+        is_fresh = self.runs == clock.runs
+        clock.tick()  # A second run overwrites what the latest left, and a pullback may use it up.
+        if own is not None and is_fresh:
             return self.first(own, cotangents, needs)
         call, rule, backend, snapshot = self.call, self.rule, self.backend, self.call.snapshot
 
@@ -123,5 +125,4 @@ class _Rerun(Pullback):
         ran = _run_once(call.watching(None), rule, backend, xs)
         if not (edits := snapshot.edits() - before.changes()):
             return checked(*ran)
-        with call.as_it_was(edits) as old:
-            return checked(*_run_once(old, rule, backend, xs))
+        return call.as_it_was(edits, lambda old: checked(*_run_once(old, rule, backend, xs)))

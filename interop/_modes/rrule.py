@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,8 +63,16 @@ class _ClosurePullback(Pullback):
     ) -> list[Array]:
         if self.shared is None or not (edits := self.shared.edits()):
             return run_users_code(self.call, self.backend, self._run, residual, cotangents, needs)
-        with self.shared.restored(residual, edits) as old:
-            return run_users_code(self.call, self.backend, self._run, old, cotangents, needs)
+
+        def run(closure: Any) -> list[Array]:
+            return run_users_code(self.call, self.backend, self._run, closure, cotangents, needs)
+
+        results, has_lost_writes = self.shared.run_restored(run, residual, edits)
+        if has_lost_writes and (own := self.lift(residual, lambda value: False)):
+            # The caller's objects get what plain code would write to them. They may not fit.
+            with contextlib.suppress(Exception):
+                run(own.restore([]))
+        return results
 
     def _run(self, closure: Any, cotangents: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
         call, rule, backend = self.call, self.rule, self.backend

@@ -31,36 +31,32 @@ class SavedArray:
         self.array, self.old = array, array.copy("K")
 
     def has_changed(self) -> bool:
-        return not have_same_bits(self.array, self.old)
+        return self.differs(self.array)
 
     def copy(self) -> Any:
         return self.old.copy("K")
 
-    def write_back(self, copy: Any) -> None:
-        """Add what was added to a copy, as by a pullback that accumulates."""
-        array = self.array
-        fits = array.flags.writeable and array.shape == copy.shape and array.dtype.kind in "iufc"
-        if fits and not have_same_bits(copy, self.old):
-            with np.errstate(all="ignore"):
-                array += copy - self.old
+    def differs(self, copy: Any) -> bool:
+        return not have_same_bits(copy, self.old)
 
 
 class _SavedEngineArray(SavedArray):
-    """It is compared by the engine's count of edits, so that no value leaves its device."""
+    """Where values would have to leave a device, only the engine's count of edits is compared."""
 
     def __init__(self, array: Any) -> None:
         self.engine = loaded[str(owner_name(type(array)))]
         self.array, self.edits, self.old = array, self.engine.edits(array), self.engine.copy(array)
 
     def has_changed(self) -> bool:
-        return self.engine.edits(self.array) != self.edits
+        return self.engine.edits(self.array) != self.edits or self.engine.differ(
+            self.array, self.old
+        )
 
     def copy(self) -> Any:
         return self.engine.copy(self.old)
 
-    def write_back(self, copy: Any) -> None:
-        if self.engine.edits(copy) and copy.shape == self.array.shape:
-            self.array += copy - self.old
+    def differs(self, copy: Any) -> bool:
+        return bool(self.engine.edits(copy))
 
 
 _latest: weakref.WeakValueDictionary[int, SavedArray] = weakref.WeakValueDictionary()

@@ -13,7 +13,8 @@ from interop._base.spec import Array
 from interop._state.contents import Cell, Editable, Scope, readers
 from interop._state.graph import Graph
 from interop._state.origins import is_stateless, names_in
-from interop._state.templates import Template, is_same
+from interop._state.templates import Template
+from interop._state.writes import Write, arrays_within, is_same
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +25,33 @@ class Closure:
     captured: list[Array]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with self.code.lent(self.captured) as fn:
-            return fn(*args, **kwargs)
+        fn, writes = self.code.lend(self.captured)
+        result = fn(*args, **kwargs)
+        if written := writes():
+            _keep(written)
+        return result
+
+
+def _keep(writes: list[Write]) -> None:
+    """Keep what a function wrote to itself, unless it may be a cache that would be wrong there.
+
+    That is one of arrays, which are detached here, or of settings that have since changed.
+    """
+    is_safe = not any(arrays_within(write.now) for write in writes if not write.is_increment)
+    written = {(id(write.original), write.key) for write in writes}
+    for write in writes:
+        made = write.contents.entries()
+        for key, present in write.contents.again(write.original).entries().items():
+            if type(present) in _SETTINGS and (id(write.original), key) not in written:
+                is_safe = is_safe and is_same(present, made.get(key))
+    for write in writes:
+        if write.is_increment:
+            write.add()
+        elif is_safe:
+            write.assign()
+
+
+_SETTINGS = (type(None), bool, int, float, str)
 
 
 def closure(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,7 +79,7 @@ def closure_over(fn: Callable[..., Any], takes: Callable[[Any], bool]) -> Closur
         for buffer in engine.buffers(node.value)
     }
     arrays = [array for array in graph.stopped if id(array) not in buffers]
-    return Closure(Template(fn, graph, arrays, _variables(fn, graph), writes_back=True), arrays)
+    return Closure(Template(fn, graph, arrays, _variables(fn, graph), keeps_originals=True), arrays)
 
 
 def lift_captured(value: Any, takes: Callable[[Any], bool]) -> tuple[Template, list[Array]]:

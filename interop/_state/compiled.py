@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -25,7 +24,6 @@ class _Written(set[Any]):
 
 
 _written: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictionary()
-_turn = threading.RLock()
 
 
 class CompiledSnapshot(Snapshot):
@@ -34,27 +32,36 @@ class CompiledSnapshot(Snapshot):
 
     def __init__(self, values: Sequence[Any], homes: Sequence[str], traced: Sequence[Any]) -> None:
         super().__init__(values, homes)
-        keys = [*(id(node.value) for node in self._editable), *self._arrays]
+        self._memory = {id(x): (x, old) for x in self.opaque_objects if (old := _bytes(x))}
+        keys = [*(id(node.value) for node in self._editable), *self._arrays, *self._memory]
         self._written = {key: _written.setdefault(key, _Written()) for key in keys}
         self._baked = self._numbers_named_by(traced)
         self._has_run = False
 
+    def changes(self) -> set[Change]:
+        memory = {(key, None) for key, (value, old) in self._memory.items() if _bytes(value) != old}
+        return super().changes() | memory
+
     def edits(self) -> set[Change]:
         return {(key, entry) for key, entry in self.changes() if entry not in self._written[key]}
 
+    def can_undo(self, edits: set[Change]) -> bool:
+        return not any(key in self._memory for key, _ in edits)
+
+    @property
+    def may_be_written(self) -> bool:
+        """False once host code has run, and has written nothing that could be hidden or seen."""
+        is_hidden = self.has_opaque_object or self.has_unread_code
+        return is_hidden or not self._has_run or any(self._written.values())
+
     @contextmanager
     def running(self) -> Iterator[set[Change]]:
-        """Yield the edits so far, and take note of what the block writes.
-
-        A compiler may run independent calls at once, so those that may share state take turns.
-        """
-        hidden = self.has_opaque_object or self.has_unread_code
-        with _turn if hidden or not self._has_run or any(self._written.values()) else nullcontext():
-            before = self.edits()
-            yield before
-            for key, entry in self.edits() - before:
-                self._written[key].add(entry)
-            self._has_run = True
+        """Yield the edits so far, and take note of what the block writes."""
+        before = self.edits()
+        yield before
+        for key, entry in self.edits() - before:
+            self._written[key].add(entry)
+        self._has_run = True
         for (key, entry), name in self._baked.items():
             if entry in self._written[key]:
                 raise RuleError(
@@ -86,6 +93,14 @@ class CompiledSnapshot(Snapshot):
                     if id(part) in self._arrays:
                         found[id(part), None] = name
         return found
+
+
+def _bytes(value: Any) -> bytes | None:
+    """The memory of a compiled object, if it shows it."""
+    try:
+        return memoryview(value).tobytes()
+    except (TypeError, ValueError):
+        return None
 
 
 _MAY_BE_NUMBERS = (type(None), float, complex, np.inexact, np.ndarray)

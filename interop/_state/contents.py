@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import array
 import enum
 import functools
 import gc
 import io
 import logging
+import mmap
 import operator
 import random
 import threading
@@ -14,6 +16,8 @@ import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Executor
+from contextvars import ContextVar
 from types import CellType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
@@ -131,8 +135,12 @@ class Class(Editable):
 
 def _subclass(kind: type, *bases: type) -> type:
     copied = [base for base in bases if base not in kind.__bases__]
+    # As the first base, this keeps the copy from its ancestors' hooks.
+    quiet = type("Copy", (), {"__slots__": (), "__init_subclass__": lambda cls: None})
     body = {"__slots__": (), "__module__": kind.__module__}
-    return types.new_class(kind.__name__, (kind, *copied), exec_body=lambda ns: ns.update(body))
+    return types.new_class(
+        kind.__name__, (quiet, kind, *copied), exec_body=lambda ns: ns.update(body)
+    )
 
 
 class Instance(Editable):
@@ -275,17 +283,16 @@ def _read_function(fn: FunctionType) -> Contents:
         cells[at] = Unread(cells[at])
 
     def make(code: Any, scope: Any, defaults: Any, keywords: Any, own: Any, *cells: Any) -> Any:
-        closure = tuple([cell.value if type(cell) is Unread else cell for cell in cells])
-        copy = FunctionType(code, scope.namespace, name, defaults, closure)
+        closure = tuple(map(_unwrapped, cells))
+        copy = FunctionType(_unwrapped(code), scope.namespace, name, defaults, closure)
         copy.__kwdefaults__, copy.__qualname__, copy.__module__ = keywords, qualname, module
         if own is not None:
             copy.__dict__ = own
         return copy
 
     own = vars(fn) or None
-    return Contents(
-        make, (fn.__code__, globals_of(fn), fn.__defaults__, fn.__kwdefaults__, own, *cells)
-    )
+    code = Unread(fn.__code__) if is_stateless(module) else fn.__code__
+    return Contents(make, (code, globals_of(fn), fn.__defaults__, fn.__kwdefaults__, own, *cells))
 
 
 def _read_partial(fn: Any) -> Contents:
@@ -323,12 +330,18 @@ class Unread:
         self.value = value
 
 
+def _unwrapped(value: Any) -> Any:
+    return value.value if type(value) is Unread else value
+
+
 class Kind(enum.Enum):
     """A value that has no `Contents`."""
 
     INERT = enum.auto()
     """Nothing in it can change a derivative."""
     NUMBER = enum.auto()
+    RANDOM = enum.auto()
+    """A generator's state is never put back: what is drawn again is compared."""
     ARRAY = enum.auto()
     CLASS = enum.auto()
     MODULE = enum.auto()
@@ -386,6 +399,8 @@ def _infer_reader(kind: type) -> Reader:
         return Kind.ARRAY
     if issubclass(kind, float | complex | np.generic):
         return Kind.NUMBER
+    if issubclass(kind, _GENERATORS):
+        return Kind.RANDOM
     if issubclass(kind, _inert_bases()):
         return Kind.INERT
     if issubclass(kind, type):
@@ -403,29 +418,34 @@ def _infer_reader(kind: type) -> Reader:
     if reader is not None:
         # A copy would free what the original owns.
         return Kind.OPAQUE if hasattr(kind, "__del__") else cast(Reader, reader)
-    is_value = base.__hash__ not in (None, object.__hash__) and base is not weakref.ref  # type: ignore[comparison-overlap]
-    if any("__call__" in vars(each) for each in base.__mro__) and base is not weakref.ref:
+    if issubclass(base, _MEMORY):
+        return Kind.OPAQUE
+    if any("__call__" in vars(each) for each in base.__mro__):
         return Kind.COMPILED
-    if is_stateless(base.__module__) and (is_value or hasattr(base, "__get__")):
-        return Kind.INERT
-    return Kind.OPAQUE
+    # A class written in C may not say where it is from.
+    is_known = is_stateless(base.__module__) and base.__module__ != "builtins"
+    is_known = is_known and package(base.__module__) not in engine_names()
+    is_builtin = hasattr(base, "__get__") or hasattr(base, "__length_hint__")
+    return Kind.INERT if is_known or is_builtin or base.__name__ == "SuperLU" else Kind.OPAQUE
+
+
+_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+_MEMORY: Any = (
+    *(array.array, mmap.mmap, io.BufferedIOBase, io.RawIOBase, np.flatiter),
+    *(weakref.ref, *weakref.ProxyTypes, threading.local, ContextVar),
+)
+"""The objects of stateless packages in which a simulator could keep its state."""
 
 
 def _inert_bases() -> tuple[type, ...]:
-    """Random state is among them: it is never put back, and what is drawn again is compared."""
     numbers: Any = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
-    generators: Any = (
-        random.Random,
-        np.random.Generator,
-        np.random.RandomState,
-        np.random.BitGenerator,
-    )
-    services: Any = logging.Logger, io.IOBase, type(threading.Lock()), type(threading.RLock())
+    services: Any = logging.Logger, io.TextIOBase, Executor, threading.Thread
     engines = [kind for engine in loaded.values() for kind in engine.inert_types]
-    return *numbers, *generators, *services, Backend, *engines
+    return *numbers, *services, Backend, *engines
 
 
 def is_engines_own(value: Any) -> bool:
-    """Whether this is machinery of an engine, such as a traced program."""
+    """Whether this is machinery of an engine, such as a traced program, and not a network."""
     kind = type(value)
-    return is_engine_internal(kind.__module__) and not owner_name(kind)
+    is_internal = is_engine_internal(kind.__module__)
+    return is_internal and not owner_name(kind) and not hasattr(kind, "forward")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 from interop._state.contents import (
@@ -16,7 +17,14 @@ from interop._state.contents import (
     reader_for,
     readers,
 )
-from interop._state.origins import is_installed, is_stateless, names_in, native_base, package
+from interop._state.origins import (
+    is_installed,
+    is_stateless,
+    names_in,
+    native_base,
+    package,
+    reads_files,
+)
 
 
 class Node(NamedTuple):
@@ -51,7 +59,8 @@ class Graph:
         self.arrays: list[Any] = []
         self.classes: list[type] = []
         self.has_numbers = False
-        self.has_opaque_object = False
+        self.opaque_objects: list[Any] = []
+        self.is_random = False
         self.has_unread_code = False
         """Whether it leads to compiled code or to another package, which may keep state."""
         self._scopes, self._code = scopes or code, code
@@ -100,13 +109,15 @@ class Graph:
         elif kind is Kind.ARRAY:
             self.arrays.append(value)
         elif kind is Kind.OPAQUE:
-            self.has_opaque_object = True
+            self.opaque_objects.append(value)
+        elif kind is Kind.RANDOM:
+            self.is_random = True
         elif kind is Kind.COMPILED:
             self.has_unread_code |= not is_stateless(getattr(value, "__module__", None))
         elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
             return self._read_globals(value)
         elif kind is Kind.CODE and self._code:
-            self._attributes |= names_in(value, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+            self._read_code(value)
         elif kind is Kind.MODULE and self._code and self._follows(vars(value)):
             return Contents(_Module, (Globals(vars(value), None),))
         elif kind is Kind.CLASS:
@@ -117,6 +128,16 @@ class Graph:
                     return Class(value)
                 self.has_unread_code = True
         return None
+
+    def _read_code(self, code: CodeType) -> None:
+        """What code reaches besides its variables."""
+        attributes = names_in(code, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+        names = attributes | names_in(code, "LOAD_GLOBAL")
+        self._attributes |= names
+        imported = [name for name in names_in(code, "IMPORT_NAME") if not is_stateless(name)]
+        self._pending += map(sys.modules.get, imported)
+        self.is_random |= "random" in names
+        self.has_unread_code |= bool(imported) or reads_files(names)  # A copy imports the original.
 
     def _follows(self, namespace: dict[str, Any]) -> bool:
         """Users' code is followed: their scripts, and the package in which the walk began."""
@@ -148,7 +169,9 @@ class Graph:
         for key, (namespace, names) in self._namespaces.items():
             assert names is not None
             if key in self._modules:
-                names |= self._attributes & namespace.keys()
+                by_any_name = not self._attributes.isdisjoint(("getattr", "vars"))
+                public = (name for name in namespace if not name.startswith("__"))
+                names |= frozenset(public) if by_any_name else self._attributes & namespace.keys()
             node = self.nodes.get(key)
             if key not in known and (node is None or len(node.contents.parts) < len(names)):
                 self._add(Node(namespace, Scope(namespace, sorted(names))))

@@ -68,3 +68,20 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
                 yield from each(constant)
 
     return frozenset(each(code))
+
+
+def reads_files(names: frozenset[str]) -> bool:
+    """Whether code that uses these names may find state in a file or in another process."""
+    loads = "load" in names and not names.isdisjoint(("np", "numpy", "pickle", "torch"))
+    return loads or not names.isdisjoint(_FILE_READERS)
+
+
+_FILE_READERS = (
+    "open",
+    "loadtxt",
+    "genfromtxt",
+    "fromfile",
+    "read_text",
+    "read_bytes",
+    "subprocess",
+)

@@ -48,7 +48,7 @@ def lift(residual: Any, shared: Snapshot | None, takes: Callable[[Any], bool]) -
 
     graph = Graph([residual], stops)
     outer = shared.nodes if shared else {}
-    if graph.has_opaque_object or graph.has_unread_code:
+    if graph.opaque_objects or graph.has_unread_code:
         return None
     if any(_is_local(kind) and id(kind) not in outer for kind in graph.classes):
         return None
@@ -107,7 +107,7 @@ def _lift_variables(
     return Lifted(restore, arrays, has_numbers)
 
 
-_HOLD_NOTHING = (Kind.INERT, Kind.MODULE)
+_HOLD_NOTHING = (Kind.INERT, Kind.MODULE, Kind.RANDOM)
 
 
 def _is_local(kind: type) -> bool:

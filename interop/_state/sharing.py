@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from interop._state.contents import Kind, globals_of, is_engines_own, reader_for, readers
-from interop._state.origins import is_stateless
+from interop._state.origins import is_stateless, names_in
 
 
 def _references(found: dict[int, Any], key: int) -> int:
@@ -87,10 +87,14 @@ def _count_parts(
     parts: Sequence[Any]
     if type(value) is FunctionType:
         parts = _variables(value)
-        if not is_stateless(value.__module__) and (scope := globals_of(value)).names:
-            shared += value.__code__, scope
-        elif ModuleType in map(type, parts):  # Its code names the attributes that it looks up.
-            shared.append(value.__code__)
+        if not is_stateless(value.__module__):
+            scope = globals_of(value)
+            if (
+                scope.names
+                or ModuleType in map(type, parts)
+                or names_in(value.__code__, "IMPORT_NAME")
+            ):
+                shared += value.__code__, scope
     elif isinstance(value, np.ndarray):
         parts = [value.base] if type(value.base) is np.ndarray else []
     else:
@@ -98,7 +102,7 @@ def _count_parts(
     keys = []
     for part in parts:
         reader = readers.get(type(part)) or reader_for(type(part))
-        if reader is Kind.INERT or reader is Kind.NUMBER:
+        if reader is Kind.INERT or reader is Kind.NUMBER or reader is Kind.RANDOM:
             continue
         if reader is Kind.ARRAY and not isinstance(part, np.ndarray):  # The engine guards it.
             continue

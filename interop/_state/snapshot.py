@@ -9,9 +9,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,7 +18,10 @@ from interop._state import arrays, constants
 from interop._state.arrays import SavedArray
 from interop._state.contents import Editable, Globals, is_engines_own
 from interop._state.graph import Graph
-from interop._state.templates import Template, changed_keys, is_tracked
+from interop._state.templates import Template
+from interop._state.writes import changed_keys, is_tracked
+
+T = TypeVar("T")
 
 Change: TypeAlias = tuple[int, Any]
 """The id of an object, and the entry of it that differs; None for an array."""
@@ -40,8 +42,10 @@ class Snapshot:
         self._arrays = {id(x): saved for x in graph.arrays if (saved := arrays.save(x))}
         self.has_numbers = graph.has_numbers or bool(graph.arrays)
         self.has_tracked_arrays = any(map(is_tracked, graph.arrays))
+        self.opaque_objects = graph.opaque_objects
+        self.is_random = graph.is_random
         self.has_unread_code = graph.has_unread_code
-        self.has_opaque_object = graph.has_opaque_object or any(
+        self.has_opaque_object = bool(graph.opaque_objects) or any(
             isinstance(x, np.ndarray) and x.dtype.hasobject for x in graph.arrays
         )
 
@@ -74,27 +78,31 @@ class Snapshot:
         """The changes that code must not see when it runs again."""
         return self.changes()
 
-    @contextmanager
-    def restored(self, value: Any, changes: set[Change]) -> Iterator[Any]:
-        """`value`, with a copy in place of each object that has one of `changes` or leads to one.
+    def run_restored(
+        self, fn: Callable[[Any], T], value: Any, changes: set[Change]
+    ) -> tuple[T, bool]:
+        """`fn` of `value`, with a copy for each object that has one of `changes` or leads to one.
 
-        What the block writes to the copies then reaches the originals.
+        Also whether anything is lost that it wrote to those. If it only counts or logs, nothing is.
         """
-        if not changes:
-            yield value
-            return
         template, groups = self._template(value, {key for key, _ in changes})
-        copies = [arrays.old_copies(group) for group in groups]
-        with template.lent(itertools.chain(*copies)) as restored:
-            yield restored
-        for group, group_copies in zip(groups, copies):
-            saved, copy = max(zip(group, group_copies), key=lambda pair: pair[1].nbytes)
-            saved.write_back(copy)
+        copies = [copy for group in groups for copy in arrays.old_copies(group)]
+        restored, writes = template.lend(copies)
+        result = fn(restored)
+        written = [write for write in writes() if id(write.original) in self.nodes]
+        saved = itertools.chain(*groups)
+        if any(each.differs(copy) for each, copy in zip(saved, copies)) or not all(
+            w.is_increment for w in written
+        ):
+            return result, True
+        for write in written:
+            write.add()
+        return result, False
 
-    def scratch(self) -> Any:
-        """A copy of the values, from which no write reaches the originals."""
+    def scratch(self, value: Any) -> Any:
+        """A copy of `value` as it was, from which no write reaches the originals."""
         everything = {*(id(node.value) for node in self._editable), *self._arrays}
-        template, groups = self._template(self.values, everything)
+        template, groups = self._template(value, everything)
         return template.restore(itertools.chain(*map(arrays.old_copies, groups)))
 
     def _template(self, value: Any, stale: set[int]) -> tuple[Template, list[list[SavedArray]]]:
@@ -108,7 +116,7 @@ class Snapshot:
             if any(id(saved.array) in stale for saved in group)
         ]
         originals = [saved.array for group in groups for saved in group]
-        return Template(value, graph, originals, stale, writes_back=True), groups
+        return Template(value, graph, originals, stale, keeps_originals=True), groups
 
 
 _pending: weakref.WeakValueDictionary[Any, Snapshot] = weakref.WeakValueDictionary()

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from interop._base.discovery import loaded, owner_name
 from interop._state.contents import (
     ABSENT,
     Contents,
     Dict,
     Editable,
-    Items,
     Set,
     are_identical,
     readers,
 )
 from interop._state.graph import Graph
+from interop._state.writes import Write, changed_keys
 
 
 class _Step(NamedTuple):
@@ -39,7 +37,7 @@ class Template:
         graph: Of `value`.
         arrays: What each copy gets others in place of.
         copied: The ids of further objects that each copy has its own of.
-        writes_back: Whether to keep the originals, for `lent`.
+        keeps_originals: Whether `lend` is to be used.
     """
 
     def __init__(
@@ -48,7 +46,7 @@ class Template:
         graph: Graph,
         arrays: Sequence[Any],
         copied: Iterable[int] = (),
-        writes_back: bool = False,
+        keeps_originals: bool = False,
     ) -> None:
         nodes = graph.nodes
         order = _in_order_of_making(graph, _holders(graph, [*map(id, arrays), *copied]))
@@ -67,7 +65,7 @@ class Template:
             original, contents = nodes[key]
             form = contents.holding(())
             parts = list(map(slot_of, contents.parts))
-            keeps = writes_back and isinstance(form, Editable)
+            keeps = keeps_originals and isinstance(form, Editable)
             self._steps.append(_Step(form, parts, slots[key], original if keeps else None))
         self._root = slot_of(value)
         editable = [step for step in self._steps if isinstance(step.contents, Editable)]
@@ -78,18 +76,25 @@ class Template:
         """A copy of the value that holds `arrays`."""
         return self._table(arrays)[self._root]
 
-    @contextmanager
-    def lent(self, arrays: Iterable[Any]) -> Iterator[Any]:
-        """`restore`, for a block whose writes to the copy then reach the originals."""
+    def lend(self, arrays: Iterable[Any]) -> tuple[Any, Callable[[], list[Write]]]:
+        """`restore`, and a function that tells what has since been written to the copies."""
         table = self._table(arrays)
-        try:
-            yield table[self._root]
-        finally:
+
+        def writes() -> list[Write]:
+            found = []
             for form, parts, slot, original in self._fills:
                 now, given = form.again(table[slot]), [table[at] for at in parts]
                 start = form.needs
                 if now.names != form.names or not are_identical(now.parts[start:], given[start:]):
-                    _write_back(original, form.holding(given), now)
+                    made = form.holding(given)
+                    old, new = made.entries(), now.entries()
+                    for key in changed_keys(made, now):
+                        found.append(
+                            Write(original, made, key, old.get(key, ABSENT), new.get(key, ABSENT))
+                        )
+            return found
+
+        return table[self._root], writes
 
     def _table(self, arrays: Iterable[Any]) -> list[Any]:
         table = [*arrays, *self._blanks, *self.constants]
@@ -140,44 +145,3 @@ def _in_order_of_making(graph: Graph, keys: set[int]) -> list[int]:
         else:
             order[pending.pop()] = None
     return list(order)
-
-
-def changed_keys(before: Editable, after: Editable) -> list[Any]:
-    old, new = before.entries(), after.entries()
-    return [key for key in old | new if not is_same(old.get(key, ABSENT), new.get(key, ABSENT))]
-
-
-def is_same(a: Any, b: Any) -> bool:
-    if type(a) is Items and type(b) is Items:
-        return len(a) == len(b) and all(map(is_same, a, b))
-    return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
-
-
-def _write_back(original: Any, before: Editable, after: Editable) -> None:
-    """Make the same changes to `original`, which may have had changes of its own.
-
-    A count goes up by as much, and a list gains the same items. Otherwise the last write wins.
-    """
-    now = before.again(original)
-    old, new, current = before.entries(), after.entries(), now.entries()
-    for key in changed_keys(before, after):
-        was, part, present = (entries.get(key, ABSENT) for entries in (old, new, current))
-        is_appended = type(part) is Items and are_identical(was, part[: len(was)])
-        if is_appended:
-            part = part[len(was) :]
-        if _holds_tracked_arrays(part):  # They belong to a differentiation that is about to end.
-            continue
-        if is_appended:
-            part = (*present, *part)
-        elif type(was) is type(part) is type(present) is int:
-            part += present - was
-        now.put(original, key, part)
-
-
-def _holds_tracked_arrays(value: Any) -> bool:
-    return any(map(is_tracked, Graph([value], lambda part: False).arrays))
-
-
-def is_tracked(array: Any) -> bool:
-    owner = owner_name(type(array))
-    return owner is not None and not loaded[owner].is_constant(array)

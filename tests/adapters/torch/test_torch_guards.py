@@ -188,3 +188,39 @@ def test_linearize_keeps_static_arguments_only_as_long_as_its_result():
     del linear
     gc.collect()
     assert alive() is None
+
+
+def test_array_code_that_draws_from_numpy():
+    rng = np.random.default_rng(0)
+    shifted = interop.primitive(lambda x: x + rng.normal())
+    shifted.partials(lambda y, x: 1.0)
+    f = compiled(lambda x: shifted(x), fullgraph=False)
+    assert [f(0 * ONE).item() for _ in range(3)] == np.random.default_rng(0).normal(size=3).tolist()
+
+
+class Wrapper(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, x):
+        return self.fn(x)
+
+
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize(
+    "trace",
+    [lambda f: torch.export.export(Wrapper(f), (ONE,)).module(), torch.fx.symbolic_trace],
+    ids=["export", "fx"],
+)
+def test_a_recorded_graph_has_each_call_with_its_own_state(host, trace):
+    scale = interop.primitive(lambda x, *, c: x * c.k, host=host, elementwise=True)
+    scale.partials(lambda y, x, *, c: c.k)
+    config = Config()
+
+    def chain(x):
+        for config.k in (2.0, 3.0):
+            x = scale(x, c=config)
+        return x
+
+    assert value_and_slope(trace(chain)) == (6, 6)

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import tracemalloc
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -218,14 +219,108 @@ def test_what_a_pullback_writes_is_kept(engine):
     def _(x):
         def pullback(dy):
             seen.append(len(dy))
-            total[...] += solver.adjoint(dy)
-            return dy * solver.slope
+            total[...] += dy
+            solver.sum += float(dy.sum())
+            return solver.adjoint(dy)
 
         return solver.solve(x), pullback
 
-    grad(engine, twice(sin))(engine.array(X))
-    assert (solver.solves, solver.adjoints, seen) == (2, 2, [3, 3])
-    assert_close(total, np.cos(X) + np.cos(2 * X))
+    solver.sum = 0.0
+    assert_close(grad(engine, twice(sin))(engine.array(X)), slope_of_twice(X))
+    assert (solver.solves, solver.sum, seen, total.tolist()) == (2, 6, [3, 3], [2, 2, 2])
+
+
+class Lazy:
+    """It factorizes at first use, and its setter drops the factors."""
+
+    def set(self, k):
+        self.k, self.factors = k, {}
+
+    def solve(self, x):
+        return x * self.factors.setdefault("plain", 1 / self.k)
+
+    def adjoint(self, dy):
+        return dy * self.factors.setdefault("transposed", 1 / self.k)
+
+
+@each()
+def test_a_cache_of_old_state_never_reaches_the_caller(engine):
+    solver = Lazy()
+    solve, x = as_argument(solver), engine.array(X)
+
+    def chain(x):
+        for k in (2.0, 5.0):
+            solver.set(k)
+            x = solve(x)
+        return x
+
+    for gradient in [
+        grad(engine, chain),
+        *([engine.compiled_grad(chain)] if engine.name == "jax" else []),
+    ]:
+        assert_close((gradient(x), gradient(x)), (np.full(3, 0.1),) * 2)
+        assert_close(grad(engine, solve)(x), np.full(3, 0.2))
+
+
+@each()
+def test_every_row_of_a_jacobian_gets_the_state_of_its_call(engine):
+    _, pullback = engine.vjp(twice(as_captured(BehindAnAddress(3))), engine.array(X))
+    for row in np.eye(3):
+        assert_close(pullback(engine.array(row)), row * slope_of_twice(X))
+
+
+@each()
+def test_state_in_a_file(engine, tmp_path):
+    class InAFile(InPlace):
+        def store(self, slope):
+            np.save(tmp_path / "slope.npy", slope)
+
+        def load(self):
+            return np.load(tmp_path / "slope.npy")
+
+    assert_close(grad(engine, twice(as_argument(InAFile(3))))(engine.array(X)), slope_of_twice(X))
+
+
+@each()
+def test_a_class_with_hooks_whose_attribute_changes(engine):
+    class Registered:
+        def __init_subclass__(cls, *, name):
+            cls.name = name
+
+    class Counted(InPlace, Registered, name="counted"):
+        total = 0
+
+        def solve(self, x):
+            Counted.total += 1
+            return super().solve(x)
+
+    assert_close(grad(engine, twice(as_argument(Counted(3))))(engine.array(X)), slope_of_twice(X))
+
+
+@each(["torch"])
+def test_a_tensor_that_is_written_past_its_version_counter(engine):
+    class InATensor(InPlace):
+        def store(self, slope):
+            self.slope.numpy()[...] = slope
+
+        def load(self):
+            return self.slope.numpy()
+
+    solver = InATensor(3)
+    solver.slope = engine.array(X)
+    assert_close(grad(engine, twice(as_argument(solver)))(engine.array(X)), slope_of_twice(X))
+
+
+@each(["jax"])
+def test_host_code_whose_threads_run_another_compiled_primitive(engine):
+    inner = engine.compile(as_captured(InPlace(())))
+
+    def sines(x):
+        with ThreadPoolExecutor(1) as pool:
+            return np.array(list(pool.map(lambda v: float(inner(v)), x)))
+
+    outer = interop.primitive(sines, host=True, out=lambda x: x)
+    assert_close(engine.compile(outer)(X), np.sin(X))
 
 
 class Config:
@@ -318,11 +413,21 @@ def test_compiled_memory_that_the_caller_edits(engine):
     with pytest.raises(RuleError, match=CHANGED):
         pullback(engine.array(X))
 
+    def chain(x):
+        for k.value in (2.0, 3.0):
+            x = g(x, k=k)
+        return x
+
+    if engine.name == "jax":
+        g = interop.primitive(f.fn, host=True, elementwise=True)
+        with pytest.raises(Exception, match=CHANGED):
+            to_numpy(engine.compile(chain)(X))
+
 
 @each()
 def test_a_setting_that_is_edited_beside_compiled_memory(engine):
-    options = {"lu": scipy.sparse.linalg.splu(scipy.sparse.eye_array(3, format="csc")), "k": 2.0}
-    f = interop.primitive(lambda x, *, o: o["lu"].solve(x) * o["k"], host=True)
+    options = {"one": ctypes.c_double(1), "k": 2.0}
+    f = interop.primitive(lambda x, *, o: x * o["one"].value * o["k"], host=True)
     f.rrule(lambda x, *, o: (f(x, o=o), lambda dy: f(dy, o=o)))
     _, pullback = engine.vjp(lambda x: f(x, o=options), engine.array(0 * X))
     options["k"] = 5.0
@@ -371,25 +476,25 @@ def test_constant_data_is_not_copied(engine, how):
 @each()
 @pytest.mark.parametrize(("declared", "runs"), [(False, 4), (True, 2)])
 def test_a_constant_compiled_object_costs_no_second_run(engine, declared, runs):
-    lu, ran = scipy.sparse.linalg.splu(2 * scipy.sparse.eye_array(3, format="csc")), []
-    f = interop.primitive(lambda x, *, lu: lu.solve(x), host=True)
-    f.rrule(lambda x, *, lu: (ran.append(1) or lu.solve(x), lambda dy: lu.solve(dy, "T")))
+    half, ran = ctypes.c_double(0.5), []
+    f = interop.primitive(lambda x, *, k: x * k.value, host=True)
+    f.rrule(lambda x, *, k: (ran.append(1) or x * k.value, lambda dy: dy * k.value))
     if declared:
-        assert interop.constant(lu) is lu
-    assert_close(grad(engine, twice(lambda x: f(x, lu=lu)))(engine.array(X)), np.full(3, 1.5))
+        assert interop.constant(half) is half
+    assert_close(grad(engine, twice(lambda x: f(x, k=half)))(engine.array(X)), np.full(3, 1.5))
     assert len(ran) == runs
 
 
 @each()
-def test_a_pullbacks_own_compiled_object_costs_no_second_run(engine):
-    ran = []
+def test_a_factorization_or_a_pullbacks_own_compiled_object_costs_no_second_run(engine):
+    ran, lu = [], scipy.sparse.linalg.splu(scipy.sparse.eye_array(3, format="csc"))
     f = interop.primitive(lambda x: x / 2, host=True)
 
     @f.rrule
     def _(x):
         ran.append(1)
-        lu = scipy.sparse.linalg.splu(2 * scipy.sparse.eye_array(3, format="csc"))
-        return lu.solve(x), lambda dy: lu.solve(dy, "T")
+        half = ctypes.c_double(0.5)
+        return x * half.value, lambda dy: lu.solve(dy * half.value, "T")
 
     assert_close(grad(engine, twice(f))(engine.array(X)), np.full(3, 1.5))
     assert len(ran) == 2
