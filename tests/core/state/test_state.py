@@ -493,8 +493,8 @@ def test_a_factorization_or_a_pullbacks_own_compiled_object_costs_no_second_run(
     @f.rrule
     def _(x):
         ran.append(1)
-        half = ctypes.c_double(0.5)
-        return x * half.value, lambda dy: lu.solve(dy * half.value, "T")
+        half = array.array("d", [0.5])
+        return x * half[0], lambda dy: lu.solve(dy * half[0], "T")
 
     assert_close(grad(engine, twice(f))(engine.array(X)), np.full(3, 1.5))
     assert len(ran) == 2
