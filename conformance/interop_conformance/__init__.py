@@ -6,21 +6,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from interop_conformance.api import assert_conforms, check
+    from interop_conformance.api import Report, assert_conforms, check
     from interop_conformance.errors import UsageError
-    from interop_conformance.results import Report, Result
+    from interop_conformance.results import Result
     from interop_conformance.subjects import glue
 
 __all__ = ["Report", "Result", "UsageError", "assert_conforms", "check", "glue"]
 
 # Every pytest run imports this package for its plugin, so NumPy must wait until it is needed.
-_HOMES = {"assert_conforms": "api", "check": "api", "glue": "subjects", "UsageError": "errors"}
+_HOMES = {"Result": "results", "UsageError": "errors", "glue": "subjects"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'results')}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

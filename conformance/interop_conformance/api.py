@@ -12,11 +12,19 @@ from interop_conformance.drivers import choose_engines
 from interop_conformance.entries import NO_EXAMPLES, Entry
 from interop_conformance.errors import UsageError
 from interop_conformance.problem import Wrt
-from interop_conformance.results import CHECKS, Report, Settings, without_idle
+from interop_conformance.reports.terminal import as_text
+from interop_conformance.results import CHECKS, Run, Settings, without_idle
 from interop_conformance.running import Examination
 from interop_conformance.subjects import subject_of, target_of
 
 Names = Iterable[str] | str | None
+
+
+class Report(Run):
+    """The results of a run. Printed, it is a table followed by whatever went wrong."""
+
+    def __repr__(self) -> str:
+        return as_text(self)
 
 
 def check(

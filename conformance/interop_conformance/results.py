@@ -78,8 +78,8 @@ class Result:
 
 
 @dataclass
-class Report:
-    """The results of a run. Printed, it is a table followed by whatever went wrong."""
+class Run:
+    """The results of a run, which is what each format of report is made from."""
 
     settings: Settings
     results: list[Result] = field(default_factory=list)
@@ -101,13 +101,6 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
-
-    def __str__(self) -> str:
-        from interop_conformance.reports.terminal import as_text
-
-        return as_text(self)
-
-    __repr__ = __str__
 
 
 def without_idle(results: Iterable[Result]) -> list[Result]:

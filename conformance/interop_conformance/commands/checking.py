@@ -21,7 +21,7 @@ from interop_conformance.isolation.process import Process
 from interop_conformance.isolation.worker import Worker
 from interop_conformance.reports import html, machine, terminal
 from interop_conformance.reports.wording import printable
-from interop_conformance.results import Report, without_idle
+from interop_conformance.results import Run, without_idle
 from interop_conformance.targets import LIBRARY, installed_targets, parse_argument
 
 _FORMATS = {"json": machine.as_json, "junit": machine.as_junit, "html": html.as_html}
@@ -31,13 +31,13 @@ def check(options: argparse.Namespace, started: Process | None) -> int:
     files = {name: path for name in _FORMATS if (path := getattr(options, name))}
     for path in files.values():
         _require_writable(path)
-    report = _report(options, started)
+    run = _run_checks(options, started)
     try:
         for name, path in files.items():
-            path.write_text(_FORMATS[name](report), encoding="utf-8")
+            path.write_text(_FORMATS[name](run), encoding="utf-8")
     finally:
-        terminal.show(report, Console())
-    return 0 if report.ok else 1
+        terminal.show(run, Console())
+    return 0 if run.ok else 1
 
 
 def _require_writable(path: Path) -> None:
@@ -50,7 +50,7 @@ def _require_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: name a file in a folder that can be written to")
 
 
-def _report(options: argparse.Namespace, started: Process | None) -> Report:
+def _run_checks(options: argparse.Namespace, started: Process | None) -> Run:
     settings = make_settings(options.engine, options.only, options.seed, options.inductor)
     if options.jobs is not None and options.jobs < 1:
         raise UsageError(f"--jobs is {options.jobs}: give at least 1")
@@ -63,7 +63,7 @@ def _report(options: argparse.Namespace, started: Process | None) -> Report:
         except ValueError as error:
             raise UsageError(str(error)) from None
 
-    report, functions = Report(settings), []
+    run, functions = Run(settings), []
     with ExitStack() as stack:
 
         def start(process: Process | None = None) -> Worker:
@@ -73,26 +73,26 @@ def _report(options: argparse.Namespace, started: Process | None) -> Report:
         try:
             workers = [start(started)]
             if options.installed:
-                targets = targets + _importable(workers[0], report)
+                targets = targets + _importable(workers[0], run)
             if targets or not options.installed:
                 functions = workers[0].functions(targets or [LIBRARY], options.k, options.arg)
-            entries = _examples(workers[0], functions, options.example, report)
+            entries = _examples(workers[0], functions, options.example, run)
             count = min(options.jobs or default_workers(len(entries)), len(entries))
-            _run(workers + [start() for _ in range(count - 1)], entries, report)
+            _collect_results(workers + [start() for _ in range(count - 1)], entries, run)
         except KeyboardInterrupt:
-            report.interrupted = True
+            run.interrupted = True
     rank = {function.name: index for index, function in enumerate(functions)}
-    report.results = without_idle(report.results)
+    run.results = without_idle(run.results)
     order = settings.steps.index
-    report.results.sort(
+    run.results.sort(
         key=lambda r: (rank.get(r.name, -1), r.example or 0, order((r.engine, r.check)))
     )
-    return report
+    return run
 
 
-def _importable(worker: Worker, report: Report) -> list[str]:
+def _importable(worker: Worker, run: Run) -> list[str]:
     """The installed rule modules that can be imported. Each of the others is a failure."""
-    importable, settings = [], report.settings
+    importable, settings = [], run.settings
     if not (targets := installed_targets()):
         raise UsageError("nothing to check: no installed package has an interop.rules entry point")
     for target in targets:
@@ -102,28 +102,28 @@ def _importable(worker: Worker, report: Report) -> list[str]:
         except UsageError as error:
             entry = Entry(target, target, target=(target,))
             first = [(engine, settings.checks[0]) for engine in settings.engines]
-            report.results += [entry.result(settings, step, "fail", str(error)) for step in first]
+            run.results += [entry.result(settings, step, "fail", str(error)) for step in first]
     return importable
 
 
 def _examples(
-    worker: Worker, functions: Sequence[Entry], only: int | None, report: Report
+    worker: Worker, functions: Sequence[Entry], only: int | None, run: Run
 ) -> list[Entry]:
     entries = []
     for function in functions:
         found, results = worker.examples(function)
         entries += [entry for entry in found if only in (None, entry.index)]
-        report.results += results
-    if not entries and not report.results:
+        run.results += results
+    if not entries and not run.results:
         raise UsageError(f"nothing to check: there is no example {only}, counting from 0")
     return entries
 
 
-def _run(workers: Sequence[Worker], entries: Sequence[Entry], report: Report) -> None:
+def _collect_results(workers: Sequence[Worker], entries: Sequence[Entry], run: Run) -> None:
     console = Console(stderr=True)
     left = {entry.name: 0 for entry in entries}
     for entry in entries:
-        left[entry.name] += len(entry.steps(report.settings))
+        left[entry.name] += len(entry.steps(run.settings))
     name = TextColumn("{task.description}", markup=False)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), name)
     with Progress(
@@ -131,7 +131,7 @@ def _run(workers: Sequence[Worker], entries: Sequence[Entry], report: Report) ->
     ) as bar:
         task = bar.add_task("", total=sum(left.values()))
         for result in run_all(workers, entries):
-            report.results.append(result)
+            run.results.append(result)
             left[result.name] -= 1
             bar.update(task, advance=1, description=printable(result.name))
             if not left[result.name] and not console.is_terminal:

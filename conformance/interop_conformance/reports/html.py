@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from interop_conformance.reports import wording
 from interop_conformance.reports.plot import as_svg
-from interop_conformance.results import Report, Result
+from interop_conformance.results import Result, Run
 
 _MARKS = {"pass": "✓", "fail": "✗", "inconclusive": "?", "unchecked": "!", "unsupported": "·"}
 _CAPTION = "How far central differences are at each step. For a right rule the two lines coincide."
@@ -17,12 +17,12 @@ def _escape(text: str) -> str:
     return html.escape(wording.printable(text))
 
 
-def as_html(report: Report) -> str:
-    findings = wording.findings(report)
+def as_html(run: Run) -> str:
+    findings = wording.findings(run)
     anchors = {id(r): f"problem-{n}" for n, found in enumerate(findings) for r in found.results}
     key = "".join(f'<span><b class="{s}">{mark}</b> {s}</span> ' for s, mark in _MARKS.items())
     problems = "\n".join(_problem(finding, anchors[id(finding.first)]) for finding in findings)
-    notes = "".join(f"<li>{_escape(note)}</li>" for note in wording.notes(report))
+    notes = "".join(f"<li>{_escape(note)}</li>" for note in wording.notes(run))
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -31,8 +31,8 @@ def as_html(report: Report) -> str:
 <title>interop check</title>
 <style>{files(__package__).joinpath("page.css").read_text(encoding="utf-8")}</style>
 <h1>interop check</h1>
-<p class="{"pass" if report.ok else "fail"}"><b>{_escape(wording.summary(report))}</b></p>
-<div class="matrix">{_matrix(report, anchors)}</div>
+<p class="{"pass" if run.ok else "fail"}"><b>{_escape(wording.summary(run))}</b></p>
+<div class="matrix">{_matrix(run, anchors)}</div>
 <p class="key">{key}</p>
 {f"<h2>Problems</h2>{problems}" if problems else ""}
 {f"<h2>Notes</h2><ul>{notes}</ul>" if notes else ""}
@@ -40,8 +40,8 @@ def as_html(report: Report) -> str:
 """
 
 
-def _matrix(report: Report, anchors: dict[int, str]) -> str:
-    settings, span = report.settings, len(report.settings.checks)
+def _matrix(run: Run, anchors: dict[int, str]) -> str:
+    settings, span = run.settings, len(run.settings.checks)
     groups = "<colgroup></colgroup>" + f'<colgroup span="{span}"></colgroup>' * len(
         settings.engines
     )
@@ -54,7 +54,7 @@ def _matrix(report: Report, anchors: dict[int, str]) -> str:
             for step in settings.steps
         )
         + "</tr>"
-        for name, results in wording.by_name(report).items()
+        for name, results in wording.by_name(run).items()
     ]
     head = f'<tr><td></td>{engines}</tr><tr class="checks"><td></td>{checks}</tr>'
     return f"<table>{groups}<thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"

@@ -10,20 +10,20 @@ from xml.etree import ElementTree
 
 from interop_conformance.reports import wording
 from interop_conformance.reports.wording import printable
-from interop_conformance.results import Report, Result
+from interop_conformance.results import Result, Run
 
 # Raised when a field changes its meaning or goes away, and not when one is added.
 FORMAT_VERSION = 1
 
 
-def as_json(report: Report) -> str:
-    results = [dataclasses.asdict(result) for result in report.results]
+def as_json(run: Run) -> str:
+    results = [dataclasses.asdict(result) for result in run.results]
     document = {
         "format_version": FORMAT_VERSION,
-        "ok": report.ok,
-        "interrupted": report.interrupted,
-        **dataclasses.asdict(report.settings),
-        "counts": report.counts(),
+        "ok": run.ok,
+        "interrupted": run.interrupted,
+        **dataclasses.asdict(run.settings),
+        "counts": run.counts(),
         "results": [{k: v for k, v in result.items() if k != "idle"} for result in results],
     }
     return json.dumps(_strict(document), indent=1, allow_nan=False) + "\n"
@@ -40,13 +40,13 @@ def _strict(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def as_junit(report: Report) -> str:
+def as_junit(run: Run) -> str:
     root = ElementTree.Element("testsuites", name="interop check")
-    suites = {name: [*map(_case, results)] for name, results in wording.by_name(report).items()}
-    if not report.ok and (report.interrupted or not report.problems):
+    suites = {name: [*map(_case, results)] for name, results in wording.by_name(run).items()}
+    if not run.ok and (run.interrupted or not run.problems):
         # A reader of this file alone must not take the run for a success.
         case = ElementTree.Element("testcase", classname="interop check", name="complete")
-        ElementTree.SubElement(case, "error", message=wording.summary(report))
+        ElementTree.SubElement(case, "error", message=wording.summary(run))
         suites["interop check"] = [case]
     for name, cases in suites.items():
         suite = ElementTree.SubElement(root, "testsuite", name=printable(name))

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from interop_conformance.reports import wording
-from interop_conformance.results import Report, Result
+from interop_conformance.results import Result, Run
 
 _STYLES = {
     "pass": "green",
@@ -24,13 +24,13 @@ _STYLES = {
 MOST_FINDINGS = 6
 
 
-def as_text(report: Report) -> str:
+def as_text(run: Run) -> str:
     stream = io.StringIO()
-    show(report, Console(file=stream, width=100, color_system=None, force_jupyter=False))
+    show(run, Console(file=stream, width=100, color_system=None, force_jupyter=False))
     return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
 
-def show(report: Report, console: Console) -> None:
+def show(run: Run, console: Console) -> None:
     def text(words: str, style: str = "") -> Text:
         encodable = wording.printable(words).encode(console.encoding, "backslashreplace")
         return Text(encodable.decode(console.encoding), style)
@@ -40,16 +40,16 @@ def show(report: Report, console: Console) -> None:
         console.print(text(words, style), soft_wrap=True)
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("function", *report.settings.engines):
+    for heading in ("function", *run.settings.engines):
         table.add_column(heading, overflow="fold")
-    for name, results in wording.by_name(report).items():
-        engines = report.settings.engines
+    for name, results in wording.by_name(run).items():
+        engines = run.settings.engines
         cells = [_cell([r for r in results if r.engine == engine]) for engine in engines]
         table.add_row(text(name), *cells)
     console.print(table)
 
     shown: Counter[str] = Counter()
-    for finding in wording.findings(report):
+    for finding in wording.findings(run):
         first = finding.first
         shown[first.name] += 1
         if shown[first.name] <= MOST_FINDINGS:
@@ -63,12 +63,12 @@ def show(report: Report, console: Console) -> None:
         for name, count in shown.items()
         if count > MOST_FINDINGS
     ]
-    if remarks := remarks + wording.notes(report):
+    if remarks := remarks + wording.notes(run):
         line()
     for remark in remarks:
         line(remark, "dim")
     line()
-    line(wording.summary(report), "bold green" if report.ok else "bold red")
+    line(wording.summary(run), "bold green" if run.ok else "bold red")
 
 
 def _cell(results: list[Result]) -> Text:

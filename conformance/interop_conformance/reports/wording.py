@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from interop_conformance.results import STATUSES, Report, Result, Status
+from interop_conformance.results import STATUSES, Result, Run, Status
 
 # Control characters drive terminals, and neither they nor lone surrogates are allowed in XML.
 _UNPRINTABLE = re.compile(
@@ -23,9 +23,9 @@ def worst(results: Iterable[Result]) -> Status | None:
     return next((status for status in STATUSES if status in present), None)
 
 
-def by_name(report: Report) -> dict[str, list[Result]]:
+def by_name(run: Run) -> dict[str, list[Result]]:
     grouped: dict[str, list[Result]] = {}
-    for result in report.results:
+    for result in run.results:
         grouped.setdefault(result.name, []).append(result)
     return grouped
 
@@ -54,9 +54,9 @@ class Finding:
         return f"{self.first.name}: {checks} on {engines}" + (f", {where}" if where else "")
 
 
-def findings(report: Report) -> list[Finding]:
+def findings(run: Run) -> list[Finding]:
     grouped: dict[object, list[Result]] = {}
-    for result in report.problems:
+    for result in run.problems:
         # Numbers from two engines are the same story only if they print alike.
         story = tuple(details(result)[:-1])
         key = (result.name, result.example, result.status, result.message, story)
@@ -84,14 +84,12 @@ def as_paragraph(result: Result) -> str:
     return printable("\n".join(lines))
 
 
-def notes(report: Report) -> list[str]:
-    return list(dict.fromkeys(f"{r.name}: {note}" for r in report.results for note in r.notes))
+def notes(run: Run) -> list[str]:
+    return list(dict.fromkeys(f"{r.name}: {note}" for r in run.results for note in r.notes))
 
 
-def summary(report: Report) -> str:
-    counts = ", ".join(f"{count} {status}" for status, count in report.counts().items())
-    verdict = "ok" if report.ok else "interrupted" if report.interrupted else "NOT OK"
-    nothing = "; nothing passed" * (
-        not report.ok and not report.problems and not report.interrupted
-    )
-    return f"{verdict}: {counts or 'no results'}{nothing} (seed {report.settings.seed})"
+def summary(run: Run) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in run.counts().items())
+    verdict = "ok" if run.ok else "interrupted" if run.interrupted else "NOT OK"
+    nothing = "; nothing passed" * (not run.ok and not run.problems and not run.interrupted)
+    return f"{verdict}: {counts or 'no results'}{nothing} (seed {run.settings.seed})"
