@@ -53,15 +53,17 @@ class Problem:
         return moved
 
     def _evaluate(self) -> None:
-        returned, self.structure = self.run(self.x, wide=False)
-        self.numbers = [i for i, y in enumerate(returned) if _is_inexact(y) and not is_array(y)]
-        self.plain = [np.array(y) if is_array(y) or _is_inexact(y) else y for y in returned]
+        leaves, self.structure = self.run(self.x, wide=False)
+        self.numbers = [i for i, y in enumerate(leaves) if _is_inexact(y) and not is_array(y)]
+        self.returned = [np.array(y) if is_array(y) or _is_inexact(y) else y for y in leaves]
         self.paths = leaf_paths(self.structure)
-        self.floats = [i for i, leaf in enumerate(self.plain) if _is_inexact(leaf)]
-        self.discrete = [i for i, y in enumerate(self.plain) if is_array(y) and not _is_inexact(y)]
+        self.floats = [i for i, leaf in enumerate(self.returned) if _is_inexact(leaf)]
+        self.discrete = [
+            i for i, y in enumerate(self.returned) if is_array(y) and not _is_inexact(y)
+        ]
         names = [f"y{self.paths[i]}" for i in self.floats]
-        self.outputs = Space(names, [self.plain[i] for i in self.floats])
-        self.y = self.outputs.pack([self.plain[i] for i in self.floats])
+        self.outputs = Space(names, [self.returned[i] for i in self.floats])
+        self.y = self.outputs.pack([self.returned[i] for i in self.floats])
         # The precision that the engines work in, at its worst.
         self.eps = float(np.max(np.r_[self.inputs.eps, self.outputs.eps], initial=EPS))
 

@@ -12,7 +12,7 @@ import interop
 
 f = interop.primitive(lambda x: x * 1)
 f.rrule(lambda x: (f(x), lambda dy: dy))
-f.frule(engines="jax")(lambda ts, x: (f(x), ts[0]))
+f.frule(engines="jax")(lambda tangents, x: (f(x), tangents[0]))
 f.partials(when=lambda x: x.ndim == 2)(lambda y, x: 1.0)
 f.examples(lambda rng: [interop.Example(np.ones(2))])
 bare = interop.primitive(np.cbrt)

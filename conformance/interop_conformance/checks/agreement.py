@@ -47,7 +47,7 @@ def require_within(
     )
 
 
-def plain_weights(trial: Trial, *purpose: object) -> Array:
+def unit_weights(trial: Trial, *purpose: object) -> Array:
     """A cotangent that makes each output about one in size."""
     outputs = trial.outputs
     sizes = outputs.largest(trial.problem.y)
@@ -60,7 +60,7 @@ def plain_weights(trial: Trial, *purpose: object) -> Array:
 def require_same(
     trial: Trial, space: Space, got: Array, expected: Array, claim: str, noisy: Leaves = ()
 ) -> None:
-    """Fail unless two outputs, tangents or gradients under `plain_weights` agree in norm.
+    """Fail unless two outputs, tangents or gradients under `unit_weights` agree in norm.
 
     The noise that the oracle finds in the inputs `noisy` is allowed for, if it comes to that.
     """

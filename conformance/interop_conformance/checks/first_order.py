@@ -8,7 +8,7 @@ import itertools
 import numpy as np
 
 from interop import Array
-from interop_conformance.checks.agreement import plain_weights, require_same, require_within
+from interop_conformance.checks.agreement import require_same, require_within, unit_weights
 from interop_conformance.checks.forms import Form, Forward, Reverse
 from interop_conformance.checks.judging import judge
 from interop_conformance.checks.trial import Failed, Idle, Trial
@@ -22,7 +22,7 @@ def check_vjp(trial: Trial) -> None:
     leaves = first_order_leaves(trial, "vjp", "jvp")
     form = Reverse(trial, leaves)
     _judge_groups(form)
-    gradient = form.linearized[1](plain_weights(trial))
+    gradient = form.linearized[1](unit_weights(trial))
     _compare_engines(trial, "vjp", leaves, trial.inputs, projected(trial.problem, gradient))
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from interop import Array
 from interop_conformance.checks.agreement import (
-    plain_weights,
     require_same,
     require_within,
+    unit_weights,
 )
 from interop_conformance.checks.trial import Failed, Trial
 from interop_conformance.oracle import Leaves
@@ -94,10 +94,10 @@ def _reverse(trial: Trial, watch: _Watch, leaves: Leaves, fn: Any, xs: list[Arra
         watch.add(["a gradient that it returned earlier"] * len(leaves), gradients)
         return trial.vector(trial.inputs, gradients, leaves)
 
-    weights = plain_weights(trial)
+    weights = unit_weights(trial)
     first = pull(weights)
     _require_repeat(trial, trial.inputs, pull(weights), first, "the pullback is not repeatable")
-    _require_linear(trial, trial.inputs, pull, first, weights, plain_weights(trial, 1), leaves)
+    _require_linear(trial, trial.inputs, pull, first, weights, unit_weights(trial, 1), leaves)
     trial.vjp(leaves, trial.oracle.neighbours(leaves)[0])[1](weights)
     watch.verify("a later call")
     claim = "the pullback gives another answer after a later call of the function"
@@ -109,9 +109,10 @@ def _reverse(trial: Trial, watch: _Watch, leaves: Leaves, fn: Any, xs: list[Arra
 def _forward(trial: Trial, watch: _Watch, leaves: Leaves, fn: Any, xs: list[Array]) -> None:
     def push(direction: Array) -> Array:
         names = [f"the tangent of {trial.inputs.names[leaf]}" for leaf in leaves]
-        _, dys = trial.driver.jvp(fn, xs, watch.add(names, trial.primals(direction, leaves)))
+        tangents = watch.add(names, trial.primals(direction, leaves))
+        _, pushed = trial.driver.jvp(fn, xs, tangents)
         watch.verify("the forward rule")
-        return np.where(np.isfinite(trial.problem.y), trial.vector(trial.outputs, dys), 0)
+        return np.where(np.isfinite(trial.problem.y), trial.vector(trial.outputs, pushed), 0)
 
     rng = trial.oracle.rng("purity")
     one, other = (draw(trial.problem, trial.oracle.sizes, rng) for _ in range(2))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from interop import Array
-from interop_conformance.checks.agreement import plain_weights, require_same
+from interop_conformance.checks.agreement import require_same, unit_weights
 from interop_conformance.checks.trial import Idle, Trial, reason_for, restricted
 from interop_conformance.checks.value import require_equal_discrete
 from interop_conformance.drivers import Arrays, Driver, Flat
@@ -25,7 +25,7 @@ class Program:
     trial: Trial
     tracked: Leaves
 
-    def on(self, driver: Driver, fn: Callable[..., object] | None = None) -> Flat:
+    def driven_by(self, driver: Driver, fn: Callable[..., object] | None = None) -> Flat:
         problem, count = self.trial.problem, len(self.trial.inputs.leaves)
         if not self.tracked:
             return self.trial.function(fn, outputs=problem.floats + problem.discrete)
@@ -40,12 +40,13 @@ class Program:
 
     def arguments(self, point: Array, row: int) -> list[Array]:
         trial = self.trial
-        cotangents = trial.cotangents(plain_weights(trial, row)) if self.tracked else []
+        cotangents = trial.cotangents(unit_weights(trial, row)) if self.tracked else []
         return [*trial.primals(point), *cotangents]
 
     def require_eager(self, got: Arrays, arguments: Arrays, claim: str) -> None:
         trial, count = self.trial, len(self.trial.outputs.leaves)
-        expected, noisy = self.on(trial.driver)(arguments), self.tracked or trial.inputs.leaves
+        expected = self.driven_by(trial.driver)(arguments)
+        noisy = self.tracked or trial.inputs.leaves
         values = [trial.vector(trial.outputs, arrays[:count]) for arrays in (got, expected)]
         require_same(trial, trial.outputs, values[0], values[1], f"the value {claim}", noisy)
         if self.tracked:
@@ -94,7 +95,8 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
         for column, flag in zip(zip(*rows), flags)
     ]
     nesting = driver.for_nesting("vmap", "vjp")
-    batched, primitive = nesting.vmap(program.on(nesting), flags), trial.problem.subject.primitive
+    batched = nesting.vmap(program.driven_by(nesting), flags)
+    primitive = trial.problem.subject.primitive
     if primitive and not primitive.host:
         batched = driver.staged(batched)
     results = [driver.numpy(array) for array in batched(batch)]
@@ -121,7 +123,7 @@ def check_compile(trial: Trial) -> None:
 def _compile(program: Program, points: list[Array]) -> None:
     trial, driver, subject = program.trial, program.trial.driver, program.trial.problem.subject
     fn = driver.compile(subject.fn, whole=subject.primitive is not None, optimize=trial.inductor)
-    compiled = driver.jit(program.on(driver, fn))
+    compiled = driver.jit(program.driven_by(driver, fn))
     for row, when in enumerate(["when compiled", "when compiled and run at another point"]):
         got = compiled(program.arguments(points[row], row))
         claim = f"{when} differs from eager mode's"

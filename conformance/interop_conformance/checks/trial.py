@@ -92,8 +92,8 @@ class Trial:
                 problem.apply([given.get(i, x) for i, x in enumerate(base)], fn)
             )
             chosen = [leaves[i] for i in (problem.floats if outputs is None else outputs)]
-            plain = (np.ndarray, np.generic, float, complex, int)
-            return [self.driver.array(y) if isinstance(y, plain) else y for y in chosen]
+            untracked = (np.ndarray, np.generic, float, complex, int)
+            return [self.driver.array(y) if isinstance(y, untracked) else y for y in chosen]
 
         return flat
 
@@ -116,8 +116,8 @@ class Trial:
 
     def jvp(self, tracked: Leaves, direction: Array) -> tuple[Array, Array]:
         xs, tangents = self.primals(self.problem.x, tracked), self.primals(direction, tracked)
-        ys, dys = self.driver.jvp(self.tracking(tracked), xs, tangents)
-        return self.vector(self.outputs, ys), self.vector(self.outputs, dys)
+        ys, output_tangents = self.driver.jvp(self.tracking(tracked), xs, tangents)
+        return self.vector(self.outputs, ys), self.vector(self.outputs, output_tangents)
 
     def differentiable(self, mode: str) -> Leaves:
         """The inputs that have a derivative in "vjp" or "jvp". The others are noted."""

@@ -28,7 +28,7 @@ def check_value(trial: Trial) -> None:
     )
     if problem.discrete:
         got = trial.function(outputs=problem.discrete)(trial.primals(problem.x))
-        expected = [problem.plain[i] for i in problem.discrete]
+        expected = [problem.returned[i] for i in problem.discrete]
         require_equal_discrete(trial, got, expected, "the value differs from the plain function's")
     for mode, value in _values_under_rules(trial):
         require_plain_value(trial, value, f"the value under {mode}")
@@ -78,8 +78,8 @@ def check_dtype(trial: Trial) -> None:
     problem, driver = trial.problem, trial.driver
     x_names, y_names = trial.inputs.names, trial.outputs.names
     # A Python number that the plain function returns has no dtype to hold the engine to.
-    plain = [
-        problem.plain[i].astype(y.dtype) if i in problem.numbers else problem.plain[i]
+    expected = [
+        problem.returned[i].astype(y.dtype) if i in problem.numbers else problem.returned[i]
         for i, y in zip(problem.floats, trial.values)
     ]
 
@@ -91,17 +91,17 @@ def check_dtype(trial: Trial) -> None:
                     f"and should be {value.dtype} of shape {value.shape}"
                 )
 
-    require("", y_names, [driver.array(y) for y in trial.values], plain)
+    require("", y_names, [driver.array(y) for y in trial.values], expected)
     if leaves := trial.supported("vjp"):
         xs = trial.primals(problem.x, leaves)
         ys, pullback = driver.vjp(trial.tracking(leaves), xs)
-        require("under vjp, ", y_names, ys, plain)
+        require("under vjp, ", y_names, ys, expected)
         gradients = pullback(trial.cotangents(np.ones(trial.outputs.size)))
         require(
             "the gradient of ", [x_names[i] for i in leaves], gradients, [*map(driver.numpy, xs)]
         )
     if leaves := trial.supported("jvp"):
         xs, tangents = trial.primals(problem.x, leaves), trial.primals(trial.oracle.sizes, leaves)
-        ys, dys = driver.jvp(trial.tracking(leaves), xs, tangents)
-        require("under jvp, ", y_names, ys, plain)
-        require("the tangent of ", y_names, dys, plain)
+        ys, output_tangents = driver.jvp(trial.tracking(leaves), xs, tangents)
+        require("under jvp, ", y_names, ys, expected)
+        require("the tangent of ", y_names, output_tangents, expected)

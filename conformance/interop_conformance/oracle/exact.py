@@ -14,7 +14,7 @@ def exact_jvp(problem: Problem, leaf: int, direction: Array) -> Array:
     derivative, tangent = problem.derivatives[leaf], problem.inputs.part(direction, leaf)
     given = derivative(tangent) if callable(derivative) else derivative
     parts = [given] if problem.structure is None else flatten(given)[0]
-    if len(parts) == len(problem.plain):
+    if len(parts) == len(problem.returned):
         parts = [parts[i] for i in problem.floats]
     name, shapes = problem.inputs.names[leaf], problem.outputs.shapes
     try:
