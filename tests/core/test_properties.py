@@ -1,15 +1,27 @@
-"""Seeded random trees, shapes, dtypes and nestings of transforms, against the engine's own."""
+"""Generated trees, shapes, dtypes and nestings of transforms, against the engine's own."""
 
 import collections
 import dataclasses
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as numpy_st
 
 import interop
-from engines import COMPILING, assert_close, each, ones_like, to_numpy
+from engines import COMPILING, assert_close, each, ones_like, to_numpy, tree_map
 from interop import Thunk
 from interop.adapter import flatten, unflatten
+
+# The same examples on every run, however busy the machine is.
+REPEATABLE = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+each_kind = pytest.mark.parametrize("kind", ["rrule", "frule", "both", "host"])
 
 Pair = collections.namedtuple("Pair", "a b")
 
@@ -21,14 +33,45 @@ class Record:
     label: str = "static"
 
 
-def random_tree(rng, leaves):
-    if len(leaves) == 1 and rng.random() < 0.6:
-        return leaves[0]
+@st.composite
+def trees(draw, leaves):
+    """Containers that hold `leaves` in order, among static values."""
     if len(leaves) == 1:
-        return [{"only": leaves[0]}, (None, leaves[0]), [leaves[0], "text"]][rng.integers(3)]
-    cut = rng.integers(1, len(leaves))
-    a, b = random_tree(rng, leaves[:cut]), random_tree(rng, leaves[cut:])
-    return [(a, b), [a, b], {"z": a, "a": b}, Pair(a, b), Record(a, b)][rng.integers(5)]
+        (leaf,) = leaves
+        return draw(st.just(leaf) | st.sampled_from([{"only": leaf}, (None, leaf), [leaf, "text"]]))
+    cut = draw(st.integers(1, len(leaves) - 1))
+    a, b = draw(trees(leaves[:cut])), draw(trees(leaves[cut:]))
+    return draw(st.sampled_from([(a, b), [a, b], {"z": a, "a": b}, Pair(a, b), Record(a, b)]))
+
+
+@st.composite
+def broadcastable_arrays(draw):
+    """One to three arrays in the same precision, each of which is real or complex."""
+    shapes = numpy_st.mutually_broadcastable_shapes(
+        num_shapes=draw(st.integers(1, 3)), max_dims=3, max_side=3
+    )
+    real, complex_ = draw(
+        st.sampled_from([(np.float64, np.complex128), (np.float32, np.complex64)])
+    )
+    arrays = []
+    for shape in draw(shapes).input_shapes:
+        # Not floats, among which Hypothesis mixes constants from whichever modules are imported.
+        x = draw(numpy_st.arrays(int, shape, elements=st.integers(10, 50), fill=st.nothing())) / 100
+        arrays.append(
+            np.asarray(x + 0.3j, complex_) if draw(st.booleans()) else np.asarray(x, real)
+        )
+    return arrays
+
+
+@st.composite
+def nestings(draw, engine):
+    """One to three transforms, innermost first."""
+    names = ["reverse", "forward"]
+    if engine.name in COMPILING:
+        names.append("vmap")
+    if engine.name == "jax":
+        names.append("jit")
+    return [draw(st.sampled_from(names)) for _ in range(draw(st.integers(1, 3)))]
 
 
 def arrays_of(tree):
@@ -103,33 +146,42 @@ def _step(engine, name, f):
     }[name]
 
 
-@each()
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 4)) for seed in range(60)]
-)
-def test_random_case(engine, seed):
-    rng = np.random.default_rng(seed)
-    shape = rng.integers(1, 4, rng.integers(0, 4))
-    single = rng.random() < 0.25
-    values = []
-    for _ in range(rng.integers(1, 4)):
-        own = [size if rng.random() < 0.7 else 1 for size in shape[rng.integers(len(shape) + 1) :]]
-        value = rng.uniform(0.1, 0.5, own) + (0.3j if rng.random() < 0.3 else 0)
-        narrow = np.complex64 if np.iscomplexobj(value) else np.float32
-        values.append(np.asarray(value, narrow if single else None))
-    steps = ["reverse", "forward"] + ["vmap"] * (engine.name in COMPILING)
-    nesting = rng.choice(steps + ["jit"] * (engine.name == "jax"), rng.integers(1, 4))
-    primitive = make_primitive(["rrule", "frule", "both", "host"][seed % 4])
+def assert_rule_agrees_with_formula(engine, kind, draw):
+    values = draw(broadcastable_arrays())
+    nesting = draw(nestings(engine))
+    positions = draw(trees(range(len(values))))
+    weight = draw(st.sampled_from([1, 2, 0]))
+    primitive, xp = make_primitive(kind), engine.np
 
     def ours(xs):
-        y = primitive(random_tree(np.random.default_rng(seed), list(xs)))
+        y = primitive(tree_map(lambda i: xs[i] if isinstance(i, int) else i, positions))
         return y["square"], y["sum"][0]
 
     def run(f):
-        xp = engine.np
-        g = lambda xs: (lambda a, b: xp.real(xp.sum(a) + (seed % 3) * b * b))(*f(xs))  # noqa: E731
-        for name in nesting:
-            g = _step(engine, name, g)
-        return to_numpy(g(engine.array(values)))
+        def loss(xs):
+            square, total = f(xs)
+            return xp.real(xp.sum(square) + weight * total * total)
 
-    assert_close(run(ours), run(lambda xs: formula(engine.np, xs)), 2e-5 if single else 1e-11)
+        for name in nesting:
+            loss = _step(engine, name, loss)
+        return to_numpy(loss(engine.array(values)))
+
+    single = np.finfo(values[0].dtype).bits == 32
+    assert_close(run(ours), run(lambda xs: formula(xp, xs)), 2e-5 if single else 1e-11)
+
+
+@each()
+@each_kind
+@settings(REPEATABLE, max_examples=2)
+@given(st.data())
+def test_the_simplest_case_and_one_more(engine, kind, data):
+    assert_rule_agrees_with_formula(engine, kind, data.draw)
+
+
+@pytest.mark.slow
+@each()
+@each_kind
+@settings(REPEATABLE, max_examples=20)
+@given(st.data())
+def test_many_cases(engine, kind, data):
+    assert_rule_agrees_with_formula(engine, kind, data.draw)
