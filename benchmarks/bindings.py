@@ -35,6 +35,8 @@ import nufft  # noqa: E402
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
 import transport  # noqa: E402
+from steps import ENGINES  # noqa: E402
+from timing import to_numpy  # noqa: E402
 
 import interop  # noqa: E402
 from interop import Array  # noqa: E402
@@ -198,13 +200,9 @@ BINDINGS = [
 
 def step(engine: str, loss: Function, args: Sequence[Array], jit: bool = True) -> Function:
     """A function that returns the loss and its gradient in every argument."""
-    if engine == "torch":
-        tensors = [torch.tensor(arg, requires_grad=True) for arg in args]
-        return lambda: [value := loss(*tensors), *torch.autograd.grad(value, tensors)]
-    arrays = [jax.numpy.asarray(arg) for arg in args]
-    gradient = jax.value_and_grad(lambda arrays: loss(*arrays))
-    gradient = jax.jit(gradient) if jit else gradient
-    return lambda: jax.block_until_ready(jax.tree.leaves(gradient(arrays)))
+    on_engine = ENGINES[engine]()
+    way = on_engine.eager if engine == "jax" and not jit else on_engine.reverse
+    return way(lambda arrays: loss(*arrays), [on_engine.array(arg) for arg in args])
 
 
 def steps(case: Case) -> tuple[Function, Function]:
@@ -214,10 +212,7 @@ def steps(case: Case) -> tuple[Function, Function]:
 
 def difference(case: Case, ours: Function, theirs: Function) -> float:
     """The largest relative difference in the loss or a gradient. Raises if it is too large."""
-    mine, other = (
-        [y.numpy(force=True) if case.engine == "torch" else np.asarray(y) for y in side()]
-        for side in (ours, theirs)
-    )
+    mine, other = to_numpy(ours()), to_numpy(theirs())
     worst = np.max([abs(a - b).max() / abs(b).max() for a, b in zip(mine, other, strict=True)])
     if not worst <= case.tolerance:
         raise AssertionError(f"{case.task} on {case.engine}: the two differ by {worst:.1e}")

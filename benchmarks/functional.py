@@ -5,11 +5,11 @@ the plain code.
 """
 
 import argparse
-import tracemalloc
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from steps import ENGINES
 from timing import duration, print_table, side_by_side
 
 from interop.rules.basic import concat, diagm, masked_min, tanh
@@ -17,82 +17,6 @@ from interop.rules.functional import sum_map
 from interop.rules.implicit import fixed_point, linear_solve, root
 from interop.rules.ode import odeint
 from interop.rules.polynomial import chebvander, legvander
-
-
-class Eager:
-    def repeat(self, count, step, state):
-        for _ in range(count):
-            state = step(state)
-        return state
-
-
-class Autograd(Eager):
-    label = "autograd"
-
-    def __init__(self):
-        import autograd.numpy
-
-        self.autograd, self.np, self.array = autograd, autograd.numpy, np.array
-        self.concat = autograd.numpy.concatenate
-
-    def prepare(self, loss, x):
-        """A function that runs it, and one that gives its peak in bytes."""
-        gradient = self.autograd.value_and_grad(loss)
-
-        def peak():
-            tracemalloc.start()
-            gradient(x)
-            size = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            return size
-
-        return lambda: gradient(x), peak
-
-
-class Torch(Eager):
-    label = "torch, eager"
-
-    def __init__(self):
-        import torch
-
-        self.np, self.array, self.concat = torch, torch.tensor, torch.cat
-
-    def prepare(self, loss, x):
-        torch, x = self.np, x.requires_grad_()
-
-        def run():
-            y = loss(x)
-            return y, *torch.autograd.grad(y, x)
-
-        def peak():
-            with torch.autograd.profiler.profile(profile_memory=True) as profile:
-                run()
-            events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-            return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
-
-        return run, peak
-
-
-class Jax:
-    label = "JAX, jit"
-
-    def __init__(self):
-        import jax
-
-        jax.config.update("jax_enable_x64", True)
-        self.jax, self.np = jax, jax.numpy
-        self.array, self.concat = jax.numpy.array, jax.numpy.concatenate
-
-    def repeat(self, count, step, state):
-        return self.jax.lax.fori_loop(0, count, lambda _, state: step(state), state)
-
-    def prepare(self, loss, x):
-        compiled = self.jax.jit(self.jax.value_and_grad(loss)).lower(x).compile()
-        buffers = compiled.memory_analysis()
-        return (
-            lambda: self.jax.block_until_ready(compiled(x)),
-            lambda: buffers.temp_size_in_bytes + buffers.output_size_in_bytes,
-        )
 
 
 class Case(NamedTuple):
@@ -283,7 +207,7 @@ def masked_min_case(engine, rng):
 
 
 def concat_case(engine, rng):
-    rule, plain = (lambda x: concat([x, 2 * x])), (lambda x: engine.concat([x, 2 * x]))
+    rule, plain = (lambda x: concat([x, 2 * x])), (lambda x: engine.np.concatenate([x, 2 * x]))
     return _small_case("`concat`, two arrays of a million", 10**6, rule, plain, engine, rng)
 
 
@@ -292,17 +216,16 @@ CASES = [
     *(fixed_point_dense_case, fixed_point_elementwise_case, linear_solve_case, root_case),
     *(odeint_case, tanh_case, diagm_case, masked_min_case, concat_case),
 ]
-ENGINES = {"autograd": Autograd, "torch": Torch, "jax": Jax}
 
 
 def rows(cases, engines):
     for make in cases:
         for engine in engines:
             case = make(engine, np.random.default_rng(0))
-            pairs = [engine.prepare(loss, engine.array(case.x)) for loss in (case.rule, case.plain)]
-            ours, theirs = side_by_side(*(run for run, _ in pairs), rtol=case.rtol)
+            x, losses = engine.array(case.x), (case.rule, case.plain)
+            ours, theirs = side_by_side(*(engine.reverse(f, x) for f in losses), rtol=case.rtol)
             times = duration(ours), duration(theirs), f"{theirs / ours:.2f}x"
-            peaks = [f"{peak() / 1e6:.1f} MB" for _, peak in pairs]
+            peaks = [f"{engine.peak(f, x) / 1e6:.1f} MB" for f in losses]
             yield case.title if engine is engines[0] else "", engine.label, *times, *peaks
 
 

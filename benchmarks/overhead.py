@@ -6,16 +6,16 @@ import sys
 
 import autograd
 import autograd.extend
-import autograd.numpy as anp
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from steps import Autograd, Jax, Torch
 from timing import duration, print_table, side_by_side
 
 import interop
 
-jax.config.update("jax_enable_x64", True)
+AUTOGRAD, JAX, TORCH = Autograd(), Jax(), Torch()
 X = np.linspace(0.1, 1, 8)
 CALLS = 20
 """Calls in a chain, so that the fixed cost of starting a backward pass does not hide theirs."""
@@ -102,19 +102,8 @@ def chain(f):
     return loss
 
 
-def on_torch(f, wrap=lambda loss: loss):
-    x, loss = torch.tensor(X, requires_grad=True), wrap(chain(f))
-    return lambda: (y := loss(x), torch.autograd.grad(y, x))
-
-
-def on_jax(f, wrap=lambda step: step):
-    x, step = jnp.asarray(X), wrap(jax.value_and_grad(chain(f)))
-    return lambda: jax.block_until_ready(step(x))
-
-
-def on_autograd(f):
-    step = autograd.value_and_grad(lambda x: anp.sum(chain(f)(x)))
-    return lambda: step(X)
+def timed(engine, way, *functions):
+    return [way(chain(f), engine.array(X)) for f in functions]
 
 
 def xla_operations(f):
@@ -133,7 +122,7 @@ def torch_operations(f):
         return torch._functorch.aot_autograd.make_boxed_func(graph.forward)
 
     torch.compiler.reset()
-    on_torch(f, lambda loss: torch.compile(loss, backend=aot_autograd(fw_compiler=note)))()
+    TORCH.reverse(torch.compile(chain(f), backend=aot_autograd(fw_compiler=note)), TORCH.array(X))()
     return [name for name in seen if not re.search("detach|alias", name)]
 
 
@@ -148,38 +137,34 @@ def rows():
     ]:
         same = "the same code" if operations(array_rule) == operations(glue) else "other code"
         yield f"Array rule under {name}", against, "", "", same, "the same code"
-    for name, against, target, ours, theirs in [
+    for name, against, target, steps in [
         (
             "Array rule, torch",
             "a `setup_context` Function",
             1.1,
-            on_torch(array_rule),
-            on_torch(TorchGlue.apply),
+            timed(TORCH, TORCH.reverse, array_rule, TorchGlue.apply),
         ),
         (
             "Array rule, autograd",
             "`defvjp`",
             1,
-            on_autograd(array_rule),
-            on_autograd(autograd_glue),
+            timed(AUTOGRAD, AUTOGRAD.reverse, array_rule, autograd_glue),
         ),
-        ("Array rule, JAX", "`custom_vjp`", 1, on_jax(array_rule), on_jax(jax_array_glue)),
+        ("Array rule, JAX", "`custom_vjp`", 1, timed(JAX, JAX.eager, array_rule, jax_array_glue)),
         (
             "Host rule, torch",
             "a Function that calls NumPy",
             1,
-            on_torch(host_rule),
-            on_torch(TorchHostGlue.apply),
+            timed(TORCH, TORCH.reverse, host_rule, TorchHostGlue.apply),
         ),
         (
             "Host rule under `jax.jit`",
             "`custom_vjp` with `pure_callback`",
             3,
-            on_jax(host_rule, jax.jit),
-            on_jax(jax_host_glue, jax.jit),
+            timed(JAX, JAX.reverse, host_rule, jax_host_glue),
         ),
     ]:
-        a, b = (seconds / CALLS for seconds in side_by_side(ours, theirs, seconds=3))
+        a, b = (seconds / CALLS for seconds in side_by_side(*steps, seconds=3))
         yield name, against, duration(a), duration(b), f"{b / a:.2f}x", f"{target}x"
     a, b = side_by_side(importing("interop"), importing("numpy"), rtol=None, rounds=15)
     yield "`import interop`", "`import numpy`", duration(a), duration(b), f"{b / a:.2f}x", "0.77x"

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+from steps import Jax
 from timing import duration, print_table, side_by_side
 
 import interop
 
-jax.config.update("jax_enable_x64", True)
+JAX = Jax()
 X = np.linspace(0.1, 1, 8)
 
 ours = interop.primitive(lambda x: np.tanh(x), host=True, elementwise=True)
@@ -75,8 +76,7 @@ def jaxbind():
 
 
 def jitted(f):
-    step, x = jax.jit(jax.value_and_grad(lambda x: f(x).sum())), jax.numpy.asarray(X)
-    return lambda: jax.block_until_ready(step(x))
+    return JAX.reverse(lambda x: f(x).sum(), JAX.array(X))
 
 
 def rows():

@@ -12,7 +12,7 @@ SPEED = ("overhead", "wins", "peers", "functional", "bindings", "wide", "scaling
 
 def main(names):
     folder = Path(__file__).parent
-    known = sorted({path.stem for path in folder.glob("*.py")} - {"run", "timing"})
+    known = sorted({path.stem for path in folder.glob("*.py")} - {"run", "steps", "timing"})
     if not set(names) <= set(known):
         sys.exit(f"choose from {', '.join(known)}")
     statuses = []

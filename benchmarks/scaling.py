@@ -10,7 +10,7 @@ import argparse
 import warnings
 
 import numpy as np
-from functional import ENGINES
+from steps import ENGINES
 from timing import print_table, side_by_side
 from wide import cases, loss_of
 
@@ -24,13 +24,15 @@ SIZES = {
 
 def growth(engine, case):
     _, f, (_, name), index, inputs = case
-    prepared = []
+    problems = []
     for plain in inputs:
         args = [engine.array(a) if isinstance(a, np.ndarray) else a for a in plain]
-        prepared.append(engine.prepare(loss_of(f, name, index, args), args[index]))
-    (small, small_peak), (large, large_peak) = prepared
-    a, b = side_by_side(small, large, rtol=None, seconds=0.3, rounds=2)
-    return f"{b / a:.1f}x", f"{large_peak() / small_peak():.1f}x"
+        problems.append((loss_of(f, name, index, args), args[index]))
+    small, large = problems
+    a, b = side_by_side(
+        engine.reverse(*small), engine.reverse(*large), rtol=None, seconds=0.3, rounds=2
+    )
+    return f"{b / a:.1f}x", f"{engine.peak(*large) / engine.peak(*small):.1f}x"
 
 
 def main():

@@ -13,6 +13,7 @@ import warnings
 
 import numpy as np
 import scipy.sparse
+from steps import ENGINES, Torch
 from timing import print_table, require_equal, side_by_side
 
 from interop.adapter import flatten, installed_engines
@@ -136,61 +137,6 @@ def loss_of(f, name, index, args):
     return loss
 
 
-def torch_ways(gpu):
-    import torch
-
-    def finished(step):
-        return lambda x: (step(x), gpu and torch.cuda.synchronize())[0]
-
-    def reverse(loss):
-        return finished(
-            lambda x: (y := loss(x := x.detach().requires_grad_()), torch.autograd.grad(y, x))
-        )
-
-    def compiled(loss):
-        torch.compiler.reset()
-        return reverse(torch.compile(loss, dynamic=False))
-
-    return lambda a: torch.tensor(a, device="cuda" if gpu else "cpu"), {
-        "torch": reverse,
-        "torch, forward": lambda loss: finished(lambda x: torch.func.jvp(loss, (x,), (x,))),
-        "torch, vmap": lambda loss: finished(
-            lambda x: torch.vmap(torch.func.grad(loss))(torch.stack([x, x]))
-        ),
-        "torch, compiled": compiled,
-    }
-
-
-def jax_ways(gpu):
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-
-    def finished(step):
-        return lambda x: jax.block_until_ready(step(x))
-
-    return jax.numpy.asarray, {
-        "JAX, jit": lambda loss: finished(jax.jit(jax.value_and_grad(loss))),
-        "JAX, eager": lambda loss: finished(jax.value_and_grad(loss)),
-        "JAX, forward": lambda loss: finished(jax.jit(lambda x: jax.jvp(loss, (x,), (x,)))),
-        "JAX, vmap": lambda loss: finished(
-            jax.jit(lambda x: jax.vmap(jax.grad(loss))(jax.numpy.stack([x, x * 1.001])))
-        ),
-    }
-
-
-def autograd_ways(gpu):
-    import autograd
-
-    return np.array, {
-        "autograd": autograd.value_and_grad,
-        "autograd, forward": lambda loss: lambda x: autograd.make_jvp(loss)(x)(x),
-    }
-
-
-WAYS = {"torch": torch_ways, "jax": jax_ways, "autograd": autograd_ways}
-
-
 def cell(column, engine, array, way, case, plain):
     _, f, (home, name), index, _ = case
     if name == "cumprod" and column in ("torch, vmap", "torch, compiled"):
@@ -198,8 +144,7 @@ def cell(column, engine, array, way, case, plain):
     args = [array(a) if isinstance(a, np.ndarray) else a for a in plain]
 
     def run(function):
-        step = way(loss_of(function, name, index, args))
-        return lambda: step(args[index])
+        return way(loss_of(function, name, index, args), args[index])
 
     ours, theirs = run(f), native(engine, home, name) if home else None
     expected = ours()
@@ -216,7 +161,7 @@ def cell(column, engine, array, way, case, plain):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("-k", action="append", help="only functions whose name holds this")
-    parser.add_argument("--engine", action="append", choices=WAYS)
+    parser.add_argument("--engine", action="append", choices=ENGINES)
     parser.add_argument("--way", action="append", help="a column, such as 'JAX, forward'")
     parser.add_argument("--all-ways", action="store_true", help="forward, vmap and compiled too")
     parser.add_argument("--size", action="append", choices=SIZE_NAMES)
@@ -225,7 +170,8 @@ def main(argv=None):
     warnings.simplefilter("ignore")
     columns = {}
     for engine in options.engine or installed_engines():
-        array, ways = WAYS[engine](options.gpu)
+        steps = Torch("cuda") if options.gpu and engine == "torch" else ENGINES[engine]()
+        array, ways = steps.array, steps.ways
         chosen = ways if options.all_ways else options.way or list(ways)[:1]
         columns |= {label: (label, engine, array, ways[label]) for label in chosen if label in ways}
 

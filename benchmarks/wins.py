@@ -1,26 +1,20 @@
 """Value and gradient where a rule can win, beside the best alternative."""
 
-import autograd
 import autograd.numpy as anp
 import autograd.scipy.special
 import jax
-import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 import torch
+from steps import Autograd, Jax, Torch
 from timing import duration, print_table, side_by_side
 
 from interop.rules import linalg, sparse, special
 
-jax.config.update("jax_enable_x64", True)
+AUTOGRAD, JAX, TORCH = Autograd(), Jax(), Torch()
 RNG = np.random.default_rng(0)
-
-
-def jitted(loss, *args):
-    step, args = jax.jit(jax.value_and_grad(loss)), [jnp.asarray(a) for a in args]
-    return lambda: jax.block_until_ready(step(*args))
 
 
 def spsolve():
@@ -49,28 +43,29 @@ def spsolve():
     def ours(data, b):
         return sparse.spsolve(sparse.CSR(data, a.indices, a.indptr, a.shape), b)
 
-    return [jitted(lambda data, b, f=f: (f(data, b) ** 2).sum(), a.data, b) for f in (ours, glue)]
+    args = JAX.array(a.data), JAX.array(b)
+    return [JAX.reverse(lambda *args, f=f: (f(*args) ** 2).sum(), *args) for f in (ours, glue)]
 
 
 def jv():
     x = RNG.uniform(0.5, 30, 10**6)
     return [
-        lambda f=f: autograd.value_and_grad(lambda x: anp.sum(f(2, x)))(x)
+        AUTOGRAD.reverse(lambda x, f=f: anp.sum(f(2, x)), x)
         for f in (special.jv, autograd.scipy.special.jn)
     ]
 
 
 def in_first_parameter(name, *ranges):
-    args = [RNG.uniform(*each, 10**5) for each in ranges]
+    args = [JAX.array(RNG.uniform(*each, 10**5)) for each in ranges]
     functions = getattr(special, name), getattr(jax.scipy.special, name)
-    return [jitted(lambda *args, f=f: f(*args).sum(), *args) for f in functions]
+    return [JAX.reverse(lambda *args, f=f: f(*args).sum(), *args) for f in functions]
 
 
 def expm():
-    a = torch.tensor(RNG.normal(size=(512, 512)) / 512**0.5, requires_grad=True)
-    weights = torch.tensor(RNG.normal(size=(512, 512)))
+    a = TORCH.array(RNG.normal(size=(512, 512)) / 512**0.5)
+    weights = TORCH.array(RNG.normal(size=(512, 512)))
     return [
-        lambda f=f: (y := (weights * f(a)).sum(), torch.autograd.grad(y, a))
+        TORCH.reverse(lambda a, f=f: (weights * f(a)).sum(), a)
         for f in (linalg.expm, torch.linalg.matrix_exp)
     ]
 

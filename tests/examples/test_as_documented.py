@@ -32,7 +32,9 @@ def example(request):
 def bindings():
     for name in [*PACKAGES.values(), *ENGINES]:
         pytest.importorskip(name)
-    return runpy.run_path(str(ROOT / "benchmarks" / "bindings.py"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benchmarks")
+        return runpy.run_path(str(ROOT / "benchmarks" / "bindings.py"))
 
 
 @pytest.mark.slow
