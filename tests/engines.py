@@ -1,18 +1,24 @@
-"""Each engine's own transforms behind one interface, so that a test is written once.
+"""The checker's drivers on trees, so that a test is written once for every engine.
 
 Everything is in the adjoint convention, and works on trees of tuples, lists and dicts.
 """
 
 import functools
+import importlib
 import importlib.util
 
 import numpy as np
 import pytest
 
 from interop.adapter import flatten, unflatten
+from interop_conformance.drivers import load_driver
 
-NAMES = [name for name in ("torch", "jax", "autograd") if importlib.util.find_spec(name)]
+# Each engine, and its own module of array functions.
+ARRAY_MODULES = {"torch": "torch", "jax": "jax.numpy", "autograd": "autograd.numpy"}
+NAMES = [name for name in ARRAY_MODULES if importlib.util.find_spec(name)]
 COMPILING = [name for name in NAMES if name != "autograd"]
+# The same engines, but torch by torch.func alone, where it would else use plain autograd.
+FUNCTIONAL = [name.replace("torch", "torch.func") for name in NAMES]
 
 
 def tree_map(fn, tree):
@@ -20,140 +26,109 @@ def tree_map(fn, tree):
     return unflatten(structure, [fn(leaf) for leaf in leaves])
 
 
-class Torch:
-    name = "torch"
+class OnLeaves:
+    """A function of one tree as a driver takes it: from a list of arrays to a list of arrays."""
 
-    def __init__(self):
-        import torch
+    def __init__(self, fn, x):
+        self.fn = fn
+        self.primals, self.inputs = flatten(x)
 
-        import interop_torch
+    def __call__(self, leaves):
+        ys, self.outputs = flatten(self.fn(unflatten(self.inputs, leaves)))
+        return ys
 
-        self.torch, self.np, self.adapter = torch, torch, interop_torch
+
+class Engine:
+    """`np` is the engine's own array module, and `xp` interop's namespace for it."""
+
+    def __init__(self, name):
+        self.name, self.driver = name, load_driver(name)
+        self.adapter = importlib.import_module(f"interop_{name}")
+        self.np, self.xp = importlib.import_module(ARRAY_MODULES[name]), self.adapter.engine.xp
+        setattr(self, name, importlib.import_module(name))  # As in `engine.torch`.
 
     def array(self, tree):
-        return tree_map(lambda x: self.torch.tensor(np.asarray(x)), tree)
+        return tree_map(self.driver.array, tree)
 
     def vjp(self, fn, x):
-        """By plain autograd where that can serve, since it takes another path than torch.func."""
-        torch = self.torch
-        if torch._C._are_functorch_transforms_active():
-            y, pullback = torch.func.vjp(fn, x)
-            return y, lambda dy: pullback(dy)[0]
-        leaves, structure = flatten(x)
-        nested = any(leaf.requires_grad for leaf in leaves) or self.depth > 0
-        inputs = [v.view_as(v) if v.requires_grad else v.clone().requires_grad_() for v in leaves]
-        self.depth += 1
-        try:
-            y = fn(unflatten(structure, inputs))
-        finally:
-            self.depth -= 1
+        flat = OnLeaves(fn, x)
+        ys, pullback = self.driver.vjp(flat, flat.primals)
+        return unflatten(flat.outputs, ys), lambda dy: unflatten(
+            flat.inputs, pullback(flatten(dy)[0])
+        )
 
-        def pullback(dy):
-            pairs = [(a, b) for a, b in zip(flatten(y)[0], flatten(dy)[0]) if a.requires_grad]
-            if not pairs:
-                return tree_map(torch.zeros_like, x)
-            ys, cts = zip(*pairs)
-            results = torch.autograd.grad(ys, inputs, cts, True, nested, materialize_grads=True)
-            return unflatten(structure, results)
+    def grad(self, fn):
+        return grad(self, fn)
 
-        return y, pullback
-
-    depth = 0
-
-    def jvp(self, fn, x, t):
-        return self.torch.func.jvp(fn, (x,), (t,))
+    def jvp(self, fn, x, tangent):
+        flat = OnLeaves(fn, x)
+        ys, tangents = self.driver.for_nesting("jvp").jvp(flat, flat.primals, flatten(tangent)[0])
+        return unflatten(flat.outputs, ys), unflatten(flat.outputs, tangents)
 
     def vmap(self, fn, in_axes=0):
-        return self.torch.vmap(fn, in_axes)
+        """`in_axes` is 0, or has 0 or None for each argument."""
+
+        def mapped(*args):
+            axes = (0,) * len(args) if in_axes == 0 else in_axes
+            flags = [{0: True, None: False}[axis] for axis in axes]
+            return _on_arguments(lambda flat: self.driver.vmap(flat, flags), fn)(*args)
+
+        return mapped
+
+    def compile(self, fn):
+        return _on_arguments(self.driver.jit, fn)
+
+    def compiled_grad(self, fn):
+        return self.compile(grad(self, fn))
+
+    def staged(self, fn):
+        """`fn` in the form that is quickest to run once: on JAX, compiled as a whole."""
+        return _on_arguments(self.driver.staged, fn)
+
+
+class Torch(Engine):
+    """By plain autograd where that can serve, since it takes another path than torch.func."""
+
+    def vjp(self, fn, x):
+        if self.torch._C._are_functorch_transforms_active():
+            return load("torch.func").vjp(fn, x)
+        return super().vjp(fn, x)
 
     def compile(self, fn):
         self.torch.compiler.reset()
-        return self.torch.compile(fn, fullgraph=True, backend="aot_eager")
+        return self.driver.compile(fn, whole=True, optimize=False, dynamic=None)
 
     def compiled_grad(self, fn):
         return grad(self, self.compile(fn))
 
 
-class Jax:
-    name = "jax"
+class TorchFunc(Torch):
+    vjp = Engine.vjp
 
-    def __init__(self):
-        import jax
+    def __init__(self, name):
+        super().__init__(name)
+        self.driver = self.driver.for_nesting("vjp", "jvp")
 
-        import interop_jax
-
-        self.jax, self.np, self.adapter = jax, jax.numpy, interop_jax
-
-    def array(self, tree):
-        return tree_map(lambda x: self.np.asarray(np.asarray(x)), tree)
-
-    def vjp(self, fn, x):
-        y, pullback = self.jax.vjp(fn, x)
-        return y, lambda dy: tree_map(self.np.conj, pullback(tree_map(self.np.conj, dy))[0])
-
-    def jvp(self, fn, x, t):
-        return self.jax.jvp(fn, (x,), (t,))
-
-    def vmap(self, fn, in_axes=0):
-        return self.jax.vmap(fn, in_axes)
-
-    def compile(self, fn):
-        return self.jax.jit(lambda *args: fn(*args))
-
-    def compiled_grad(self, fn):
-        return self.compile(grad(self, fn))
+    def grad(self, fn):
+        """This runs the pullback inside the transform, and `vjp` after it has ended."""
+        return self.torch.func.grad(fn)
 
 
-class Autograd:
-    name = "autograd"
-
-    def __init__(self):
-        import autograd.builtins
-        import autograd.numpy
-
-        import interop_autograd
-
-        self.autograd, self.np, self.adapter = autograd, autograd.numpy, interop_autograd
-
-    def array(self, tree):
-        return tree_map(np.array, tree)
-
-    def _flat(self, fn, x):
-        leaves, structure = flatten(x)
-        output = []
-
-        def flat(boxed):
-            ys, output[:] = (lambda pair: (pair[0], [pair[1]]))(
-                flatten(fn(unflatten(structure, list(boxed))))
-            )
-            return self.autograd.builtins.tuple(ys)
-
-        return flat, self.autograd.builtins.tuple(leaves), structure, output
-
-    def vjp(self, fn, x):
-        flat, leaves, structure, output = self._flat(fn, x)
-        pull, ys = self.autograd.make_vjp(flat)(leaves)
-
-        def pullback(dy):
-            cts = self.autograd.builtins.tuple(map(self.np.conj, flatten(dy)[0]))
-            return unflatten(structure, [self.np.conj(g) for g in pull(cts)])
-
-        return unflatten(output[0], list(ys)), pullback
-
-    def jvp(self, fn, x, t):
-        flat, leaves, _, output = self._flat(fn, x)
-        results = self.autograd.make_jvp(flat)(leaves)(self.autograd.builtins.tuple(flatten(t)[0]))
-        return tuple(unflatten(output[0], list(part)) for part in results)
+def _on_arguments(transform, fn):
+    """For vmap and the compilers, which open the trees in a list by themselves."""
+    transformed = transform(lambda args: [fn(*args)])
+    return lambda *args: transformed(args)[0]
 
 
 @functools.cache
 def load(name):
-    return {"torch": Torch, "jax": Jax, "autograd": Autograd}[name]()
+    kind = {"torch": Torch, "torch.func": TorchFunc}.get(name, Engine)
+    return kind(name.removesuffix(".func"))
 
 
 def each(names=NAMES):
     """Parametrize a test by `engine`, over those of `names` that are installed."""
-    installed = [name for name in names if not isinstance(name, str) or name in NAMES]
+    installed = [name for name in names if not isinstance(name, str) or name in NAMES + FUNCTIONAL]
     return pytest.mark.parametrize("engine", installed, indirect=True)
 
 

@@ -7,9 +7,12 @@ mpmath or a closed form, with complex gradients in torch's convention.
 
 import importlib
 import json
+import math
 from pathlib import Path
 
 import numpy as np
+
+from engines import grad, load, to_numpy
 
 RUNNERS = ("torch", "jax", "jax-jit", "autograd")
 MODULES = ("special", "stable", "linalg", "sparse")
@@ -42,38 +45,35 @@ def _to_csr(matrix):
     return _csr(matrix.reshape(-1), indices, indptr)
 
 
-def loss_function(case, xp, asarray):
-    """The case's loss as a function of its `wrt`, written with the engine's own module `xp`."""
-    names = {name: getattr(xp, name) for name in ("sum", "real", "abs", "exp", "argmax")}
+def loss_function(case, engine):
+    """The case's loss as a function of its `wrt`, written with the engine's own functions."""
+    names = {name: getattr(engine.np, name) for name in ("sum", "real", "abs", "exp", "argmax")}
     names |= {"sym": lambda a: (a + a.T) / 2, "csr": _csr, "to_csr": _to_csr}
     names[case["function"]] = library_function(case["function"])
     for name, value in (case["args"] | case["consts"]).items():
-        names[name] = value if isinstance(value, int) else asarray(np.asarray(value))
+        names[name] = value if isinstance(value, int) else engine.array(np.asarray(value))
     return lambda x: eval(case["loss"], names | {case["wrt"]: x})
+
+
+def hessian(engine, loss, x):
+    """In the modes that the engine's own `hessian` uses."""
+    gradient = grad(engine, loss)
+    basis = engine.array(np.eye(math.prod(x.shape)).reshape(-1, *x.shape))
+    if engine.name == "jax":
+        rows = engine.vmap(lambda row: engine.jvp(gradient, x, row)[1])(basis)
+    else:
+        rows = engine.np.stack([*map(engine.vjp(gradient, x)[1], basis)])
+    return rows.reshape(2 * x.shape)
 
 
 def evaluate(case, runner):
     """The case's derivative on one of RUNNERS, as a NumPy array."""
-    x, first = np.asarray(case["args"][case["wrt"]]), case["order"] == 1
-    if runner == "torch":
-        import torch
-
-        loss = loss_function(case, torch, torch.as_tensor)
-        tracked = torch.tensor(x, requires_grad=True)
-        if first:
-            return torch.autograd.grad(loss(tracked), tracked)[0].numpy(force=True)
-        return torch.autograd.functional.hessian(loss, tracked).numpy(force=True)
-    if runner == "autograd":
-        import autograd
-        import autograd.numpy as anp
-
-        loss = loss_function(case, anp, np.asarray)
-        return np.conj((autograd.grad if first else autograd.hessian)(loss)(x))
-    import jax
-    import jax.numpy as jnp
-
-    derivative = (jax.grad if first else jax.hessian)(loss_function(case, jnp, jnp.asarray))
-    return np.conj((jax.jit(derivative) if runner == "jax-jit" else derivative)(jnp.asarray(x)))
+    engine = load(runner.removesuffix("-jit"))
+    loss = loss_function(case, engine)
+    derivative = grad(engine, loss) if case["order"] == 1 else lambda x: hessian(engine, loss, x)
+    if runner.endswith("-jit"):
+        derivative = engine.compile(derivative)
+    return to_numpy(derivative(engine.array(np.asarray(case["args"][case["wrt"]]))))
 
 
 def error(case, runner):

@@ -1,76 +1,26 @@
-"""One way to drive each engine's transforms, and derivatives from NumPy alone to compare with."""
+"""Derivatives of any order on an engine, and from NumPy alone to compare with."""
 
 import functools
-import importlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import array_api_compat.numpy as reference
 import numpy as np
 import pytest
 
+import engines
+from engines import to_numpy
 from namespace.cases import spread
 
-NAMES = ["autograd", "jax", "torch"]
 
-
-@dataclass
-class Engine:
-    xp: Any
-    array: Callable  # From NumPy.
-    grad: Callable  # Of a real scalar function, in the engine's own complex convention.
-    jvp: Callable  # (f, x, t) -> tangent
-    conjugates: bool  # Whether `grad` is the conjugate of the direction of steepest ascent.
-    run: Callable = lambda f, *args: f(*args)  # The fastest way to run `f` once.
-
-    def batched_ways(self, f):
-        """`f`, which takes a batch axis, as it is and under each of vmap and compilation."""
-        if "jax" in self.xp.__name__:
-            import jax
-
-            return [f, jax.jit(jax.vmap(f))]
-        if "torch" in self.xp.__name__:
-            import torch
-
-            return [f, torch.vmap(f), torch.compile(f, backend="aot_eager", fullgraph=True)]
-        return [f]
-
-    def derivative(self, f, modes):
-        """Differentiate a function of one real number by "f"orward and "r"everse mode in turn."""
-        for mode in modes:
-            f = self.grad(f) if mode == "r" else functools.partial(self._forward, f)
-        return f
-
-    def _forward(self, f, s):
-        return self.jvp(f, s, self.xp.ones_like(s))
-
-
-@functools.cache
 def load(name):
-    library = pytest.importorskip(name)
-    xp = importlib.import_module(f"interop_{name}._namespace")
-    if name == "autograd":
-        return Engine(
-            xp, np.array, library.grad, lambda f, x, t: library.make_jvp(f)(x)(t)[1], True
-        )
-    if name == "torch":
-        func = library.func
-        return Engine(
-            xp, library.tensor, func.grad, lambda f, x, t: func.jvp(f, (x,), (t,))[1], False
-        )
-    return Engine(
-        xp,
-        library.device_put,
-        library.grad,
-        lambda f, x, t: library.jvp(f, (x,), (t,))[1],
-        True,
-        lambda f, *args: library.jit(f)(*args),
-    )
+    pytest.importorskip(name)
+    return engines.load(name.replace("torch", "torch.func"))
 
 
-def to_numpy(x):
-    return x.numpy(force=True) if hasattr(x, "numpy") else np.asarray(x)
+def differentiated(engine, f, modes):
+    """Differentiate a function of one real number by "f"orward and "r"everse mode in turn."""
+    for mode in modes:
+        f = engine.grad(f) if mode == "r" else engines.derivative(engine, f)
+    return f
 
 
 def assert_same(results, expected, tolerance=1e-12):

@@ -5,16 +5,13 @@ import numpy as np
 import pytest
 import scipy.linalg
 
+from engines import COMPILING, FUNCTIONAL, each, to_numpy
 from interop import RuleError
 from namespace.cases import Case
-from namespace.engines import NAMES, Probe, assert_same, load, to_numpy
+from namespace.engines import Probe, assert_same, differentiated
 
 INF, NAN = np.inf, np.nan
-
-
-@pytest.fixture(params=NAMES)
-def engine(request):
-    return load(request.param)
+pytestmark = each(FUNCTIONAL)
 
 
 def of_x(source, xp):
@@ -30,14 +27,10 @@ def assert_gradient(engine, source, x, expected):
     def total(x):
         return xp.sum(function(x))
 
-    gradient, slope = engine.run(
-        lambda x, t: (engine.grad(total)(x), engine.jvp(total, x, t)),
-        engine.array(x),
-        engine.array(np.asarray(step)),
-    )
-    gradient = to_numpy(gradient).conj() if engine.conjugates else to_numpy(gradient)
+    both_modes = engine.staged(lambda x, t: (engine.grad(total)(x), engine.jvp(total, x, t)[1]))
+    gradient, slope = to_numpy(both_modes(engine.array(x), engine.array(step)))
     np.testing.assert_allclose(gradient, expected, 1e-12, 1e-12)
-    np.testing.assert_allclose(to_numpy(slope), np.vdot(expected, step).real, 1e-12, 1e-12)
+    np.testing.assert_allclose(slope, np.vdot(expected, step).real, 1e-12, 1e-12)
 
 
 @pytest.mark.parametrize(
@@ -113,11 +106,9 @@ def test_derivative_where_the_usual_formula_breaks(engine, source, x, expected):
 def test_higher_orders_at_smooth_points_with_zeros(engine, source, point):
     probe = Probe(Case(source), [np.array(point, float)])
     f = probe.along_line(engine.xp, engine.array)
-    found = engine.run(
-        lambda s: {m: engine.derivative(f, m)(s) for m in ("f", "r", "ff", "rf", "fr", "rr")},
-        engine.array(np.array(0.0)),
-    )
-    probe.assert_derivatives(found)
+    modes = "f", "r", "ff", "rf", "fr", "rr"
+    derivatives = engine.staged(lambda s: {m: differentiated(engine, f, m)(s) for m in modes})
+    probe.assert_derivatives(derivatives(engine.array(0.0)))
 
 
 @pytest.mark.parametrize(
@@ -163,7 +154,7 @@ def test_values_are_numpys(engine, source):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_det_with_a_nan_entry_has_a_nan_slope(engine):
     x = engine.array(np.diag([1, 2, NAN, 3]))
-    assert np.isnan(to_numpy(engine.jvp(engine.xp.linalg.det, x, x)))
+    assert np.isnan(to_numpy(engine.jvp(engine.xp.linalg.det, x, x)[1]))
 
 
 def test_scalars_that_array_api_compat_refuses(engine):
@@ -202,7 +193,7 @@ def test_full_svd_of_a_tall_matrix_has_values_but_no_derivative(engine, modes):
     xp, x = engine.xp, engine.array(np.array([[1.0], [2.0], [2.0]]))
     u = to_numpy(xp.linalg.svd(x).U)
     np.testing.assert_allclose(u @ u.T, np.eye(3), atol=1e-14)
-    f = engine.derivative(lambda s: xp.sum(xp.linalg.svd(x + s).U), modes)
+    f = differentiated(engine, lambda s: xp.sum(xp.linalg.svd(x + s).U), modes)
     with pytest.raises((RuleError, NotImplementedError), match=r"full.matrices"):
         f(engine.array(np.array(0.0)))
 
@@ -229,7 +220,10 @@ def test_lu_and_triangular_solves(engine, n, is_complex):
     expected = [np.stack(part) for part in zip(*map(scipy.linalg.lu_factor, a))]
     expected += [np.linalg.solve(m, b) for m in (a, a.conj().mT, np.tril(a), np.triu(a))]
     expected[1] = expected[1].astype(np.int64)
-    for way in engine.batched_ways(solve_all) if n else [solve_all]:
+    ways = [solve_all]
+    if n and engine.name in COMPILING:
+        ways += [engine.staged(engine.vmap(solve_all)), engine.compile(solve_all)]
+    for way in ways:
         assert_same(way(engine.array(a), engine.array(b)), expected, 1e-10)
 
 

@@ -6,8 +6,9 @@ import array_api_compat.numpy as reference
 import numpy as np
 import pytest
 
+from engines import to_numpy
 from namespace.cases import CASES, COMPILED
-from namespace.engines import Probe, assert_same, load, to_numpy
+from namespace.engines import Probe, assert_same, differentiated, load
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 compiled_cases = pytest.mark.parametrize("case", COMPILED, ids=str)
@@ -47,7 +48,9 @@ def test_autograd_values_do_not_depend_on_tracking(case):
 def test_autograd_derivatives_to_third_order(case):
     engine, probe = load("autograd"), Probe(case)
     f = probe.along_line(engine.xp)
-    probe.assert_derivatives({m: engine.derivative(f, m)(np.array(0.0)) for m in modes_to_order(3)})
+    probe.assert_derivatives(
+        {m: differentiated(engine, f, m)(np.array(0.0)) for m in modes_to_order(3)}
+    )
 
 
 @every_case
@@ -87,9 +90,9 @@ def test_jax_values_derivatives_and_vmap_under_jit(case):
 
     def everything(s, batch):
         modes = "f", "r", "ff", "fr", "rf", "rr"
-        return jax.vmap(function)(*batch), {m: engine.derivative(f, m)(s) for m in modes}
+        return jax.vmap(function)(*batch), {m: differentiated(engine, f, m)(s) for m in modes}
 
-    values, derivatives = engine.run(everything, 0.0, batch)
+    values, derivatives = engine.staged(everything)(0.0, batch)
     assert_same(values, expected)
     probe.assert_derivatives(derivatives)
     for y in jax.eval_shape(function, *map(single, probe.point)):
@@ -117,7 +120,7 @@ def test_torch_derivatives(case):
 
     f, zero = probe.along_line(engine.xp, engine.array), engine.array(np.array(0.0))
     modes = [*modes_to_order(2), "fff", "rrr", "rfr"]
-    probe.assert_derivatives({m: engine.derivative(f, m)(zero) for m in modes})
+    probe.assert_derivatives({m: differentiated(engine, f, m)(zero) for m in modes})
     with forward_ad.dual_level():
         dual = f(forward_ad.make_dual(zero, torch.ones_like(zero)))
         probe.assert_derivatives({"f": forward_ad.unpack_dual(dual).tangent})
@@ -133,9 +136,11 @@ def test_torch_vmap(case):
     batch, expected = batch_of(case)
     assert_same(vmap(case.function(engine.xp))(*map(engine.array, batch)), expected)
     f, zeros = probe.along_line(engine.xp, engine.array), engine.array(np.zeros(3))
-    probe.assert_derivatives({m: vmap(engine.derivative(f, m))(zeros)[1] for m in ("f", "r", "rf")})
+    probe.assert_derivatives(
+        {m: vmap(differentiated(engine, f, m))(zeros)[1] for m in ("f", "r", "rf")}
+    )
     # Here the tangents are mapped and the point is not, as in jacfwd.
-    tangents = vmap(lambda t: engine.jvp(f, zeros[0], t))(zeros + 1)
+    tangents = vmap(lambda t: engine.jvp(f, zeros[0], t)[1])(zeros + 1)
     probe.assert_derivatives({"f": tangents[1]})
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import interop
-from namespace.engines import NAMES, derivatives_at_zero, load
+from engines import FUNCTIONAL, each
+from namespace.engines import derivatives_at_zero, differentiated
 
 
 @interop.primitive
@@ -20,11 +21,10 @@ def _(a):
 
 
 @pytest.mark.parametrize("modes", ["r", "f", "rr", "rf", "ff", "rfr"])
-@pytest.mark.parametrize("name", NAMES)
-def test_higher_orders_of_a_rule(name, modes):
-    engine = load(name)
+@each(FUNCTIONAL)
+def test_higher_orders_of_a_rule(engine, modes):
     a, step = np.random.default_rng(0).normal(size=(2, 3, 3)) + 3 * np.eye(3)
     expected = derivatives_at_zero(lambda s: np.linalg.slogdet(a + s * step).logabsdet)
     a, step, zero = map(engine.array, (a, step, np.array(0.0)))
-    found = engine.run(engine.derivative(lambda s: log_det(a + s * step), modes), zero)
+    found = engine.staged(differentiated(engine, lambda s: log_det(a + s * step), modes))(zero)
     assert float(found) == pytest.approx(expected[len(modes) - 1], rel=1e-6)

@@ -4,10 +4,8 @@ import operator
 import re
 from pathlib import Path
 
-import pytest
-
+from engines import each
 from namespace.cases import CASES
-from namespace.engines import NAMES, load
 
 DATA = """
 e inf nan newaxis pi bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64
@@ -40,9 +38,9 @@ FUNCTIONS = [*MAIN.split(), "einsum"]
 FUNCTIONS += [f"linalg.{name}" for name in LINALG.split()] + [f"fft.{name}" for name in FFT.split()]
 
 
-@pytest.mark.parametrize("engine", NAMES)
+@each()
 def test_every_name_is_present(engine):
-    xp = load(engine).xp
+    xp = engine.xp
     for name in DATA.split() + FUNCTIONS:
         module, _, attribute = name.rpartition(".")
         # Not getattr, which would accept the fallback for names outside the standard.

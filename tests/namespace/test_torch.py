@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from namespace.cases import CASES
-from namespace.engines import load
+from namespace.engines import differentiated, load
 
 torch = pytest.importorskip("torch")
 
@@ -68,7 +68,7 @@ def test_one_complex_number_in_nested_forward_mode():
         z = (1 + 2j) * s * s * s
         return xp.real(z + z * z) + xp.imag(z + z * z)
 
-    third = load("torch").derivative(f, "fff")(torch.tensor(1.0, dtype=torch.float64))
+    third = differentiated(load("torch"), f, "fff")(torch.tensor(1.0, dtype=torch.float64))
     assert third == 6 * (1 + 2) + 120 * (-3 + 4)
 
 

@@ -28,18 +28,23 @@ class AutogradDriver(Driver):
 
     def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
         transpose, ys = autograd.make_vjp(_on_tuples(fn))(autograd.builtins.tuple(primals))
-        return list(ys), lambda dys: list(_conjugated(transpose(_conjugated(dys))))
+        return list(ys), lambda cotangents: list(_conjugated(transpose(_conjugated(cotangents))))
 
     def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         push = autograd.make_jvp(_on_tuples(fn))(autograd.builtins.tuple(primals))
-        ys, dys = push(autograd.builtins.tuple(tangents))
-        return list(ys), list(dys)
+        ys, output_tangents = push(autograd.builtins.tuple(tangents))
+        return list(ys), list(output_tangents)
 
     def owns(self, fn: Any) -> bool:
-        return getattr(fn, "_is_autograd_primitive", False) is True
+        return _wrapped_function(fn) is not None
 
     def unwrap(self, fn: Any) -> tuple[Any, Any]:
-        return fn, fn.fun if self.owns(fn) else fn
+        return fn, _wrapped_function(fn) or fn
+
+
+def _wrapped_function(fn: Any) -> Any:
+    """Private API: the attributes that `autograd.extend.primitive` sets. None for any other."""
+    return fn.fun if getattr(fn, "_is_autograd_primitive", False) is True else None
 
 
 def _on_tuples(fn: Flat) -> Any:

@@ -13,8 +13,9 @@ import numpy as np
 from interop import Array
 from interop_conformance.drivers import Arrays, Driver, Flat
 
-# Eager mode compiles each operation on its own, which is most of what a check costs. These XLA
-# options halve that. Each is (quick, default), and the compile check runs with the defaults.
+# Private API: XLA's debug options. Eager mode compiles each operation on its own, which is most of
+# what a check costs, and these halve that. Each is (quick, default), and the compile check runs
+# with the defaults.
 _OPTIONS = {
     "xla_cpu_use_fusion_emitters": (False, True),
     "xla_backend_optimization_level": (0, 3),
@@ -49,8 +50,8 @@ class JaxDriver(Driver):
         return ys, lambda cotangents: _conjugated(transpose(_conjugated(cotangents)))
 
     def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        ys, dys = jax.jvp(lambda *xs: list(fn(xs)), list(primals), list(tangents))
-        return ys, dys
+        ys, output_tangents = jax.jvp(lambda *xs: list(fn(xs)), list(primals), list(tangents))
+        return ys, output_tangents
 
     def vmap(self, fn: Flat, mapped: Sequence[bool]) -> Flat:
         axes = tuple(0 if is_mapped else None for is_mapped in mapped)
@@ -77,7 +78,8 @@ class JaxDriver(Driver):
 
 
 def _conjugated(arrays: Arrays) -> list[Array]:
-    return [array.conj() if array.dtype.kind == "c" else array for array in arrays]
+    """JAX's pullback is the transpose, which between two conjugations is the adjoint."""
+    return [array.conj() if jax.numpy.iscomplexobj(array) else array for array in arrays]
 
 
 driver = JaxDriver()

@@ -32,7 +32,8 @@ class TorchDriver(Driver):
     )
 
     def array(self, value: Array) -> Array:
-        return torch.from_numpy(np.array(value))
+        # In torch's own memory, as a user's tensors are. It cannot read negative strides.
+        return torch.tensor(np.array(value), device="cpu")
 
     def numpy(self, array: Array) -> Array:
         return np.array(array.numpy(force=True))
@@ -41,8 +42,9 @@ class TorchDriver(Driver):
         return isinstance(value, torch.Tensor)
 
     def vjp(self, fn: Flat, primals: Arrays) -> tuple[Arrays, Flat]:
-        nested = _inside_vjp.get()
-        xs = [x if x.requires_grad else x.detach().requires_grad_() for x in primals]
+        nested = _inside_vjp.get() or any(x.requires_grad for x in primals)
+        # A view tells the argument from the same tensor in `fn`'s closure.
+        xs = [x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in primals]
         mark = _inside_vjp.set(True)
         try:
             ys = fn(xs)
@@ -80,14 +82,16 @@ class TorchDriver(Driver):
         axes = tuple(0 if is_mapped else None for is_mapped in mapped)
         return lambda xs: torch.func.vmap(lambda *xs: list(fn(xs)), in_dims=axes)(*xs)
 
-    def compile(self, fn: Callable[..., Any], *, whole: bool, optimize: bool) -> Any:
+    def compile(
+        self, fn: Callable[..., Any], *, whole: bool, optimize: bool, dynamic: bool | None = False
+    ) -> Any:
         def call(*args: Any, **kwargs: Any) -> Any:
             return fn(*args, **kwargs)
 
         # torch counts recompilations by code object, and gives up after eight.
         fresh = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
         backend = "inductor" if optimize else "aot_eager"
-        return torch.compile(fresh, backend=backend, fullgraph=whole, dynamic=False)
+        return torch.compile(fresh, backend=backend, fullgraph=whole, dynamic=dynamic)
 
     def jit(self, fn: Flat) -> Flat:
         return fn
@@ -115,8 +119,8 @@ class _FunctionalDriver(TorchDriver):
         return ys, lambda cotangents: pullback(tuple(cotangents))
 
     def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        ys, dys, *_ = torch.func.jvp(lambda *xs: tuple(fn(xs)), tuple(primals), tuple(tangents))
-        return ys, dys
+        results = torch.func.jvp(lambda *xs: tuple(fn(xs)), tuple(primals), tuple(tangents))
+        return results[0], results[1]
 
 
 def _function_class(fn: Any) -> Any:
@@ -125,7 +129,10 @@ def _function_class(fn: Any) -> Any:
 
 
 def _refuse_once_differentiable(gradients: Sequence[Array]) -> None:
-    """`autograd.grad` never reaches the node that would raise this, and would answer zero."""
+    """`autograd.grad` never reaches the node that would raise this, and would answer zero.
+
+    Private API: the name of that node's C++ class.
+    """
     pending = [g.grad_fn for g in gradients if g is not None and g.grad_fn is not None]
     seen = set(pending)
     while pending:

@@ -9,11 +9,11 @@ import scipy.special
 import scipy.stats
 
 import interop
-from engines import COMPILING, assert_close, each
+from engines import COMPILING, FUNCTIONAL, assert_close, derivative, each, load, to_numpy
 from interop.rules import special
 from interop.rules.special._kernels import bessel
 from rules.special import reference
-from rules.special.derivatives import ENGINES, elementwise, operations, to_numpy
+from rules.special.derivatives import elementwise
 
 POINTS = {
     **dict.fromkeys(["jv", "yv", "iv", "kv", "ive", "kve"], (1.25, 30.5)),
@@ -34,9 +34,7 @@ def test_values_are_scipys(name):
     assert getattr(special, name)(*POINTS[name]) == expected
 
 
-@pytest.mark.parametrize(
-    "engine", ["torch", pytest.param("jax", marks=pytest.mark.slow), "autograd"]
-)
+@each(["torch.func", pytest.param("jax", marks=pytest.mark.slow), "autograd"])
 @pytest.mark.parametrize("name", special.__all__)
 def test_single_precision_keeps_its_digits(engine, name):
     args = [np.float32([value]) for value in POINTS[name]]
@@ -75,13 +73,12 @@ def test_elements_do_not_affect_each_other():
 )
 def test_short_formulas_and_kernels_share_a_broadcast_array(name, args):
     function, (*parameters, x) = getattr(special, name), map(np.array, args)
-    _, _, jvp = operations("autograd")
-    together = jvp(lambda x: function(*parameters, x), x, np.ones_like(x))
+    together = derivative(load("autograd"), lambda x: function(*parameters, x))(x)
     alone = [elementwise(function, row, (len(parameters),)) for row in np.broadcast(*args)]
     np.testing.assert_allclose(together.ravel(), alone, rtol=1e-14)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@each(FUNCTIONAL)
 def test_integer_orders_and_negative_arguments(engine):
     x = np.array([-60.0, -1.5, 0.0, 2.0])
     for v in 2, np.array([[-3], [0]]):
@@ -91,14 +88,13 @@ def test_integer_orders_and_negative_arguments(engine):
     np.testing.assert_allclose(elementwise(special.ive, [3, x], (1,), engine), expected, 1e-11)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@each(FUNCTIONAL)
 def test_arguments_by_name(engine):
-    asarray, grad, _ = operations(engine)
-    computed = grad(lambda df: special.stdtrit(p=0.975, df=df))(asarray(np.array(5.0)))
+    computed = engine.grad(lambda df: special.stdtrit(p=0.975, df=df))(engine.array(np.array(5.0)))
     np.testing.assert_allclose(to_numpy(computed), -0.154634508802484, rtol=1e-12)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@each(FUNCTIONAL)
 @pytest.mark.parametrize(
     ("name", "wrt", "message"),
     [
@@ -127,7 +123,7 @@ def test_the_slope_of_jv_costs_one_bessel_call():
     assert sizes == [100]
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@each(FUNCTIONAL)
 def test_censored_student_t_fit(engine):
     """Newton's method on a likelihood written with stdtr finds SciPy's derivative-free fit."""
     sample = 1 + 2 * np.random.default_rng(0).standard_t(4, 300)
@@ -135,13 +131,12 @@ def test_censored_student_t_fit(engine):
     # The values are read to the nearest unit between the limits, and only counted beyond them.
     edges = np.concatenate([[-1e9], np.arange(low, high + 1), [1e9]])
     counts = np.histogram(sample, edges)[0].astype(float)
-    asarray, grad, jvp = operations(engine)
 
     def loss(parameters):
         xp = interop.namespace(parameters)
-        t = (asarray(edges) - parameters[1]) / xp.exp(parameters[2])
+        t = (engine.array(edges) - parameters[1]) / xp.exp(parameters[2])
         cdf = special.stdtr(xp.exp(parameters[0]), t)
-        return -xp.sum(asarray(counts) * xp.log(cdf[1:] - cdf[:-1]))
+        return -xp.sum(engine.array(counts) * xp.log(cdf[1:] - cdf[:-1]))
 
     def independent_loss(parameters):
         cdf = scipy.stats.t.cdf(edges, np.exp(parameters[0]), parameters[1], np.exp(parameters[2]))
@@ -149,9 +144,10 @@ def test_censored_student_t_fit(engine):
 
     start = estimate = np.array([1.3, 1.0, 0.7])
     for _ in range(7):
-        gradient = to_numpy(grad(loss)(asarray(estimate)))
-        hessian = [to_numpy(jvp(grad(loss), asarray(estimate), asarray(row))) for row in np.eye(3)]
-        estimate = estimate - np.linalg.solve(hessian, gradient)
+        point = engine.array(estimate)
+        gradient = to_numpy(engine.grad(loss)(point))
+        hessian = [engine.jvp(engine.grad(loss), point, engine.array(row))[1] for row in np.eye(3)]
+        estimate = estimate - np.linalg.solve(to_numpy(hessian), gradient)
     options = {"xatol": 1e-9, "fatol": 1e-13}
     expected = scipy.optimize.minimize(
         independent_loss, start, method="Nelder-Mead", options=options

@@ -1,12 +1,14 @@
 import pytest
 
-from rules.special.derivatives import ENGINES
+from engines import FUNCTIONAL, load
 
 
 # Compiling for JAX takes most of these tests' time.
-@pytest.fixture(params=[pytest.param(e, marks=[pytest.mark.slow] * (e == "jax")) for e in ENGINES])
+@pytest.fixture(
+    params=[pytest.param(e, marks=[pytest.mark.slow] * (e == "jax")) for e in FUNCTIONAL]
+)
 def engine(request):
-    return request.param
+    return load(request.param)
 
 
 @pytest.fixture(params=["forward", "reverse"])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import interop
+from engines import load
 from interop.rules import stable
 from rules.special.derivatives import jacobian
 
@@ -36,5 +37,5 @@ def test_numpy_integers_are_numbers(engine):
 def test_the_public_function_carries_the_rule(name):
     function, rest = getattr(stable, name), [2.0] * (name in ("power", "xlogy", "logaddexp"))
     with interop.record() as ran:
-        jacobian(lambda x: function(x, *rest).sum(), X, "autograd")
+        jacobian(lambda x: function(x, *rest).sum(), X, load("autograd"))
     assert function in [entry.primitive for entry in ran]

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import scipy.special
 
+from engines import to_numpy
 from interop.rules import stable
-from rules.special.derivatives import elementwise, operations, to_numpy
+from rules.special.derivatives import elementwise
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF, NAN = np.inf, np.nan
@@ -147,10 +148,10 @@ def test_values_follow_numpy(name):
 
 @pytest.mark.parametrize("name", REFERENCES)
 def test_single_precision_stays_single(engine, name):
-    x, (asarray, grad, _) = np.float32([0.01, 0.7]), operations(engine)
+    x = np.float32([0.01, 0.7])
     function, rest = getattr(stable, name), () if name in ("sinc", "expm1") else (2,)
-    assert to_numpy(function(asarray(x), *rest)).dtype == np.float32
-    computed = to_numpy(grad(lambda x: function(x, *rest).sum())(asarray(x)))
+    assert to_numpy(function(engine.array(x), *rest)).dtype == np.float32
+    computed = to_numpy(engine.grad(lambda x: function(x, *rest).sum())(engine.array(x)))
     assert computed.dtype == np.float32
     expected = elementwise(function, [x.astype(float), *rest], (0,), engine)
     np.testing.assert_allclose(computed, expected, rtol=2e-6)

@@ -5,8 +5,9 @@ import pytest
 import scipy.special
 
 import interop_conformance
+from engines import to_numpy
 from interop.rules.stable import logsumexp
-from rules.special.derivatives import jacobian, operations, to_numpy
+from rules.special.derivatives import jacobian
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF = np.inf
@@ -35,7 +36,7 @@ A = np.random.default_rng(0).normal(size=(2, 3, 4))
 def test_values_follow_scipy(engine, a, options):
     with np.errstate(all="ignore"):
         expected = scipy.special.logsumexp(a, **options)
-    computed = logsumexp(operations(engine)[0](a), **options)
+    computed = logsumexp(engine.array(a), **options)
     pairs = zip(computed, expected) if options.get("return_sign") else [(computed, expected)]
     for ours, theirs in pairs:
         tolerance = 100 * np.finfo(a.dtype).eps

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import interop_conformance
+from engines import derivative, to_numpy
 from interop.rules.stable import norm
-from rules.special.derivatives import jacobian, operations, to_numpy
+from rules.special.derivatives import jacobian
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 INF = np.inf
@@ -20,7 +21,7 @@ X = np.random.default_rng(0).normal(size=(2, 3, 4))
 )
 def test_values_follow_numpy(engine, ord, axis):
     for x, keepdims in (X, False), ((X + 1j * X[::-1]).astype(np.complex64), True):
-        computed = to_numpy(norm(operations(engine)[0](x), ord, axis, keepdims))
+        computed = to_numpy(norm(engine.array(x), ord, axis, keepdims))
         expected = np.linalg.norm(x, ord, axis, keepdims)
         np.testing.assert_allclose(computed, expected, rtol=50 * np.finfo(x.dtype).eps, strict=True)
 
@@ -81,13 +82,11 @@ def test_pairwise_distances_have_a_hessian(engine, mode):
 @pytest.mark.parametrize("outer", ["forward", "reverse"])
 @pytest.mark.parametrize("ord", [None, 1])
 def test_no_number_stands_for_the_curvature_at_zero(engine, mode, outer, ord):
-    asarray, grad, jvp = operations(engine)
-
     def slope(x):
         def loss(x):
             return norm(x, ord) ** 2
 
-        return grad(loss)(x).sum() if mode == "reverse" else jvp(loss, x, asarray(np.ones(2)))
+        return engine.grad(loss)(x).sum() if mode == "reverse" else derivative(engine, loss)(x)
 
     assert np.isnan(jacobian(slope, np.zeros(2), engine, outer)).all()
 

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from engines import to_numpy
 from interop.rules.stable import cumprod, prod
-from rules.special.derivatives import jacobian, operations, to_numpy
+from rules.special.derivatives import jacobian
 
 
 def leaving_out(x, order):
@@ -42,8 +43,8 @@ def test_cumprod(engine, mode, x, order):
         weight * np.pad(leaving_out(x[: i + 1], order), (0, len(x) - i - 1))
         for i, weight in enumerate(weights)
     )
-    asarray = operations(engine)[0]
-    computed = jacobian(lambda x: (asarray(weights) * cumprod(x)).sum(), x, engine, mode, order)
+    weights = engine.array(weights)
+    computed = jacobian(lambda x: (weights * cumprod(x)).sum(), x, engine, mode, order)
     np.testing.assert_allclose(computed, expected, rtol=1e-13)
 
 
@@ -68,7 +69,7 @@ def test_prod_over_axes(engine, axis):
 @pytest.mark.parametrize(("ours", "theirs"), [(prod, np.prod), (cumprod, np.cumprod)])
 def test_shapes_follow_numpy(engine, ours, theirs, shape, axis):
     x = np.full(shape, 2.0)
-    computed = to_numpy(ours(operations(engine)[0](x), axis))
+    computed = to_numpy(ours(engine.array(x), axis))
     np.testing.assert_array_equal(computed, theirs(x, axis), strict=True)
     assert jacobian(lambda x: ours(x, axis).sum(), x, engine).shape == shape
 

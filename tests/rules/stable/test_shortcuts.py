@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import scipy.special
 
+from engines import COMPILING, load, to_numpy
 from interop.rules import stable
-from rules.special.derivatives import elementwise, jacobian, operations, to_numpy
+from rules.special.derivatives import elementwise, jacobian
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 SIZE = 5000  # Enough for compiled code to branch.
@@ -58,17 +59,18 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_large_input(engine, mode, name):
-    (function, gradient, inputs), (asarray, grad, jvp) = CASES[name], operations(engine)
-    derivative = (
-        grad(function) if mode == "reverse" else lambda x: jvp(function, x, asarray(WEIGHTS))
-    )
+    function, gradient, inputs = CASES[name]
+
+    def derivative(x):
+        if mode == "reverse":
+            return engine.grad(function)(x)
+        return engine.jvp(function, x, engine.array(WEIGHTS))[1]
+
     expected = [gradient(x) if mode == "reverse" else gradient(x) @ WEIGHTS for x in inputs]
-    library = __import__(engine)
-    compiled = library.jit if engine == "jax" else lambda f: f
-    computed = [to_numpy(y) for y in map(compiled(derivative), map(asarray, inputs))]
+    computed = [to_numpy(y) for y in map(engine.staged(derivative), map(engine.array, inputs))]
     np.testing.assert_allclose(computed, expected, rtol=1e-9, atol=1e-300)
-    if engine != "autograd":
-        computed = compiled(library.vmap(derivative))(asarray(np.stack(inputs)))
+    if engine.name in COMPILING:
+        computed = engine.staged(engine.vmap(derivative))(engine.array(np.stack(inputs)))
         np.testing.assert_allclose(to_numpy(computed), expected, rtol=1e-9, atol=1e-300)
 
 
@@ -93,7 +95,7 @@ def test_compiled_branches_have_second_derivatives_and_exact_values(start):
 
 
 def test_a_product_that_passes_through_subnormal_numbers_is_not_divided(mode):
-    for engine in "torch", "autograd":
+    for engine in load("torch.func"), load("autograd"):
         computed = jacobian(stable.prod, [1e-160, 1e-160, 1e160], engine, mode)
         np.testing.assert_allclose(computed[:2], 1, rtol=1e-15)
 
@@ -125,10 +127,11 @@ def test_the_compiler_leaves_the_careful_formula_in_its_branch(function):
 @pytest.mark.parametrize(("size", "scale"), [(1e-15, 1e-303), (1e12, 1e-303), (1e-15, 1e297)])
 def test_tangents_at_the_ends_of_the_range(engine, name, size, scale):
     """A plain formula would pass through a number out of range, though its result is not."""
-    asarray, grad, jvp = operations(engine)
     x, function = np.array([size, 2.0 * size if name == "norm" else 2.0]), getattr(stable, name)
     slopes = np.array([1, 2]) / 5**0.5 if name == "norm" else np.array([3.0, size])
-    reverse = grad(lambda x: function(x).sum() * scale)(asarray(x))
-    forward = jvp(lambda x: function(x).sum(), asarray(x), asarray(np.array([scale, 0.0])))
+    reverse = engine.grad(lambda x: function(x).sum() * scale)(engine.array(x))
+    _, forward = engine.jvp(
+        lambda x: function(x).sum(), engine.array(x), engine.array(np.array([scale, 0.0]))
+    )
     np.testing.assert_allclose(to_numpy(reverse)[0], scale * slopes[0], rtol=1e-14)
     np.testing.assert_allclose(to_numpy(forward), scale * slopes[0], rtol=1e-14)
