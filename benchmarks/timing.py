@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from interop.adapter import flatten
+from interop.tree import flatten
 
 
 def to_numpy(tree):

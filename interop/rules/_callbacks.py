@@ -6,7 +6,7 @@ from typing import Any
 
 import interop
 from interop import Array, Thunk, ZeroTangent
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 Places = tuple[int, ...]
 """Some leaves of a tree, by their positions in `flatten`."""

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import interop
 from interop import Array
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 from ._callbacks import is_inexact
 

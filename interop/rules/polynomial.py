@@ -21,7 +21,7 @@ from interop import Array, Example, Thunk, ZeroTangent
 from ._callbacks import is_inexact
 from ._precision import computes_in_single
 from ._solving import row, with_row
-from ._values import compiles_loops_for_a_cpu, truth
+from ._speed import compiles_loops_for_a_cpu
 
 __all__ = ["chebvander", "legvander"]
 
@@ -116,7 +116,7 @@ def _basis(x: Array, *, family: _Family, deg: int, order: int) -> Array:
 def _is_large_and_traced(x: Array) -> bool:
     if not compiles_loops_for_a_cpu(x) or math.prod(x.shape) < _BLOCK // 2:
         return False
-    return truth(interop.namespace(x).all(x == 0)) is None
+    return interop.concrete(interop.namespace(x).all(x == 0)) is None
 
 
 def _table_by_loop(x: Array, family: _Family, deg: int, order: int) -> Array:
@@ -176,7 +176,7 @@ def _series_by_matrix(x: Array, weights: Array, coefficients: Array) -> Array:
         return xp.sum(xp.sum(products, axis=1) * coarse[:, block], axis=0)
 
     count = columns.shape[1]
-    width = _BLOCK // terms if "cpu" in str(device(x)) else count
+    width = _BLOCK // terms if interop.engine_of(x).on_cpu else count
     sums = [series(slice(start, start + width)) for start in range(0, count, width)]
     return xp.reshape(xp.concat(sums), x.shape)
 

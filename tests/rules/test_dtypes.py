@@ -5,8 +5,8 @@ import pytest
 
 import interop
 from engines import COMPILING, MODES, assert_close, each, grad, to_numpy
-from interop.adapter import flatten
 from interop.rules import basic, linalg, polynomial, sparse, special, stable
+from interop.tree import flatten
 
 COUNT = 70_000  # More than the largest float16.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop import Array
-from interop.adapter import Structure, flatten, unflatten
+from interop.tree import Structure, flatten, unflatten
 
 _STEP = 1e-6
 

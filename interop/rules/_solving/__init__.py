@@ -1,6 +1,6 @@
 """What the iterative solvers share: states as real vectors, and failing loudly."""
 
-from .arrays import known, largest, norm, repeat_if, repeat_while, row, with_row
+from .arrays import eager_count, largest, norm, repeat_if, repeat_while, row, with_row
 from .failure import (
     ConvergenceError,
     check_options,
@@ -16,8 +16,8 @@ __all__ = [
     "Field",
     "Packing",
     "check_options",
+    "eager_count",
     "flat_problem",
-    "known",
     "largest",
     "nan_unless_finite",
     "norm",

@@ -8,8 +8,6 @@ import array_api_extra as xpx
 import interop
 from interop import Array
 
-from .._values import truth
-
 T = TypeVar("T")
 
 
@@ -27,17 +25,17 @@ def norm(x: Array) -> Array:
     return scale * xp.sqrt(xp.sum(scaled * scaled))
 
 
-def known(counter: Array) -> int | None:
+def eager_count(counter: Array) -> int | None:
     """A loop's counter as a number, unless it is traced or mapped, or the engine would compile."""
-    if interop.engine_of(counter).fuses or truth(counter >= 0) is None:
+    if interop.engine_of(counter).fuses:
         return None
-    return int(counter)
+    return interop.concrete(counter)
 
 
 def repeat_while(cond: Callable[[T], Array], body: Callable[[T], T], state: T) -> T:
     """`interop.while_loop`, but in Python while values are known. Eager JAX then compiles nothing,
     and `body` may run host code."""
-    while going := truth(cond(state)):
+    while going := interop.concrete(cond(state)):
         state = body(state)
     return state if going is False else interop.while_loop(cond, body, state)
 
@@ -61,7 +59,7 @@ def with_row(table: Array, index: Array, value: Array, *, owned: bool = False) -
     It is `owned` if an earlier turn of the same eager loop made it from such a value. Then nothing
     else holds it and it has the value's batch axes, so no engine need copy it.
     """
-    if owned and (at := known(index)) is not None:
+    if owned and (at := eager_count(index)) is not None:
         table[at % table.shape[0]] = value
         return table
     xp = interop.namespace(table)

@@ -6,8 +6,6 @@ import numbers
 import interop
 from interop import Array
 
-from .._values import truth
-
 
 class ConvergenceError(interop.RuleError, RuntimeError):
     """A solver did not reach its tolerance, in the value or in a derivative."""
@@ -17,7 +15,7 @@ def require(
     converged: Array, x: Array, message: str, error: type[Exception] = ConvergenceError
 ) -> Array:
     """`x` if `converged`. Otherwise an error, or NaN in compiled or mapped code."""
-    known = truth(converged)
+    known = interop.concrete(converged)
     if known is False:
         raise error(message)
     xp = interop.namespace(x)

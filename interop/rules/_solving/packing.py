@@ -15,7 +15,7 @@ from array_api_compat import device
 
 import interop
 from interop import Array
-from interop.adapter import flatten, leaf_paths, unflatten
+from interop.tree import flatten, leaf_paths, unflatten
 
 from .._callbacks import is_inexact, with_captured
 

@@ -10,13 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 
 import array_api_extra as xpx
-from array_api_compat import device
 
 import interop
 from interop import Array
 
 from .._solving import row, with_row
-from .._values import compiles_loops_for_a_cpu
+from .._speed import compiles_loops_for_a_cpu
 
 Block = Callable[..., list[Array]]
 Shape = tuple[int, ...]
@@ -46,7 +45,7 @@ def block_size(x: Array, operations: int) -> float:
     """The most elements in a piece for `by_halves`: infinite where the engine fuses operations."""
     if interop.engine_of(x).fuses:
         return math.inf
-    room = _CPU_TEMPORARIES if "cpu" in str(device(x)) else _ACCELERATOR_TEMPORARIES
+    room = _CPU_TEMPORARIES if interop.engine_of(x).on_cpu else _ACCELERATOR_TEMPORARIES
     return max(1, room // (operations + _PULLBACK_ARRAYS))
 
 

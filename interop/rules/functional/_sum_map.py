@@ -20,7 +20,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
-from interop.adapter import flatten
+from interop.tree import flatten
 
 from .._callbacks import (
     Places,
@@ -31,7 +31,6 @@ from .._callbacks import (
     with_captured,
 )
 from .._program import Program, program_for
-from .._values import truth
 from ._blocks import Shape, Shapes, block_size, by_halves, corner, in_blocks, may_be_cut
 
 Axes = tuple[int, ...]
@@ -133,7 +132,7 @@ def _unit_cotangent(
         pullback(xp.ones_like(y))
     except interop.NoDerivativeError:
         return None
-    is_mapped = truth(xp.all(y == 0)) is None
+    is_mapped = interop.concrete(xp.all(y == 0)) is None
     return xp.ones_like(y) if xp.isdtype(y.dtype, "real floating") and not is_mapped else None
 
 
@@ -194,8 +193,8 @@ def _pull(
 def _redeemed(ticket: _Ticket, dy: Array, places: Places) -> list[Array]:
     """The prepared cotangents times `dy`, if they serve. Either way they are no longer kept."""
     xp, prepared = interop.namespace(dy), _prepared.pop(ticket, {})
-    # A batch of cotangents has no truth, and does not fit in one array.
-    if not prepared.keys() >= set(places) or (is_one := truth(xp.all(dy == 1))) is None:
+    # A batch of cotangents has no one value, and does not fit in one array.
+    if not prepared.keys() >= set(places) or (is_one := interop.concrete(xp.all(dy == 1))) is None:
         return []
     if places[0] == 0 and not is_one:
         prepared[0] *= dy

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import known, largest, repeat_if, repeat_while
-from .._values import truth
+from .._solving import eager_count, largest, repeat_if, repeat_while
 from ._rounding import Function, noise_near, term_sizes, widest_spacing
 from ._settings import Settings
 
@@ -61,7 +60,7 @@ def iterate(step: Function, x0: Array, settings: Settings) -> tuple[Array, Array
         is_small = worst <= settings.noise * (scale + settings.eps**0.5 * start)
         suspect = is_small & (s.worst <= worst) & _is_aimless(drift, s.drift, worst)
         due = suspect & (8 * steps > 9 * s.examined)
-        if truth(due) is not False:
+        if interop.concrete(due) is not False:
             rest, is_noise = _examine(
                 step, x, s.peak, moves, (drift, s.drift), due, steps, settings
             )
@@ -69,7 +68,7 @@ def iterate(step: Function, x0: Array, settings: Settings) -> tuple[Array, Array
 
         # No relative test is ever met on the way to a limit of zero.
         peak = xp.maximum(s.peak, sizes)
-        if truth(is_small) is not False:
+        if interop.concrete(is_small) is not False:
             faded = moving & (sizes < settings.eps * peak)
             x = _without_faded(step, x, faded, is_small & ~settled & xp.any(faded), settings)
 
@@ -172,8 +171,8 @@ def _without_faded(
 def _untested_steps(s: _Iteration, limit: int) -> int:
     """Unfused, a test costs several cheap steps. So go half of the way that is left without one,
     but no further than so far, since the rate may improve. Noise has no rate."""
-    steps = known(s.steps)
-    if not (steps and truth((s.ahead > 0) & (s.examined == 0))):
+    steps = eager_count(s.steps)
+    if not (steps and interop.concrete((s.ahead > 0) & (s.examined == 0))):
         return 0
     return max(0, int(min(float(s.ahead) / 2, steps, limit - steps))) // _STRIDE * _STRIDE
 

@@ -14,7 +14,7 @@ from array_api_compat import device
 import interop
 from interop import Array
 
-from .._solving import known, largest, norm, with_row
+from .._solving import eager_count, largest, norm, with_row
 from ._settings import Settings
 
 Linear = Callable[[Array], Array]
@@ -83,7 +83,7 @@ def _sweep(
     xp = interop.namespace(unit)
 
     def step(s: _Sweep) -> _Sweep:
-        filled = known(s.steps)
+        filled = eager_count(s.steps)
         images, directions = s.images[:filled], s.directions[:filled]
         image = apply(s.candidate)
         scale = largest(image)

@@ -12,7 +12,6 @@ from interop import Array, Example, ZeroTangent
 
 from .._callbacks import Places, lazy_cotangent, linearized, with_captured
 from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, repeat_while
-from .._values import truth
 from ._elimination import inverse
 from ._iteration import iterate
 from ._krylov import Linear, minimal_residual
@@ -159,7 +158,8 @@ def _by_default(
     xp = interop.namespace(b)
     correct = functools.partial(_by_krylov, operator, apply, settings)
     first = refined(apply, b, correct, settings, interop.while_loop)
-    if truth(first[1]) or not 0 < b.shape[0] <= min(settings.directions, settings.max_steps):
+    has_room = 0 < b.shape[0] <= min(settings.directions, settings.max_steps)
+    if interop.concrete(first[1]) or not has_room:
         return first
     matrix, regular = inverse(apply, b, ~first[1] & xp.all(xp.isfinite(b)), settings)
     source = xp.where(regular, b, xp.nan)  # That ends the refinement at once.
@@ -185,7 +185,7 @@ def _cheap_guess(
     xp = interop.namespace(b)
     quotient = b / apply(xp.ones_like(b))
     is_diagonal = xp.all(xp.abs(b - apply(quotient)) <= settings.eps**0.75 * xp.abs(b))
-    if truth(is_diagonal):
+    if interop.concrete(is_diagonal):
         return quotient
     other = _without_history(operator, apply, xp.where(is_diagonal, 0, b), goal, settings)
     return xp.where(is_diagonal, quotient, other)

@@ -12,7 +12,6 @@ import interop
 from interop import Array
 
 from .._solving import largest, norm, repeat_while
-from .._values import truth
 from ._linear import FEW, Jacobian, Solver, attempt, rough_solution
 from ._rounding import Function, noise_near, term_sizes, widest_spacing
 from ._settings import Settings
@@ -65,7 +64,7 @@ def newton(
         return _differences(fn, x, x0, settings.eps)
 
     def turn(s: _Newton) -> _Newton:
-        rough = bool(solver is None and x0.shape[0] > FEW and truth(s.far))
+        rough = bool(solver is None and x0.shape[0] > FEW and interop.concrete(s.far))
         source = xp.where(xp.abs(s.residual) <= s.hidden, 0, -s.residual)
         if rough:
             step = rough_solution(jacobian(s.x), source, settings._replace(rtol=_ROUGH))
@@ -83,7 +82,7 @@ def newton(
         # The noise of large equations may hide the progress of small ones, even far from the root.
         unclear, converged = ~last & (near | (left == 1)), last
         noise = hidden = xp.zeros_like(x)
-        if truth(unclear) is not False:
+        if interop.concrete(unclear) is not False:
             # On the way to a root at zero, every step is long beside the element. So try zero.
             trial = xp.where(~short & (xp.abs(x) < settings.eps * peak), 0, x)
             # Underflow is rounding too, in an element and in a residual.

@@ -13,7 +13,6 @@ import interop
 from interop import Array, Example, ZeroTangent
 
 from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite
-from .._values import truth
 from ._iteration import iterate
 from ._linear import (
     Displacement,
@@ -148,7 +147,7 @@ def _by_solver(
     unclear = near & xp.any(xp.abs(x - image) > settings.acceptable * xp.abs(x))
     terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, unclear) / nudge
     holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
-    if truth(near & ~holds) is False:
+    if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
     answer = xp.where(near & ~holds, x, xp.nan)

@@ -13,7 +13,6 @@ import interop
 from interop import Array
 
 from .._solving import largest, norm
-from .._values import truth
 from ._krylov import Linear
 from ._rounding import term_sizes
 from ._settings import Settings
@@ -69,7 +68,7 @@ def refined(
         # But it keeps the rounding of earlier terms. So rows start afresh if those have shrunk.
         shrunk = xp.abs(x) < s.peak / 16
         stale = term_sizes(apply, xp.where(shrunk, s.peak, 0), xp.any(shrunk)) > terms
-        if truth(xp.any(stale)) is not False:
+        if interop.concrete(xp.any(stale)) is not False:
             residual = xp.where(stale, b - apply(x), residual)
         terms = xp.where(stale, terms, xp.maximum(terms, s.terms))
         peak = xp.maximum(xp.where(shrunk, 0, s.peak), xp.abs(x))

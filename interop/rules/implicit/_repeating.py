@@ -10,11 +10,10 @@ import numpy as np
 
 import interop
 from interop import Array, ZeroTangent
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 from .._callbacks import is_inexact
 from .._solving import Field, largest, repeats, require, require_repeated
-from .._values import truth
 from ._rounding import Function, sampled
 from ._settings import Settings
 
@@ -27,7 +26,7 @@ def require_solution(
     converged: Array, x: Array, fn: Function, start: Array, settings: Settings, advice: str
 ) -> Array:
     """As `require`, but no advice on solving helps if `fn` does not repeat itself."""
-    if truth(converged) is False:
+    if interop.concrete(converged) is False:
         xp = interop.namespace(x)
         point = xp.where(xp.isfinite(x), x, start)
         for _ in range(_TRIES):
@@ -37,7 +36,7 @@ def require_solution(
 
 def refuse_if_random(fn: Function, x: Array, settings: Settings) -> None:
     """An early error, where values are known."""
-    if truth(largest(x) >= 0):
+    if interop.concrete(largest(x) >= 0):
         _compared(_values_near(fn, x), _values_near(fn, x), x, settings)
 
 
@@ -61,7 +60,7 @@ def _testimony(field: Field, x: Array) -> list[Array]:
     """A parameter that is zero hides whatever multiplies it, though not from the derivative."""
     xp, (leaves, structure) = interop.namespace(x), flatten(field)
     for place, leaf in enumerate(leaves):
-        if is_inexact(leaf) and truth(is_zero := ~xp.any(leaf != 0)) is not False:
+        if is_inexact(leaf) and interop.concrete(is_zero := ~xp.any(leaf != 0)) is not False:
             leaves[place] = xp.where(is_zero, leaf + _NUDGE, leaf)
     return _values_near(unflatten(structure, leaves), x)
 

@@ -9,7 +9,6 @@ import interop
 from interop import Array
 
 from .._precision import widened
-from .._values import truth
 
 
 class LinAlgError(interop.RuleError, np.linalg.LinAlgError):
@@ -88,7 +87,7 @@ def index_range(function: str, subset_by_index: Any, count: int) -> tuple[int, i
 def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
     """Raise if any matrix `failed`. Where values are unknown, as when compiled, make those NaN."""
     xp = interop.namespace(matrices)
-    known = truth(xp.any(failed))
+    known = interop.concrete(xp.any(failed))
     if known:
         raise LinAlgError(message)
     return xp.where(failed[..., None, None], xp.nan, matrices) if known is None else matrices

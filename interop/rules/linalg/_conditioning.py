@@ -5,7 +5,7 @@ import numpy as np
 import interop
 from interop import Array
 
-from .._values import can_branch, mended, truth
+from .._speed import can_branch
 from ._kernels import LU, lu_solve
 from ._matrices import column_dots, diagonal, epsilon, indices, largest
 
@@ -15,7 +15,7 @@ def is_singular(a: Array, lu: LU) -> Array:
     """A flag for each matrix. Only one with a small pivot pays for the whole test."""
     xp, small = interop.namespace(a), epsilon(a) ** 0.25 * largest(a, axis=-2)[..., 0, :]
     suspect = xp.any(xp.abs(diagonal(lu.packed)) <= small, axis=-1)
-    if a.shape[-1] == 0 or truth(xp.any(suspect)) is False:
+    if a.shape[-1] == 0 or interop.concrete(xp.any(suspect)) is False:
         return suspect
     a, (packed, pivots) = interop.stop_gradient((a, lu))
 
@@ -24,7 +24,7 @@ def is_singular(a: Array, lu: LU) -> Array:
 
     if not can_branch(a):
         return confirmed(a, packed)
-    return mended(suspect, ~suspect, confirmed, a, packed)
+    return interop.with_fallback(suspect, ~suspect, confirmed, a, packed)
 
 
 def _is_lost_in_rounding(a: Array, lu: LU) -> Array:

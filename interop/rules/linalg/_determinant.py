@@ -8,7 +8,6 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from .._values import mended
 from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._kernels import LU, lu_factor, lu_solve
@@ -144,7 +143,7 @@ def _adjugate(a: Array, lu: LU) -> Array:
         finite = xp.isfinite(xp.sum(adjugate, axis=(-2, -1), keepdims=True))
     growth = largest(xp.triu(lu.packed), axis=(-2, -1)) * epsilon(a) ** (1 / 3)
     good = finite & (growth <= largest(a, axis=(-2, -1)))
-    return mended(adjugate, good, _redone_by_svd, a, adjugate, ~good)
+    return interop.with_fallback(adjugate, good, _redone_by_svd, a, adjugate, ~good)
 
 
 def _redone_by_svd(a: Array, adjugate: Array, failed: Array) -> Array:

@@ -8,7 +8,6 @@ import numpy as np
 import interop
 from interop import Array, Example
 
-from .._values import mended, truth
 from . import _samples, _ties
 from ._arguments import matrix
 from ._frechet import Linear
@@ -69,10 +68,10 @@ def _with_independent_vectors(a: Array, w: Array, v: Array) -> tuple[Array, Arra
     """
     xp, sizes = interop.namespace(w), abs(interop.stop_gradient(w))
     zeros = xp.count_nonzero(sizes <= _ties.tolerance(w) * largest(sizes), axis=-1, keepdims=True)
-    if truth(xp.any(zeros > 1)) is False:
+    if interop.concrete(xp.any(zeros > 1)) is False:
         return w, v
     pending = (zeros > 1) & _dependent(v)
-    return mended((w, v), ~pending, _shifted, a, w, v, pending)
+    return interop.with_fallback((w, v), ~pending, _shifted, a, w, v, pending)
 
 
 def _shifted(a: Array, w: Array, v: Array, pending: Array) -> tuple[Array, Array]:

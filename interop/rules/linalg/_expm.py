@@ -15,7 +15,6 @@ from array_api_compat import device
 import interop
 from interop import Array, Example
 
-from .._values import truth
 from . import _delegate, _frechet, _samples
 from ._arguments import matrix
 from ._matrices import diagonal, epsilon, identity, largest, real
@@ -146,7 +145,7 @@ def _square_out(known: Intermediates, *derivatives: Array) -> _Squaring:
     ones = xp.ones_like(real(diagonal(known.polynomial)))[..., None, :]
     state = _Squaring(known.squarings, known.polynomial, ones, derivatives)
     # Where it can be had, Python's loop is one that an engine can differentiate after `opt_out`.
-    while remaining := truth(_any_remaining(state)):
+    while remaining := interop.concrete(_any_remaining(state)):
         state = _square(state)
     return interop.while_loop(_any_remaining, _square, state) if remaining is None else state
 

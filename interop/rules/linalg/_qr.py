@@ -10,7 +10,6 @@ import interop
 from interop import Array, Example, ZeroTangent
 
 from .._precision import widened
-from .._values import truth
 from . import _samples, _ties
 from ._arguments import matrix, require_choice
 from ._kernels import lu_factor
@@ -91,7 +90,7 @@ def _leading_square(q: Array, r: Array) -> Array:
     constant = interop.stop_gradient(square)
     rounding = _ties.tolerance(r) * largest(constant, axis=-2)
     lost = xp.abs(diagonal(constant))[..., None, :] <= rounding
-    if truth(xp.any(lost)) is False:
+    if interop.concrete(xp.any(lost)) is False:
         return square
     square = xp.where(lost & on_diagonal(k, r), xp.nan, square)
     if q.shape[-2] > k or is_complex(r):

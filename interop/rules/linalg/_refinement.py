@@ -11,7 +11,7 @@ import numpy as np
 import interop
 from interop import Array
 
-from .._values import can_branch, mended, truth
+from .._speed import can_branch
 from ._arguments import unless_failed
 from ._kernels import LU, lu_solve
 from ._matrices import adjoint, epsilon, largest
@@ -31,11 +31,11 @@ def refined_solve(a: Array, b: Array, lu: LU, *, transposed: bool = False) -> Ar
     a = adjoint(a) if transposed else a
     xp = interop.namespace(x)
     wrong = _is_off(a, b, rough, xp.abs(rough), 0.75)
-    if truth(xp.any(wrong)) is False:
+    if interop.concrete(xp.any(wrong)) is False:
         return x
     refine = functools.partial(_refined, pivots=pivots, transposed=transposed)
     if can_branch(a):
-        better = mended(rough, ~wrong, refine, a, b, rough, packed)
+        better = interop.with_fallback(rough, ~wrong, refine, a, b, rough, packed)
     else:
         better = refine(a, b, rough, packed)
     # After `opt_out`, the engine differentiates x.

@@ -8,7 +8,6 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
-from .._values import truth
 from . import _samples
 from ._arguments import floating, require_matrix, require_operand, unless_failed
 from ._conditioning import is_singular
@@ -86,7 +85,7 @@ def inverse(a: Array, lu: LU) -> Array:
 
 def inverse_or_nan(a: Array, lu: LU) -> Array:
     xp, singular = interop.namespace(a), is_singular(a, lu)[..., None, None]
-    if truth(xp.any(singular)) is not False:
+    if interop.concrete(xp.any(singular)) is not False:
         lu = LU(xp.where(singular, xp.nan, lu.packed), lu.pivots)
     return inverse(a, lu)
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import interop
 from interop import Array
 
-from .._values import truth
 from ._arguments import LinAlgError, index_range
 from ._frechet import Linear
 from ._matrices import (
@@ -72,7 +71,7 @@ def clearly_apart(values: Array) -> bool:
     """Whether sorted values are known to have no tie, which spares looking for groups."""
     xp = interop.namespace(values)
     gaps = xp.abs(values[..., 1:] - values[..., :-1])
-    return bool(truth(xp.all(gaps > tolerance(values) * largest(values))))
+    return bool(interop.concrete(xp.all(gaps > tolerance(values) * largest(values))))
 
 
 def averaging(values: Array, error: Array) -> Linear:

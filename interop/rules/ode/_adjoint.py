@@ -12,8 +12,7 @@ from typing import NamedTuple
 import interop
 from interop import Array
 
-from .._solving import known, repeats, require_repeated, row, with_row
-from .._values import truth
+from .._solving import eager_count, repeats, require_repeated, row, with_row
 from ._calling import FIELD
 from ._clock import blurred
 from ._forward import Trail, checkpoint_before, require_followed, slot_of
@@ -65,7 +64,8 @@ def integrate_adjoint(
 
         at_output = row(trail.arrivals, s.output) == s.steps
         walk = s.walk._replace(t=end)
-        if truth(at_output) is not False:  # Elsewhere the last slope of the walk still holds.
+        # Elsewhere the last slope of the walk still holds.
+        if interop.concrete(at_output) is not False:
             both = walk.y + jump(xp.where(at_output, row(dys, s.output), 0))
             walk = restarted(walk, both, slope(both, end))
         walk = interop.while_loop(
@@ -100,7 +100,7 @@ def _replay(
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         index, slots, _, y, slopes = state
-        start, is_later = row(times, index), bool(known(index - first))
+        start, is_later = row(times, index), bool(eager_count(index - first))
         slope = slopes[-1] if is_later else f(y, start)
         following, slopes = step(f, y, slope, start, row(times, index + 1))
         slots = with_row(slots, slot_of(index, times), y, owned=is_later)

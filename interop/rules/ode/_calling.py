@@ -5,7 +5,7 @@ from typing import Any
 
 import interop
 from interop import Array
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 from .._callbacks import inexact_places
 from .._solving import Field, largest, repeats

@@ -7,7 +7,6 @@ from interop import Array
 
 from .._callbacks import is_inexact
 from .._solving import require
-from .._values import mended
 from ._tolerance import Control, Scales, finite, magnitudes
 
 
@@ -27,7 +26,8 @@ def blurred(
         change = xp.abs(finite(f(t + reach) - f(t - reach)))
         return xp.hypot(blur, finite(xp.astype(tick * tick / (2 * reach), blur.dtype) * change))
 
-    return mended(blur, (h == 0) | (tick <= control.eps**0.5 * h), measured, (start + end) / 2)
+    is_fine = (h == 0) | (tick <= control.eps**0.5 * h)
+    return interop.with_fallback(blur, is_fine, measured, (start + end) / 2)
 
 
 def require_sharp(blur: Array, scales: Scales, control: Control, x: Array) -> Array:

@@ -14,8 +14,7 @@ from array_api_compat import device
 import interop
 from interop import Array
 
-from .._solving import known, require, require_repeated, row, with_row
-from .._values import truth
+from .._solving import eager_count, require, require_repeated, row, with_row
 from ._calling import FIELD, is_same_slope
 from ._clock import blurred, require_sharp
 from ._stepping import Path, Walk, attempt, begin, is_alive
@@ -102,7 +101,7 @@ def integrate(
         return is_same_slope(f(walk.y, walk.t), f(walk.y, walk.t), control)
 
     def turn(s: _Progress) -> _Progress:
-        end, attempts = row(ts, s.output), known(s.walk.attempts)
+        end, attempts = row(ts, s.output), eager_count(s.walk.attempts)
         walk, taken, path = attempt(f, s.walk, end, control)
         steps, (ys, trail, found) = xp.where(taken, s.steps + 1, s.steps), s.solution
         # Each row is written at every attempt, and so holds the right value after the last one.
@@ -114,7 +113,7 @@ def integrate(
                 slots=write(trail.slots, slot_of(steps, trail.times), walk.y),
                 slopes=write(trail.slopes, s.output, walk.slope),
             )
-        if search is not None and truth(taken) is not False:
+        if search is not None and interop.concrete(taken) is not False:
             found = search.step(found, path, taken, magnitudes(walk.scales, control))
         blur = blurred(s.blur, lambda t: f(walk.y, t), s.walk.t, walk.t, control)
         # A random field would use up every attempt before the test at the end.

@@ -14,7 +14,7 @@ from array_api_compat import device
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
-from interop.adapter import flatten
+from interop.tree import flatten
 
 from .._callbacks import Places, inexact_places, is_inexact, lazy_cotangent, linearized
 from .._solving import (

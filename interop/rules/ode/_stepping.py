@@ -9,10 +9,9 @@ from scipy.integrate import RK45
 
 import interop
 from interop import Array
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 from .._solving import largest
-from .._values import truth
 from ._tolerance import (
     Control,
     Scales,
@@ -124,7 +123,7 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
     # At a jump in the slope no step may be accurate, so the smallest one has to do.
     smallest = h <= 2 * grain
     taken = ratio <= 1
-    if truth(smallest) is not False:
+    if interop.concrete(smallest) is not False:
         taken = taken | (
             smallest & finite & xp.all((ratios <= 1) | is_gentle(trial, scales, control))
         )
@@ -133,7 +132,7 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
     following = xp.where(taken & is_last, xp.maximum(following, size), following)
     following = xp.where(smallest & ~taken, 0, following)
     stayed = Walk(walk.t, walk.y, walk.slope, following, scales, walk.attempts + 1)
-    if (is_taken := truth(taken)) is False:
+    if (is_taken := interop.concrete(taken)) is False:
         return stayed, taken, path
     scales = after_step(scales, y, slopes[-1], h, control)
     moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts)

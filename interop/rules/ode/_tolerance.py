@@ -21,7 +21,6 @@ import interop
 from interop import Array
 
 from .._solving import largest
-from .._values import mended
 
 Slope = Callable[[Array, Array], Array]
 """`dy/dt` from `y` and `t`."""
@@ -137,7 +136,7 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
     # Noise costs calls to measure, so that waits until it might be what keeps the steps short.
     found = judged(scales.noise)
     is_settled = largest(found) <= xp.clip(largest(ratios(rounding)), min=0.5)
-    found, noise = mended((found, scales.noise), is_settled, measured, trial.before)
+    found, noise = interop.with_fallback((found, scales.noise), is_settled, measured, trial.before)
     return found, scales._replace(noise=noise)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk
-from interop.rules._values import is_known_finite
+from interop.rules._speed import is_known_finite
 from interop.rules.stable._arguments import inexact, quiet
 
 

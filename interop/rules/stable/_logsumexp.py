@@ -9,7 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 from interop.rules._precision import computes_in_single
-from interop.rules._values import can_branch, mended
+from interop.rules._speed import can_branch
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import (
     Axes,
@@ -182,7 +182,11 @@ def _constant_logarithm(a: Array, b: Array, parts: _Sum, axes: Axes) -> Any:
     # The rounding of the total shows only if it is near 1, and the peak near 0.
     safe, constant = (total > 1.5) | (xp.abs(peak) > 1), interop.stop_gradient(a)
     plain = peak + xp.log(total), xp.sign(total)
-    return mended(plain, safe, lambda a: _logarithm(_shifted_sum(a, b, axes), axes), constant)
+
+    def careful(a: Array) -> Any:
+        return _logarithm(_shifted_sum(a, b, axes), axes)
+
+    return interop.with_fallback(plain, safe, careful, constant)
 
 
 @quiet

@@ -36,8 +36,8 @@ def norm(x: Array, ord: Order = None, axis: Axis = None, keepdims: bool = False)
     At 0 the second derivative is NaN, in the directions that leave 0.
     """
     x, axes, p = _read(x, ord, axis)
-    y, plain = _p_norm.attempt(x, p, axes)
-    if not plain:
+    y, is_moderate = _p_norm.attempt(x, p, axes)
+    if not is_moderate:
         y = _other_norm(x, ord, axes) if p is None else _p_norm.p_norm(x, p, axes)
     return dropped(y, axes, keepdims)
 
@@ -59,15 +59,15 @@ def _read(x: Array, ord: Any, axis: Axis) -> tuple[Array, Axes, float | None]:
 @computes_in_single
 def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Array]:
     (x, axes, p), dx = _read(x, ord, axis), as_array(tangents[0])
-    y, plain = _p_norm.attempt(x, p, axes)
-    if plain is not False:
-        y = y if plain else _p_norm.tested_norm(x, y, axes)
+    y, is_moderate = _p_norm.attempt(x, p, axes)
+    if is_moderate is not False:
+        y = y if is_moderate else _p_norm.tested_norm(x, y, axes)
         dy = _p_norm.tested_tangent(x, y, dx, axes=axes)
     elif p is None:
         y, dy = interop.frule_via_ad((dx,), lambda x: _other_norm(x, ord, axes), x)
     else:
         y, dy = _p_norm.forward((dx,), x, p=p, axes=axes)
-    dy = dy if plain else marked_tangent(dy, x, y, dx, axes=axes)
+    dy = dy if is_moderate else marked_tangent(dy, x, y, dx, axes=axes)
     return dropped(y, axes, keepdims), dropped(dy, axes, keepdims)
 
 
@@ -75,18 +75,18 @@ def _(tangents: Any, x: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[
 @computes_in_single
 def _(given: Array, ord: Order, axis: Axis, keepdims: bool) -> tuple[Array, Any]:
     x, axes, p = _read(given, ord, axis)
-    (y, plain), careful = _p_norm.attempt(x, p, axes), None
-    if plain is None:
+    (y, is_moderate), careful = _p_norm.attempt(x, p, axes), None
+    if is_moderate is None:
         y = _p_norm.tested_norm(x, y, axes)
     elif p is None:
         y, careful = interop.rrule_via_ad(lambda x: _other_norm(x, ord, axes), x)
-    elif not plain:
+    elif not is_moderate:
         y, careful = _p_norm.reverse(x, p=p, axes=axes)
 
     def pullback(dy: Array) -> tuple[Any, ...]:
         dy = restored(dy, x, axes)
         dx = careful(dy)[0] if careful else _p_norm.tested_cotangent(x, y, dy, axes=axes)
-        dx = dx if plain else marked_cotangent(dx, x, y)
+        dx = dx if is_moderate else marked_cotangent(dx, x, y)
         return as_tangent_of(given, dx), None, None, None
 
     return dropped(y, axes, keepdims), pullback

@@ -1,11 +1,10 @@
 """(Σ |x|^p)^(1/p), at zero and at scales whose powers overflow or underflow."""
 
-from typing import Any
+from typing import Any, cast
 
 import interop
 from interop import Array, ZeroTangent
-from interop.adapter import formulas
-from interop.rules._values import can_branch, mended, truth
+from interop.rules._speed import can_branch
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import Axes, quiet
 from interop.rules.stable._powers import power
@@ -14,7 +13,12 @@ from interop.rules.stable._shortcut import keeps_digits, with_shortcut, within
 
 def extreme(sizes: Array, side: float, axes: Axes) -> Array:
     """The largest of `sizes`, or if `side` is negative the smallest. The largest of none is 0."""
-    return formulas.extreme_size(interop.namespace(sizes), sizes, axes, True, side)
+    xp = interop.namespace(sizes)
+    if side < 0:
+        return xp.min(sizes, axis=axes, keepdims=True)
+    if 0 in sizes.shape:
+        return xp.sum(sizes, axis=axes, keepdims=True)
+    return xp.max(sizes, axis=axes, keepdims=True)
 
 
 def _normalized(x: Array, p: float, axes: Axes) -> tuple[Array, Array]:
@@ -118,7 +122,7 @@ def attempt(x: Array, p: float | None, axes: Axes) -> tuple[Array, bool | None]:
     if p != 2 or not can_branch(x):
         return None, False
     y = xp.sqrt(_inner(x, x, axes))
-    return y, truth(_is_moderate(y))
+    return y, cast("bool | None", interop.concrete(_is_moderate(y)))
 
 
 def _is_moderate(y: Array) -> Array:
@@ -147,7 +151,8 @@ def _plain_cotangent(x: Array, y: Array, dy: Array, *, axes: Axes) -> tuple[Arra
 
 def tested_norm(x: Array, y: Array, axes: Axes) -> Array:
     constant, plain = interop.stop_gradient((x, y))
-    value = mended(plain, _is_moderate(plain), lambda x: p_norm(x, 2.0, axes), constant)
+    safe = _is_moderate(plain)
+    value = interop.with_fallback(plain, safe, lambda x: p_norm(x, 2.0, axes), constant)
     return _known_norm(x, value, p=2.0, axes=axes)
 
 

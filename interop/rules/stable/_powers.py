@@ -9,7 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 from interop.rules._precision import computes_in_single, is_half, widened
-from interop.rules._values import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite, truth
+from interop.rules._speed import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import as_operand, inexact, quiet
 
@@ -33,7 +33,7 @@ def _(y: Array, x: Array) -> Array:
     # To the left y + 1 cancels, and below -37 it is 0. Above 1/8 it loses at most two bits.
     xp = interop.namespace(x)
     if is_eager_on_a_cpu(y) and not (is_complex(y) or is_half(y)) and 0 not in y.shape:
-        return y + 1 if truth(xp.min(y) > -0.875) else xp.exp(x)
+        return y + 1 if interop.concrete(xp.min(y) > -0.875) else xp.exp(x)
     return xp.exp(x)
 
 

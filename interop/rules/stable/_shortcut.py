@@ -6,7 +6,7 @@ from typing import Any
 
 import interop
 from interop import Array
-from interop.rules._values import can_branch, mended
+from interop.rules._speed import can_branch
 from interop.rules.stable._arguments import quiet
 
 Formula = Callable[..., Array]
@@ -23,9 +23,8 @@ def with_shortcut(plain: Callable[..., tuple[Array, Array]]) -> Callable[[Formul
         @quiet
         @functools.wraps(careful)
         def shortened(*arrays: Array, **options: Any) -> Array:
-            return mended(
-                *plain(*arrays, **options), functools.partial(careful, **options), *arrays
-            )
+            y, safe = plain(*arrays, **options)
+            return interop.with_fallback(y, safe, functools.partial(careful, **options), *arrays)
 
         @shortened.frule(lazy=True)
         def _(tangents: Any, *arrays: Array, **options: Any) -> Any:
@@ -35,9 +34,11 @@ def with_shortcut(plain: Callable[..., tuple[Array, Array]]) -> Callable[[Formul
         def _(*arrays: Array, **options: Any) -> Any:
             return interop.rrule_via_ad(functools.partial(careful, **options), *arrays)
 
-        return lambda x, *rest, **options: (shortened if can_branch(x) else careful)(
-            x, *rest, **options
-        )
+        def faster(x: Array, *rest: Array, **options: Any) -> Array:
+            formula = shortened if can_branch(x) else careful
+            return formula(x, *rest, **options)
+
+        return faster
 
     return decorate
 

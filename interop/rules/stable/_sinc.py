@@ -9,7 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 from interop.rules._precision import computes_in_single, is_half, widened
-from interop.rules._values import is_known_finite
+from interop.rules._speed import is_known_finite
 from interop.rules.linalg._matrices import is_complex
 from interop.rules.stable._arguments import inexact, quiet
 
