@@ -1,0 +1,53 @@
+"""The public names. Adding one is a promise, and removing one breaks somebody's program."""
+
+import importlib
+import inspect
+
+import pytest
+
+EXPORTS = {
+    "interop": """
+        Array Example NoDerivativeError Primitive RuleError Spec Thunk UnsupportedError ZeroTangent
+        accumulate call_with_inner_ad closure concrete constant engine_of explain frule_via_ad
+        namespace not_implemented opt_out primitive record rrule_via_ad stop_gradient
+        trace_elementwise tree unthunk while_loop with_fallback
+    """,
+    "interop.tree": "Structure flatten leaf_paths unflatten",
+    "interop.adapter": """
+        Call Engine Flat HostJob Like Node Pullback engine_names formulas installed_engines lapack
+        linearize load_engine pick place present primitives_in push registration require_engine
+        tracing
+        Structure flatten leaf_paths unflatten
+    """,
+    "interop.adapter.staging": """
+        LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob PullJob Snapshot
+        being_transposed by_running_again dynamo_constant if_repeated if_same_value instances
+        is_equivalent lift_captured private_copy pull_back push_forward refuse_undeclared_complex
+        running_name tokens transposing
+    """,
+    "interop_torch": "engine override register register_all",
+    "interop_jax": "closure_cache engine register register_all",
+    "interop_autograd": "engine register register_all",
+    "interop_conformance": "Report Result UsageError assert_conforms check glue",
+}
+ENGINES = {"interop_torch": "torch", "interop_jax": "jax", "interop_autograd": "autograd"}
+
+
+@pytest.fixture(params=EXPORTS)
+def module(request):
+    if request.param in ENGINES:
+        pytest.importorskip(ENGINES[request.param])
+    return importlib.import_module(request.param)
+
+
+def test_the_exported_names(module):
+    assert sorted(module.__all__) == sorted(EXPORTS[module.__name__].split())
+
+
+def test_each_function_and_class_has_a_docstring(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isroutine(value) or inspect.isclass(value):
+            assert value.__doc__, name
+            # A dataclass or a namedtuple that has none is given its signature.
+            assert not value.__doc__.startswith(f"{name}("), name
