@@ -12,7 +12,7 @@ import numpy as np
 
 from interop import Array, RuleError
 from interop.adapter import Call, Pullback, linearize
-from interop_autograd._internals import getval, with_value
+from interop_autograd._internals import ArrayBox, getval, with_value
 
 SMALL = 4096
 """Up to this many bytes, a copy is quicker than finding out whether a pullback keeps the array."""
@@ -63,18 +63,16 @@ def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
 def read_only(x: Array) -> Array:
     """`x` for a rule, which must not write to it. NumPy then refuses."""
 
-    def view(value: Array) -> Array:
-        if type(value) is np.ndarray:
-            value = value.view()
-            value.setflags(False)  # write=, at a third of the cost.
-        return value
-
-    return with_value(x, view)
+    if type(x) is not np.ndarray:
+        return with_value(x, read_only) if type(x) is ArrayBox else x
+    view = x.view()
+    view.setflags(False)  # type: ignore[call-arg]  # write=, at a third of the cost.
+    return view
 
 
 def writable(x: Array) -> Array:
     """A rule's result for the caller, even if it is a view of what the rule was given."""
-    value = getval(x)
+    value = x if type(x) is np.ndarray else getval(x)
     return _copy(x) if type(value) is np.ndarray and not value.flags.writeable else x
 
 

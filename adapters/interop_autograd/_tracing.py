@@ -83,15 +83,13 @@ def reverse(
     _check(call, ys, trace)
 
     def pull(*cotangents: Array) -> list[Array]:
-        given = engine.conjugates(
-            [
-                cotangent if cotangent is None else received(engine, cotangent, y)
-                for cotangent, y in zip(cotangents, pullback.outputs)
-            ]
-        )
+        given = list(cotangents)
+        for index, like in enumerate(pullback.outputs):
+            if given[index] is not None:
+                given[index] = read_only(engine.conj(received(engine, given[index], like)))
         if watched:
             refuse_edits(call, watched)
-        results = pullback(residual, list(map(read_only, given)), needs)
+        results = pullback(residual, given, needs)
         return gradients(engine, results, pullback.inputs, needs)
 
     if len(ys) == 1:

@@ -175,7 +175,9 @@ def edit_count(x: Tensor | None) -> int:
     """The version counters of `x`, which every operation in place advances."""
     if x is None or x.is_inference():
         return 0
-    return sum(layer._version for layer in layers(x)) if in_functorch() else x._version
+    if in_functorch():
+        return sum(layer._version for layer in layers(x))
+    return x._version
 
 
 def is_symbolic_tracing() -> bool:

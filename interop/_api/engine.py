@@ -104,7 +104,7 @@ class Engine(Autodiff[Call]):
         if (record := recorder.get()) and (y := record(primitive, args, kwargs)) is not None:
             return y
         call, xs = self.bind(primitive, args, kwargs)
-        if call.plan.has_host_code and any(x.dtype in self.widened for x in xs):
+        if call.plan.has_host_code and not self.widened.keys().isdisjoint([x.dtype for x in xs]):
             ys = self._apply_widened(call, xs)
         else:
             ys = self._apply(call, xs)

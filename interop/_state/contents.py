@@ -382,6 +382,7 @@ readers: dict[type, Reader] = {
 }
 """By exact type. interop adds those of its own types that are not read as any object is."""
 
+engine_array_types: set[type] = set()
 _inferred: weakref.WeakKeyDictionary[type, Reader] = weakref.WeakKeyDictionary()
 
 
@@ -391,6 +392,8 @@ def reader_for(kind: type) -> Reader:
         reader = _infer_reader(kind)
         # Programs can make classes without end, but not classes of arrays.
         (readers if reader is Kind.ARRAY else _inferred)[kind] = reader
+        if reader is Kind.ARRAY and not issubclass(kind, np.ndarray):
+            engine_array_types.add(kind)
     return reader
 
 

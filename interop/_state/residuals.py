@@ -89,11 +89,10 @@ def _lift_variables(
     for cell in fn.__closure__ or ():
         if shared is None or not shared.holds(cell):
             for value in gc.get_referents(cell):  # None, if it was never assigned.
-                reader = reader_for(type(value))
                 if takes(value):
                     arrays.append(value)
                     cell = None  # type: ignore[assignment]
-                elif reader is Kind.NUMBER or reader is Kind.ARRAY:
+                elif (reader := reader_for(type(value))) in _NUMBERS:
                     has_numbers = True
                 elif not (reader in _HOLD_NOTHING or (shared is not None and shared.holds(value))):
                     return None
@@ -107,6 +106,7 @@ def _lift_variables(
     return Lifted(restore, arrays, has_numbers)
 
 
+_NUMBERS = (Kind.NUMBER, Kind.ARRAY)
 _HOLD_NOTHING = (Kind.INERT, Kind.MODULE, Kind.RANDOM)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import Kind, globals_of, is_engines_own, reader_for, readers
+from interop._state.contents import Kind, engine_array_types, globals_of, is_engines_own, reader_for
 from interop._state.origins import is_stateless, names_in
 
 
@@ -32,11 +32,11 @@ def shared_within(root: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
     """
     found: dict[int, Any] = {}
     inner: dict[int, int] = {}
-    private = {id(x) for x in operands}
+    private = set(map(id, operands))
     shared: list[Any] = []
-    pending = [root]
+    pending: list[Any] = [root]
     while pending:
-        for key in _count_parts(pending.pop(), found, inner, shared):
+        for key in _count(_parts(pending.pop(), shared), found, inner):
             if key not in private and _references(found, key) - inner[key] == _UNREFERENCED:
                 private.add(key)
                 pending.append(found[key])
@@ -61,16 +61,6 @@ def _is_shared_array(array: Any, private: set[int], operands: Sequence[Any]) -> 
     return not (id(array) in private and id(base) in private and base.base is None)
 
 
-def _variables(fn: FunctionType) -> list[Any]:
-    """What a function holds. A cell that it shares with no other stands for its contents."""
-    parts: list[Any] = []
-    for cell in fn.__closure__ or ():
-        parts += gc.get_referents(cell) if sys.getrefcount(cell) == _OWN_CELL else [cell]
-    if fn.__defaults__ or fn.__kwdefaults__:
-        parts += fn.__defaults__, fn.__kwdefaults__
-    return parts
-
-
 def _references_to_a_cell() -> int:
     for cell in (lambda held: lambda: held)(None).__closure__ or ():
         return sys.getrefcount(cell)
@@ -80,36 +70,47 @@ def _references_to_a_cell() -> int:
 _OWN_CELL = _references_to_a_cell()
 
 
-def _count_parts(
-    value: Any, found: dict[int, Any], inner: dict[int, int], shared: list[Any]
-) -> list[int]:
-    """Count the references that a private object holds. Gives the ids of what they lead to."""
-    parts: Sequence[Any]
-    if type(value) is FunctionType:
-        parts = _variables(value)
-        if not is_stateless(value.__module__):
-            scope = globals_of(value)
-            if (
-                scope.names
-                or ModuleType in map(type, parts)
-                or names_in(value.__code__, "IMPORT_NAME")
-            ):
-                shared += value.__code__, scope
-    elif isinstance(value, np.ndarray):
-        parts = [value.base] if type(value.base) is np.ndarray else []
-    else:
-        parts = [] if is_engines_own(value) else gc.get_referents(value)
+def _parts(value: Any, shared: list[Any]) -> Sequence[Any]:
+    """The references that a private object holds. A function's globals are added to `shared`."""
+    kind = type(value)
+    if kind is tuple:
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, np.ndarray):
+        return [value.base] if type(value.base) is np.ndarray else []
+    if kind is not FunctionType:
+        return [] if is_engines_own(value) else gc.get_referents(value)
+    parts: list[Any] = []
+    for cell in value.__closure__ or ():  # One that no other function has stands for its contents.
+        parts += gc.get_referents(cell) if sys.getrefcount(cell) == _OWN_CELL else [cell]
+    if value.__defaults__ or value.__kwdefaults__:
+        parts += value.__defaults__, value.__kwdefaults__
+    may_look_up = names_in(value.__code__, "LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
+    if (may_look_up or ModuleType in map(type, parts)) and not is_stateless(value.__module__):
+        shared += value.__code__, globals_of(value)
+    return parts
+
+
+def _count(parts: Sequence[Any], found: dict[int, Any], inner: dict[int, int]) -> list[int]:
+    """Count the references to those of `parts` that need watching if shared, and give their ids."""
     keys = []
     for part in parts:
-        reader = readers.get(type(part)) or reader_for(type(part))
-        if reader is Kind.INERT or reader is Kind.NUMBER or reader is Kind.RANDOM:
+        kind = type(part)
+        if kind in engine_array_types:  # The engine guards it.
             continue
-        if reader is Kind.ARRAY and not isinstance(part, np.ndarray):  # The engine guards it.
-            continue
-        if reader is Kind.MODULE and is_stateless(part.__name__):
+        if kind is not FunctionType and kind is not np.ndarray and _is_fixed(part):
             continue
         key = id(part)
         found[key] = part
         inner[key] = inner.get(key, 0) + 1
         keys.append(key)
     return keys
+
+
+def _is_fixed(value: Any) -> bool:
+    reader = reader_for(type(value))
+    if reader is Kind.MODULE:
+        return is_stateless(value.__name__)
+    return reader in _FIXED or type(value) in engine_array_types
+
+
+_FIXED = (Kind.INERT, Kind.NUMBER, Kind.RANDOM)
