@@ -1,5 +1,7 @@
 """What a rule costs beside hand-written glue, on 8 elements, for value and gradient."""
 
+import functools
+import operator
 import re
 import subprocess
 import sys
@@ -41,6 +43,61 @@ def host_rule(x):
 def _(x):
     y = np.tanh(x)
     return y, lambda dy: dy * (1 - y * y)
+
+
+@interop.primitive
+def with_keyword(x, *, k):
+    return interop.namespace(x).tanh(k * x)
+
+
+with_keyword.partials(lambda y, x, *, k: k * (1 - y * y))
+
+
+@interop.primitive
+def with_trees(p):
+    xp = interop.namespace(p)
+    return xp.tanh(p["x"]), p["w"] * 2
+
+
+@with_trees.rrule
+def _(p):
+    y, z = with_trees(p)
+    return (y, z), lambda d: {"x": d[0] * (1 - y * y), "w": d[1] * 2}
+
+
+def by_trees(f):
+    return lambda x: operator.mul(*f({"x": x, "w": x}))
+
+
+class TorchKeywordGlue(torch.autograd.Function):
+    @staticmethod
+    def forward(x, k):
+        return torch.tanh(k * x)
+
+    @staticmethod
+    def setup_context(ctx, inputs, y):
+        ctx.k = inputs[1]
+        ctx.save_for_backward(y)
+
+    @staticmethod
+    def backward(ctx, dy):
+        (y,) = ctx.saved_tensors
+        return dy * (ctx.k * (1 - y * y)), None
+
+
+class TorchTreeGlue(torch.autograd.Function):
+    @staticmethod
+    def forward(x, w):
+        return torch.tanh(x), w * 2
+
+    @staticmethod
+    def setup_context(ctx, inputs, outputs):
+        ctx.save_for_backward(outputs[0])
+
+    @staticmethod
+    def backward(ctx, dy, dz):
+        (y,) = ctx.saved_tensors
+        return dy * (1 - y * y), dz * 2
 
 
 class TorchGlue(torch.autograd.Function):
@@ -136,42 +193,36 @@ def rows():
         ("`torch.compile`", "a `Function`", torch_operations, TorchGlue.apply),
     ]:
         same = "the same code" if operations(array_rule) == operations(glue) else "other code"
-        yield f"Array rule under {name}", against, "", "", same, "the same code"
-    for name, against, target, steps in [
-        (
-            "Array rule, torch",
-            "a `setup_context` Function",
-            1.1,
-            timed(TORCH, TORCH.reverse, array_rule, TorchGlue.apply),
-        ),
+        yield f"Array rule under {name}", against, "", "", same
+    function, by_numpy = "a `setup_context` Function", "a Function that calls NumPy"
+    keyword = lambda x: with_keyword(x, k=2), lambda x: TorchKeywordGlue.apply(x, 2)
+    trees = by_trees(with_trees), by_trees(lambda p: TorchTreeGlue.apply(p["x"], p["w"]))
+    on_torch = functools.partial(timed, TORCH, TORCH.reverse)
+    for name, against, steps in [
+        ("Array rule, torch", function, on_torch(array_rule, TorchGlue.apply)),
+        ("Partials and a keyword, torch", function, on_torch(*keyword)),
+        ("A dict and two outputs, torch", function, on_torch(*trees)),
+        ("Host rule, torch", by_numpy, on_torch(host_rule, TorchHostGlue.apply)),
         (
             "Array rule, autograd",
             "`defvjp`",
-            1,
             timed(AUTOGRAD, AUTOGRAD.reverse, array_rule, autograd_glue),
         ),
-        ("Array rule, JAX", "`custom_vjp`", 1, timed(JAX, JAX.eager, array_rule, jax_array_glue)),
-        (
-            "Host rule, torch",
-            "a Function that calls NumPy",
-            1,
-            timed(TORCH, TORCH.reverse, host_rule, TorchHostGlue.apply),
-        ),
+        ("Array rule, JAX", "`custom_vjp`", timed(JAX, JAX.eager, array_rule, jax_array_glue)),
         (
             "Host rule under `jax.jit`",
             "`custom_vjp` with `pure_callback`",
-            3,
             timed(JAX, JAX.reverse, host_rule, jax_host_glue),
         ),
     ]:
         a, b = (seconds / CALLS for seconds in side_by_side(*steps, seconds=3))
-        yield name, against, duration(a), duration(b), f"{b / a:.2f}x", f"{target}x"
+        yield name, against, duration(a), duration(b), f"{b / a:.2f}x"
     a, b = side_by_side(importing("interop"), importing("numpy"), rtol=None, rounds=15)
-    yield "`import interop`", "`import numpy`", duration(a), duration(b), f"{b / a:.2f}x", "0.77x"
+    yield "`import interop`", "`import numpy`", duration(a), duration(b), f"{b / a:.2f}x"
 
 
 def main():
-    print_table(("Case", "Against", "Ours", "Theirs", "Speed", "Target"), rows())
+    print_table(("Case", "Against", "Ours", "Theirs", "Speed"), rows())
 
 
 if __name__ == "__main__":

@@ -23,10 +23,10 @@ from interop_torch._internals import (
     in_dual_level,
     in_functorch,
     is_legacy_batched,
-    is_plain,
-    is_plain_eager,
     is_symbolic_tracing,
     is_traced,
+    is_untransformed,
+    is_unwrapped,
     layers,
     outside_innermost_mode,
 )
@@ -67,7 +67,7 @@ class TorchEngine(Engine):
         for x in xs:
             if type(x) is not Tensor or x.requires_grad:
                 return False
-        return is_plain_eager() or not (
+        return is_untransformed() or not (
             in_functorch() or in_dual_level() or _export.outlives_python(xs)
         )
 
@@ -102,7 +102,7 @@ class TorchEngine(Engine):
         return x.conj()
 
     def apply(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
-        if is_plain_eager():
+        if is_untransformed():
             return _apply.apply(call, xs)
         self._note_compiler(call)
         if _export.outlives_python(xs):
@@ -147,18 +147,18 @@ class TorchEngine(Engine):
     trace_elementwise = staticmethod(trace)
 
     def is_constant(self, x: Tensor) -> bool:
-        return is_plain(x) and not x.requires_grad and not in_forward_mode([x])
+        return is_unwrapped(x) and not x.requires_grad and not in_forward_mode([x])
 
     def edits(self, x: Tensor) -> int | None:
-        return edit_count(x) if is_plain(x) and not x.is_inference() else None
+        return edit_count(x) if is_unwrapped(x) and not x.is_inference() else None
 
     def differ(self, x: Tensor, copy: Tensor) -> bool:
         # `.data` and `.numpy()` write past the counter.
         if (
             not x.is_cpu
             or x.layout is not torch.strided
-            or not is_plain(copy)
-            or not is_plain_eager()
+            or not is_unwrapped(copy)
+            or not is_untransformed()
         ):
             return False
         if x.shape != copy.shape or x.dtype != copy.dtype:

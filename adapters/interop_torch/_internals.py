@@ -73,7 +73,7 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
-def is_plain_eager() -> bool:
+def is_untransformed() -> bool:
     """Whether no mode, tracer or transform is at work, apart from plain reverse mode."""
     return not (
         _function_modes()
@@ -166,7 +166,7 @@ def layers(x: Tensor) -> Iterator[Tensor]:
         yield x
 
 
-def is_plain(x: Tensor) -> bool:
+def is_unwrapped(x: Tensor) -> bool:
     """Whether `x` is neither fake nor wrapped by torch.func."""
     return type(x) in REAL_TENSORS and not _functorch.is_functorch_wrapped_tensor(x)
 

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 
 _F = TypeVar("_F", bound=Callable[..., object])
 
-PLAIN = frozenset({np.ndarray, np.float64, float, complex, int, bool, str, type(None)})
+LEAF_TYPES = frozenset({np.ndarray, np.float64, float, complex, int, bool, str, type(None)})
 """Common types that belong to no engine and hold no other values."""
 
 loaded: dict[str, Backend] = {}
 running: ContextVar[Backend | None] = ContextVar("interop.running", default=None)
-_owners: dict[type, str | None] = dict.fromkeys([*PLAIN, tuple, list, dict])
+_owners: dict[type, str | None] = dict.fromkeys([*LEAF_TYPES, tuple, list, dict])
 
 
 def dynamo_constant(function: _F) -> _F:

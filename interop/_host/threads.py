@@ -31,7 +31,7 @@ def thread_limit() -> int:
 def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], allowed: Callable[[], int]) -> Any:
     """`ufunc(*args)`, on up to `allowed()` threads if that is safe and the work is long enough."""
     large = any(type(a) is np.ndarray and a.size >= _MIN_SIZE for a in args)
-    if not (large and len(args) == ufunc.nin and all(map(_is_plain, args))):
+    if not (large and len(args) == ufunc.nin and all(map(_is_bare_numbers, args))):
         return ufunc(*args)
     whole = np.broadcast(*args)
     if whole.size and whole.size * _pace.get(ufunc.__name__, math.inf) >= _MIN_SECONDS:
@@ -42,7 +42,7 @@ def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], allowed: Callable[[], int]) 
     return _timed(ufunc, args)
 
 
-def _is_plain(value: Any) -> bool:
+def _is_bare_numbers(value: Any) -> bool:
     """Whether this is numbers, of a type that has no say in what a ufunc does."""
     if type(value) is np.ndarray or isinstance(value, np.generic):
         return value.dtype.kind in "buifc"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from interop._base.backend import Backend
-from interop._base.discovery import PLAIN, loaded, owner_name, running_name
+from interop._base.discovery import LEAF_TYPES, loaded, owner_name, running_name
 from interop._values.trees import flatten
 
 
@@ -15,7 +15,7 @@ def find_engine(args: Sequence[Any], kwargs: dict[str, Any]) -> Backend | None:
     name = None
     for value in (*args, *kwargs.values()) if kwargs else args:
         kind = type(value)
-        if kind not in PLAIN:
+        if kind not in LEAF_TYPES:
             name = owner_name(kind) or _owner_within(value)
             if name is not None:
                 break

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from interop._base.discovery import PLAIN, owner_name
+from interop._base.discovery import LEAF_TYPES, owner_name
 from interop._base.spec import Array
 from interop._values.tangents import ZeroTangent, describe, is_missing, unthunk
 from interop._values.trees import (
@@ -92,7 +92,7 @@ SINGLE = Layout(None, [None], [0])
 
 
 def _is_leaf(kind: type) -> bool:
-    return kind in PLAIN or owner_name(kind) is not None
+    return kind in LEAF_TYPES or owner_name(kind) is not None
 
 
 def _gather(

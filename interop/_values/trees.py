@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from interop._base.backend import Node
-from interop._base.discovery import PLAIN, dynamo_constant, loaded, opener_name, owner_name
+from interop._base.discovery import LEAF_TYPES, dynamo_constant, loaded, opener_name, owner_name
 from interop._base.errors import RuleError
 
 MAX_DEPTH = 100
@@ -51,7 +51,7 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     kind = type(value)
     if kind is tuple:
         return _TUPLE, value
-    family = None if kind in PLAIN else _family(kind)
+    family = None if kind in LEAF_TYPES else _family(kind)
     if family is None:
         return None
     if family == "namedtuple" and not hasattr(kind, "_make"):
