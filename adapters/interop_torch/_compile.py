@@ -120,8 +120,7 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     site, engine = find(key), load_engine("torch")
     args, kwargs = site.arguments.build(tensors)
     try:
-        with site.state.running():
-            leaves, structure = flatten(engine.call(site.primitive, args, kwargs))
+        leaves, structure = flatten(site.state.run(engine.call, site.primitive, args, kwargs))
     except RuleError as error:
         if site.result is not None:
             raise

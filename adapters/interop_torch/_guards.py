@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from interop import Primitive
 from interop.adapter.staging import CompiledSnapshot, Snapshot
 from interop_torch._internals import tracing_context
+
+T = TypeVar("T")
 
 
 class GraphState:
@@ -25,9 +26,14 @@ class GraphState:
         snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.code)
         return lambda: not snapshot.edits()
 
-    def running(self) -> AbstractContextManager[Any]:
-        """For users' code while the graph runs, whose own writes are no reason to compile again."""
-        return nullcontext() if self.snapshot is None else self.snapshot.running()
+    def run(self, fn: Callable[..., T], *args: Any) -> T:
+        """Users' code while the graph runs, whose own writes are no reason to compile again."""
+        if self.snapshot is None:
+            return fn(*args)
+        before = self.snapshot.edits()
+        result = fn(*args)
+        self.snapshot.note_writes(before)
+        return result
 
 
 _states: weakref.WeakKeyDictionary[Any, GraphState] = weakref.WeakKeyDictionary()

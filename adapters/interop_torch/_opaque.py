@@ -75,8 +75,7 @@ def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
 
 def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
     function, state = find(key)
-    with state.running():
-        return function.run(xs)  # type: ignore[no-any-return]
+    return state.run(function.run, xs)  # type: ignore[no-any-return]
 
 
 library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))

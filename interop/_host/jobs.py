@@ -6,7 +6,7 @@ import copy
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -89,23 +89,33 @@ class HostJob(ABC):
         while_tracing = snapshot.edits()
 
         def run(arrays: list[Array]) -> list[Array]:
-            with turn if snapshot.may_be_written else nullcontext(), snapshot.running() as edits:
-                if not edits or (type(self) is PullJob and not while_tracing):
-                    return live.run(arrays, True)
-                if not snapshot.can_undo(edits):
-                    raise _edited_since(self.call)
-                as_traced = self._for(self.call.on_scratch()).run(arrays, True)
-                if edits <= while_tracing or type(self) is PullJob:
-                    return as_traced
-                # The program holds whatever was traced from the old state, and cannot tell
-                # whether the caller means the new. That is harmless only if the two agree.
+            edits = snapshot.edits()
+            if not edits or (type(self) is PullJob and not while_tracing):
                 results = live.run(arrays, True)
-            count = len(results) - (type(self) is LinearizeJob)
-            if not agree(NUMPY, as_traced[:count], results, self.call.primitive.accuracy or 0.0):
+            elif not snapshot.can_undo(edits):
                 raise _edited_since(self.call)
+            else:
+                results = self._for(self.call.on_scratch()).run(arrays, True)
+                if not (edits <= while_tracing or type(self) is PullJob):
+                    results = self._if_alike(results, live.run(arrays, True))
+            snapshot.note_writes(edits)
             return results
 
-        return run
+        def run_in_turn(arrays: list[Array]) -> list[Array]:
+            if not snapshot.may_be_written:
+                return run(arrays)
+            with turn:
+                return run(arrays)
+
+        return run_in_turn
+
+    def _if_alike(self, as_traced: list[Array], as_edited: list[Array]) -> list[Array]:
+        """A program holds whatever was traced from the old state, and cannot tell whether the
+        caller means the new. That is harmless only if the two agree."""
+        count = len(as_traced) - (type(self) is LinearizeJob)  # Tokens differ.
+        if not agree(NUMPY, as_traced[:count], as_edited, self.call.primitive.accuracy or 0.0):
+            raise _edited_since(self.call)
+        return as_edited
 
     def _for(self, call: Call) -> Self:
         job = copy.copy(self)

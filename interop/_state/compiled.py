@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
@@ -39,11 +38,17 @@ class CompiledSnapshot(Snapshot):
         self._has_run = False
 
     def changes(self) -> set[Change]:
-        memory = {(key, None) for key, (value, old) in self._memory.items() if _bytes(value) != old}
-        return super().changes() | memory
+        found = super().changes()
+        for key, (value, old) in self._memory.items():
+            if _bytes(value) != old:
+                found.add((key, None))
+        return found
 
     def edits(self) -> set[Change]:
-        return {(key, entry) for key, entry in self.changes() if entry not in self._written[key]}
+        changes = self.changes()
+        return changes and {
+            (key, entry) for key, entry in changes if entry not in self._written[key]
+        }
 
     def can_undo(self, edits: set[Change]) -> bool:
         return not any(key in self._memory for key, _ in edits)
@@ -54,11 +59,8 @@ class CompiledSnapshot(Snapshot):
         is_hidden = self.has_opaque_object or self.has_unread_code
         return is_hidden or not self._has_run or any(self._written.values())
 
-    @contextmanager
-    def running(self) -> Iterator[set[Change]]:
-        """Yield the edits so far, and take note of what the block writes."""
-        before = self.edits()
-        yield before
+    def note_writes(self, before: set[Change]) -> None:
+        """Once users' code has run: whatever differs besides the edits `before`, it has written."""
         for key, entry in self.edits() - before:
             self._written[key].add(entry)
         self._has_run = True

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import array
 import enum
 import functools
 import gc
-import io
-import logging
-import mmap
 import operator
-import random
-import threading
+import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Executor
-from contextvars import ContextVar
 from types import CellType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, Self, TypeAlias, cast
 
@@ -402,7 +395,7 @@ def _infer_reader(kind: type) -> Reader:
         return Kind.ARRAY
     if issubclass(kind, float | complex | np.generic):
         return Kind.NUMBER
-    if issubclass(kind, _GENERATORS):
+    if issubclass(kind, _imported(_GENERATORS)):
         return Kind.RANDOM
     if issubclass(kind, _inert_bases()):
         return Kind.INERT
@@ -421,7 +414,7 @@ def _infer_reader(kind: type) -> Reader:
     if reader is not None:
         # A copy would free what the original owns.
         return Kind.OPAQUE if hasattr(kind, "__del__") else cast(Reader, reader)
-    if issubclass(base, _MEMORY):
+    if issubclass(base, (*_imported(_MEMORY), *weakref.ProxyTypes)):
         return Kind.OPAQUE
     if any("__call__" in vars(each) for each in base.__mro__):
         return Kind.COMPILED
@@ -432,19 +425,35 @@ def _infer_reader(kind: type) -> Reader:
     return Kind.INERT if is_known or is_builtin or base.__name__ == "SuperLU" else Kind.OPAQUE
 
 
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-_MEMORY: Any = (
-    *(array.array, mmap.mmap, io.BufferedIOBase, io.RawIOBase, np.flatiter),
-    *(weakref.ref, *weakref.ProxyTypes, threading.local, ContextVar),
-)
+_GENERATORS = {"random": ["Random"], "numpy.random": ["Generator", "RandomState", "BitGenerator"]}
+_MEMORY = {
+    "array": ["array"],
+    "contextvars": ["ContextVar"],
+    "io": ["BufferedIOBase", "RawIOBase"],
+    "mmap": ["mmap"],
+    "numpy": ["flatiter"],
+    "threading": ["local"],
+    "weakref": ["ref"],
+}
 """The objects of stateless packages in which a simulator could keep its state."""
+_SERVICES = {
+    "concurrent.futures": ["Executor"],
+    "io": ["TextIOBase"],
+    "logging": ["Logger"],
+    "threading": ["Thread"],
+}
+
+
+def _imported(classes: dict[str, list[str]]) -> tuple[type, ...]:
+    """A class has no instances until its module is imported, and to import them all takes long."""
+    modules = [(sys.modules.get(module), names) for module, names in classes.items()]
+    return tuple(getattr(module, name) for module, names in modules if module for name in names)
 
 
 def _inert_bases() -> tuple[type, ...]:
     numbers: Any = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
-    services: Any = logging.Logger, io.TextIOBase, Executor, threading.Thread
     engines = [kind for engine in loaded.values() for kind in engine.inert_types]
-    return *numbers, *services, Backend, *engines
+    return *numbers, *_imported(_SERVICES), Backend, *engines
 
 
 def is_engines_own(value: Any) -> bool:
