@@ -49,3 +49,5 @@ __all__ = [
     "while_loop",
     "with_fallback",
 ]
+
+from interop import _migrations, stored  # noqa: F401  They read the names above.

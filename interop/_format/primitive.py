@@ -57,6 +57,14 @@ instances: weakref.WeakValueDictionary[int, Primitive[..., Any]] = weakref.WeakV
 """Every primitive, by its id."""
 
 
+FORMAT_VERSION = 2
+"""Of a primitive pickled by value. It rises when a primitive, its signature or a rule gains or
+loses an attribute."""
+
+migrations: dict[int, Callable[[dict[str, Any]], None]] = {}
+"""By version, what edits a pickled state into the next. They are in `interop._migrations`."""
+
+
 ufunc_runner: ContextVar[Callable[[np.ufunc, Any], Any] | None] = ContextVar(
     "interop.ufunc_runner", default=None
 )
@@ -327,13 +335,41 @@ class Primitive(Generic[P, R]):
     def __repr__(self) -> str:
         return f"<primitive {self.__module__}.{self.__qualname__}>"
 
+    @property
+    def public_module(self) -> str:
+        """The module that a file names. A private one may move, so it gives way to the package
+        that exports the primitive."""
+        package = self.__module__.partition("._")[0]
+        if _globals_of(package).get(self.__name__) is self:
+            return package
+        return self.__module__
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         """By name where its module has one for it, as functions are pickled; else by value."""
-        for name, value in getattr(sys.modules.get(self.__module__), "__dict__", {}).items():
+        for name, value in _globals_of(self.public_module).items():
             if value is self:
-                return _lookup, (self.__module__, name)
-        state = {**self.__dict__, "choices": {}, "compiled_by": set()}
-        return Primitive.__new__, (type(self),), state
+                return lookup, (self.public_module, name)
+        return super().__reduce_ex__(2)  # Older protocols would go around `__new__`.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain data, with no class of ours in it."""
+        state = dict(vars(self), format_version=FORMAT_VERSION)
+        del state["choices"], state["compiled_by"]
+        state["signature"] = vars(self.signature)
+        state["rules"] = [rule._asdict() for rule in self.rules]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.pop("format_version", 1)
+        if version > FORMAT_VERSION:
+            raise RuleError(f"a later release pickled {state['__name__']}: upgrade interop")
+        for old in range(version, FORMAT_VERSION):
+            migrations[old](state)
+        vars(self).update(state, choices={}, compiled_by=set())
+        # The function is not inspected again: it may belong to an object that is still loading.
+        self.signature = Signature.__new__(Signature)
+        vars(self.signature).update(state["signature"])
+        self.rules = tuple(Rule(**fields) for fields in state["rules"])
 
     def __deepcopy__(self, memo: object) -> Primitive[P, R]:
         return self
@@ -369,7 +405,12 @@ def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:
         )
 
 
-def _lookup(module: str, name: str) -> Any:
+def _globals_of(module: str) -> dict[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {})
+
+
+def lookup(module: str, name: str) -> Any:
+    """What a primitive that was pickled by name loads as."""
     return getattr(importlib.import_module(module), name)
 
 
