@@ -84,9 +84,12 @@ _pending: dict[str, Call] = {}
 
 def _portable_key(primitive: Primitive[..., Any], arguments: Any) -> str | None:
     """A key that another process can read, if the primitive has a name and its statics a text."""
-    if getattr(sys.modules.get(primitive.__module__), primitive.__name__, None) is not primitive:
+    module = primitive.public_module
+    if getattr(sys.modules.get(module), primitive.__name__, None) is not primitive:
         return None
-    key = repr((primitive.__module__, primitive.__name__, arguments))
+    if module.startswith("interop.") and "._" in module:  # Part of a rule, which may change.
+        return None
+    key = repr((module, primitive.__name__, arguments))
     try:
         return key if flatten(ast.literal_eval(key)[2]) == flatten(arguments) else None
     except (ValueError, SyntaxError):
