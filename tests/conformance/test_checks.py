@@ -215,11 +215,16 @@ def impure(kind):
 
 
 @every_engine
-@pytest.mark.parametrize("kind", ["later call", "not repeatable", "not linear", "another gradient"])
+@pytest.mark.parametrize("kind", ["not repeatable", "not linear", "another gradient"])
 def test_purity_catches_state(kind, engine):
     result = one(impure(kind), X, only="purity", engine=engine)
     assert result.status == "fail"
     assert kind in result.message
+
+
+@every_engine
+def test_purity_accepts_a_buffer_that_interop_restores_for_the_pullback(engine):
+    assert one(impure("later call"), X, only="purity", engine=engine).status == "pass"
 
 
 def test_purity_catches_a_function_that_is_random():
@@ -228,7 +233,8 @@ def test_purity_catches_a_function_that_is_random():
 
 
 def test_purity_catches_scipy_overwriting_an_argument():
-    factor = interop.primitive(lambda a: scipy.linalg.lu_factor(a, overwrite_a=True)[0], host=True)
+    """Not host code, which gets a copy."""
+    factor = interop.primitive(lambda a: scipy.linalg.lu_factor(a, overwrite_a=True)[0])
     a = np.outer(X, X) + np.eye(3)
     before = a.copy()
     assert "writes to a" in one(factor, a, only="purity").message

@@ -111,6 +111,21 @@ def test_glue_with_no_derivative_at_all_is_not_ok():
     assert not report.ok
 
 
+def test_purity_catches_a_buffer_that_a_later_call_overwrites():
+    import autograd.extend
+
+    sine, buffer = autograd.extend.primitive(lambda x: np.sin(x)), np.zeros_like(X)
+
+    def vjp(y, x):
+        np.cos(x, out=buffer)
+        return lambda dy: dy * buffer
+
+    autograd.extend.defvjp(sine, vjp)
+    result = one(sine, X, only="purity")
+    assert result.status == "fail"
+    assert "later call" in result.message
+
+
 def test_glue_needs_an_engine():
     with pytest.raises(UsageError, match="pass engine="):
         glue(lambda x: x)
