@@ -19,6 +19,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import interop
+import interop_conformance
 import storable
 from engines import assert_close, derivative, each, grad
 from interop.rules import basic, special, stable
@@ -195,6 +196,13 @@ def test_the_report_keeps_its_fields(folder):
     assert today["counts"] == stored["counts"]
 
 
+def test_a_pickled_report(folder):
+    report = pickle.loads((folder / "report.pickle").read_bytes())
+    assert type(report) is interop_conformance.Report
+    assert [result.status for result in report.results] == ["pass", "fail"]
+    assert "cube" in str(report)
+
+
 def test_the_scan_finds_private_names():
     found = b" ".join(private_names((DATA / "1/everything.pickle").read_bytes()))
     assert b"interop._primitive" in found
@@ -206,7 +214,6 @@ def test_the_scan_finds_private_names():
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_pickle_names_nothing_private(protocol):
     everything = storable.everything()
-    everything["values"] = storable.core_values()
     everything["tree"] = interop.tree.flatten
     if protocol < 2:  # These cannot pickle `__slots__`.
         del everything["values"]

@@ -23,6 +23,8 @@ Names = Iterable[str] | str | None
 class Report(Run):
     """The results of a run. Printed, it is a table followed by whatever went wrong."""
 
+    __module__ = "interop_conformance"  # What a pickle names.
+
     def __repr__(self) -> str:
         return as_text(self)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -108,3 +109,10 @@ def without_idle(results: Iterable[Result]) -> list[Result]:
     results = list(results)
     busy = {(r.name, r.engine, r.check) for r in results if not r.idle}
     return [r for r in results if not (r.idle and (r.name, r.engine, r.check) in busy)]
+
+
+def __getattr__(name: str) -> type:
+    """Pickles in format 1 look for `Report` here."""
+    if name != "Report":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module("interop_conformance").Report  # type: ignore[no-any-return]

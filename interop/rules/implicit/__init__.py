@@ -9,3 +9,5 @@ from ._linear import linear_solve
 from ._nonlinear import fixed_point, root
 
 __all__ = ["ConvergenceError", "fixed_point", "linear_solve", "root"]
+
+ConvergenceError.__module__ = __name__  # What a pickle names.

@@ -7,21 +7,28 @@ matrix and the factors to a private primitive, which computes from the factors a
 the matrix. Those call such primitives in turn, so every order comes from the one factorization.
 """
 
+from ._arguments import LinAlgError
 from ._cholesky import cholesky
-from ._determinant import det, slogdet
-from ._eig import eig
-from ._eigh import eigh
+from ._determinant import SlogdetResult, det, slogdet
+from ._eig import EigResult, eig
+from ._eigh import EighResult, eigh
 from ._expm import expm
 from ._funm import funm_hermitian
 from ._least_squares import lstsq, pinv
 from ._low_rank import low_rank
 from ._polar import polar
 from ._powers import fractional_matrix_power, logm, sqrtm
-from ._qr import qr
+from ._qr import QRResult, qr
 from ._solve import solve
-from ._svd import svd
+from ._svd import SVDResult, svd
 
 __all__ = [
+    "EigResult",
+    "EighResult",
+    "LinAlgError",
+    "QRResult",
+    "SVDResult",
+    "SlogdetResult",
     "cholesky",
     "det",
     "eig",
@@ -40,3 +47,6 @@ __all__ = [
     "sqrtm",
     "svd",
 ]
+
+for _class in EigResult, EighResult, LinAlgError, QRResult, SVDResult, SlogdetResult:
+    _class.__module__ = __name__  # What a pickle names.

@@ -9,3 +9,5 @@ from ._matmul import matmul
 from ._spsolve import spsolve
 
 __all__ = ["CSR", "eigsh", "matmul", "spsolve"]
+
+CSR.__module__ = __name__  # What a pickle names.

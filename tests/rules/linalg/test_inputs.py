@@ -14,7 +14,7 @@ HOMOGENEOUS = [name for name, call in CALLS.items() if call.degree is not None]
 
 
 def test_every_function_has_a_call():
-    assert {name.split("-")[0] for name in CALLS} == set(linalg.__all__)
+    assert {name.split("-")[0] for name in CALLS} == set(filter(str.islower, linalg.__all__))
 
 
 @each_eager_engine
