@@ -121,6 +121,8 @@ class Primitive(Generic[P, R]):
             raise RuleError(f"interop.primitive takes a function, not {fn!r}")
         self.__name__ = self.__qualname__ = type(getattr(fn, "func", fn)).__name__
         functools.update_wrapper(self, getattr(fn, "func", fn), updated=())
+        if isinstance(fn, np.ufunc):  # SciPy's have no qualified name.
+            self.__qualname__ = self.__name__
         self.__wrapped__ = self.fn = fn
         self.__module__ = site.f_globals.get("__name__", "__main__")
         self.location = source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}"

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from interop._state.contents import (
     ABSENT,
@@ -96,6 +95,9 @@ class Template:
 
         return table[self._root], writes
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("cannot pickle the result of interop.closure: pickle the function itself")
+
     def _table(self, arrays: Iterable[Any]) -> list[Any]:
         table = [*arrays, *self._blanks, *self.constants]
         for form, parts, slot, _ in self._steps:
@@ -107,8 +109,8 @@ class Template:
 
 def _read_template(template: Template) -> Contents:
     def make(*constants: Any) -> Template:
-        other = copy.copy(template)
-        other.constants = list(constants)
+        other = object.__new__(Template)
+        other.__dict__ = vars(template) | {"constants": list(constants)}
         return other
 
     return Contents(make, template.constants)
