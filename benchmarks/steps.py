@@ -7,7 +7,7 @@ import tracemalloc
 
 import numpy as np
 
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 from interop_conformance.drivers import load_driver
 
 

@@ -16,8 +16,9 @@ import scipy.sparse
 from steps import ENGINES, Torch
 from timing import print_table, require_equal, side_by_side
 
-from interop.adapter import flatten, installed_engines
+from interop.adapter import installed_engines
 from interop.rules import linalg, sparse, special, stable
+from interop.tree import flatten
 from interop_conformance.coverage.natives import native
 
 RNG = np.random.default_rng(0)

@@ -10,7 +10,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 from interop_conformance.drivers import load_driver
 
 # Each engine, and its own module of array functions.

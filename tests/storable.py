@@ -21,8 +21,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import interop
 import interop_conformance
 import interop_torch
-from interop.adapter import flatten, primitives_in, unflatten
+from interop.adapter import primitives_in
 from interop.rules import implicit, linalg, sparse, special
+from interop.tree import flatten, unflatten
 from interop_conformance.reports.machine import as_json
 
 MATRIX = np.array([[2.0, 1.0], [1.0, 3.0]])

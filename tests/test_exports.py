@@ -17,7 +17,6 @@ EXPORTS = {
         Call Engine Flat HostJob Like Node Pullback engine_names formulas installed_engines lapack
         linearize load_engine pick place present primitives_in push registration require_engine
         tracing
-        Structure flatten leaf_paths unflatten
     """,
     "interop.adapter.staging": """
         LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob PullJob Snapshot

@@ -10,7 +10,7 @@ import array_api_compat
 import numpy as np
 
 from interop import Array, Example
-from interop.adapter import Structure, flatten, leaf_paths, unflatten
+from interop.tree import Structure, flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Driver, load_driver
 from interop_conformance.errors import ShapeError, UsageError
 from interop_conformance.subjects import Subject

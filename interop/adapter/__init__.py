@@ -14,7 +14,6 @@ from interop._call.engine import Flat
 from interop._host.jobs import HostJob
 from interop._modes.pullback import Pullback
 from interop._values.masks import pick, place, present
-from interop._values.trees import Structure, flatten, leaf_paths, unflatten
 from interop._xp import formulas, lapack
 
 __all__ = [
@@ -25,13 +24,10 @@ __all__ = [
     "Like",
     "Node",
     "Pullback",
-    "Structure",
     "engine_names",
-    "flatten",
     "formulas",
     "installed_engines",
     "lapack",
-    "leaf_paths",
     "linearize",
     "load_engine",
     "pick",
@@ -42,5 +38,4 @@ __all__ = [
     "registration",
     "require_engine",
     "tracing",
-    "unflatten",
 ]

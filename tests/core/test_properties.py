@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as numpy_st
 import interop
 from engines import COMPILING, assert_close, each, ones_like, to_numpy, tree_map
 from interop import Thunk
-from interop.adapter import flatten, unflatten
+from interop.tree import flatten, unflatten
 
 # The same examples on every run, however busy the machine is.
 REPEATABLE = settings(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from interop import Array
-from interop.adapter import flatten
+from interop.tree import flatten
 from interop_conformance.problem import Problem
 
 
