@@ -30,6 +30,7 @@ class Engine(Autodiff[Call]):
     has_forward_mode: bool
     fuses: bool
     compiles_loops = False
+    """Whether `while_loop` makes machine code, even in an eager call."""
     widened: dict[Any, Any] = {}  # noqa: RUF012
     """The engine's dtypes that NumPy lacks, and what host code gets for each."""
 
