@@ -109,25 +109,40 @@ class _ByAutodiff(Derivative):
         return deferred(self.call, pushed, [*inputs, *tangents])
 
 
-class _ByRerun(_ByAutodiff):
-    """The function runs a rule again, and must repeat the `outputs` that end what is kept.
+class _ByRerun(Derivative):
+    """The same for a function that runs a rule again, and must repeat the outputs that are kept."""
 
-    It is tested on constants, as it first ran, since on tracked tensors it may take other formulas.
-    """
-
-    outputs: int
+    def __init__(self, call: Call, inputs: Sequence[Tensor], fn: Flat) -> None:
+        super().__init__(call, inputs)
+        self.fn = fn
 
     def vjp(
         self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
     ) -> Tensors:
-        return self._if_repeated(inputs, kept, super().vjp(inputs, kept, cotangents, needs))
+        return self._checked(inputs, kept, lambda by: by.vjp(inputs, kept, cotangents, needs))
 
     def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
-        return self._if_repeated(inputs, kept, super().jvp(inputs, kept, tangents))
+        return self._checked(inputs, kept, lambda by: by.jvp(inputs, kept, tangents))
 
-    def _if_repeated(self, inputs: Tensors, kept: Tensors, results: Tensors) -> Tensors:
-        first = detached(kept[len(kept) - self.outputs :])
-        return if_repeated(self.call, self.call.engine, first, untracked(self.fn, inputs), results)
+    def first_outputs(self, inputs: Tensors, kept: Tensors) -> Tensors:
+        return detached(kept)
+
+    def _checked(
+        self, inputs: Tensors, kept: Tensors, differentiate: Callable[[Derivative], Tensors]
+    ) -> Tensors:
+        call, again = self.call, []
+
+        def fn(values: Tensors) -> Tensors:
+            outputs = self.fn(values)
+            again[:] = detached(outputs)
+            return outputs
+
+        results = differentiate(_ByAutodiff(call, inputs, fn))
+        first = self.first_outputs(inputs, kept)
+        # On tracked tensors a rule may take other formulas than it did on constants.
+        return if_repeated(
+            call, call.engine, first, list(again), results, lambda: untracked(self.fn, inputs)
+        )
 
 
 class _OfPullback(_ByRerun):
@@ -144,11 +159,12 @@ class _OfPullback(_ByRerun):
     ) -> Tensors:
         if any(needs[: self.count]) or is_tracked(inputs[: self.count]):
             return super().vjp(inputs, kept, cotangents, needs)
-        inputs = inputs if is_tracked(inputs) else constants(inputs)
-        kept = kept[: len(kept) - self.outputs]
-        return pull_back(
-            self.call.engine, lambda v: self.with_kept(v, kept), inputs, cotangents, needs
-        )
+        by_kept = _ByAutodiff(self.call, inputs, lambda v: self.with_kept(v, kept))
+        return by_kept.vjp(inputs, kept, cotangents, needs)
+
+    def first_outputs(self, inputs: Tensors, kept: Tensors) -> Tensors:
+        """Computed again, since to keep them would double the memory of every `func.grad`."""
+        return untracked(self.with_kept, inputs, kept)
 
 
 def deferred(call: Call, fn: Flat, inputs: Tensors) -> Tensors:
@@ -165,7 +181,9 @@ def attach_rerun(call: Call, fn: Flat, inputs: Tensors, results: Tensors) -> Ten
     """`results`, which a rule gave, with the derivative of `fn(inputs)`, which runs it again."""
     given, live = present(inputs), present(results)
     derivative = _ByRerun(call, pick(inputs, given), _without_nones(fn, given, live))
-    return _attach_with_copies(derivative, inputs, results, [])
+    outputs = pick(results, live)
+    copies = list(map(call.engine.copy, outputs))
+    return place(attach(derivative, pick(inputs, given), outputs, copies), live)
 
 
 def deferred_pullback(
@@ -182,16 +200,7 @@ def deferred_pullback(
     given, live = present(inputs), present(results)
     derivative = _OfPullback(call, pick(inputs, given), _without_nones(again, given, live))
     derivative.count, derivative.with_kept = len(xs), _without_nones(with_kept, given, live)
-    return _attach_with_copies(derivative, inputs, results, detached(kept))
-
-
-def _attach_with_copies(
-    derivative: _ByRerun, inputs: Tensors, results: Tensors, kept: Tensors
-) -> Tensors:
-    outputs = pick(results, present(results))
-    derivative.outputs = len(outputs)
-    kept = [*kept, *map(derivative.call.engine.copy, outputs)]
-    return place(attach(derivative, pick(inputs, present(inputs)), outputs, kept), present(results))
+    return place(attach(derivative, pick(inputs, given), pick(results, live), detached(kept)), live)
 
 
 def _without_nones(fn: Callable[..., Tensors], given: list[bool], live: list[bool]) -> Any:

@@ -17,9 +17,16 @@ def if_repeated(
     first: Sequence[Array],
     again: Sequence[Array],
     results: Sequence[Array] = (),
+    as_at_first: Callable[[], Sequence[Array]] | None = None,
 ) -> list[Array]:
-    """`results`, if code that has run `again` gave what it did at `first`."""
-    flag = agree(backend, first, again, call.primitive.accuracy or 0.0)
+    """`results`, if code that has run `again` gave what it did at `first`.
+
+    That run may have taken other formulas. `as_at_first` makes one that does not, if it is needed.
+    """
+    accuracy = call.primitive.accuracy or 0.0
+    flag = agree(backend, first, again, accuracy)
+    if as_at_first is not None and not _holds(backend, flag):
+        flag = agree(backend, first, as_at_first(), accuracy)
     return only_if(backend, flag, results, lambda: _not_repeated(call))
 
 
@@ -38,7 +45,7 @@ def if_same_value(
     engine, accuracy = call.engine, call.primitive.accuracy or 0.0
     first, again, xs = (list(map(engine.stop_gradient, arrays)) for arrays in (first, again, xs))
     flag = agree(engine, first, again, accuracy)
-    holds = flag if type(flag) is bool else engine.concrete_bool(flag)
+    holds = _holds(engine, flag)
     if holds:
         return results
     if holds is False and by_function:
@@ -111,11 +118,15 @@ def _agree_roughly(
     return agree(backend, first, again, max(rtol, eps**0.25), floor)
 
 
+def _holds(backend: Backend, flag: Any) -> bool | None:
+    return flag if type(flag) is bool else backend.concrete_bool(flag)
+
+
 def only_if(
     backend: Backend, flag: Any, arrays: Sequence[Array], error: Callable[[], RuleError]
 ) -> list[Array]:
     """`arrays` if `flag` holds. Otherwise an error, or NaN where the flag has no value yet."""
-    holds = flag if type(flag) is bool else backend.concrete_bool(flag)
+    holds = _holds(backend, flag)
     if holds is False:
         raise error()
     if holds:
