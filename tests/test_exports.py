@@ -14,9 +14,9 @@ EXPORTS = {
     """,
     "interop.tree": "Structure flatten leaf_paths unflatten",
     "interop.adapter": """
-        Call Engine Flat HostJob Like Node Pullback engine_names formulas installed_engines lapack
-        linearize load_engine pick place present primitives_in push registration require_engine
-        tracing
+        Call Engine Flat HostJob Like Node Pullback engine_names flatten formulas
+        installed_engines lapack linearize load_engine pick place present primitives_in push
+        registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
         LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob PullJob Snapshot

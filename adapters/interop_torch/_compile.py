@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Engine, load_engine
+from interop.adapter import Engine, flatten, load_engine, unflatten
 from interop.adapter.staging import Layout, dynamo_constant, instances, is_equivalent, lift_captured
-from interop.tree import Structure, flatten, unflatten
+from interop.tree import Structure
 from interop_torch import _guards
 from interop_torch._internals import forget_pending_symbols
 from interop_torch._opaque import find, key_for

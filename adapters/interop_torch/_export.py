@@ -14,9 +14,8 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Call, load_engine
+from interop.adapter import Call, flatten, load_engine
 from interop.adapter.staging import Layout, Snapshot
-from interop.tree import flatten
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,

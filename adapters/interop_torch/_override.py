@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from interop import Primitive, RuleError
+from interop.adapter import flatten, unflatten
 from interop.adapter.staging import running_name
-from interop.tree import flatten, unflatten
 from interop_torch._natives import TRANSLATIONS, Call
 
 P = ParamSpec("P")

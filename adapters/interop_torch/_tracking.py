@@ -12,8 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
-from interop.adapter import Call
-from interop.tree import flatten
+from interop.adapter import Call, flatten
 from interop_torch._internals import (
     edit_count,
     forward_is_innermost,

@@ -14,6 +14,7 @@ from interop._call.engine import Flat
 from interop._host.jobs import HostJob
 from interop._modes.pullback import Pullback
 from interop._values.masks import pick, place, present
+from interop._values.trees import flatten, unflatten
 from interop._xp import formulas, lapack
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Node",
     "Pullback",
     "engine_names",
+    "flatten",
     "formulas",
     "installed_engines",
     "lapack",
@@ -38,4 +40,5 @@ __all__ = [
     "registration",
     "require_engine",
     "tracing",
+    "unflatten",
 ]
