@@ -107,10 +107,9 @@ class _Rerun(Pullback):
         self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
     ) -> list[Array]:
         own, xs, first = residual
-        is_fresh = self.runs == clock.runs
-        clock.tick()  # A second run overwrites what the latest left, and a pullback may use it up.
-        if own is not None and is_fresh:
+        if own is not None and self.runs == clock.runs:
             return self.first(own, cotangents, needs)
+        clock.tick()  # This run overwrites what the latest one left.
         call, rule, backend, snapshot = self.call, self.rule, self.backend, self.call.snapshot
 
         def checked(ys: list[Array], residual: Any, pullback: Pullback) -> list[Array]:
