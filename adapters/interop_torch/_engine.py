@@ -150,7 +150,9 @@ class TorchEngine(Engine):
         return is_unwrapped(x) and not x.requires_grad and not in_forward_mode([x])
 
     def edits(self, x: Tensor) -> int | None:
-        return edit_count(x) if is_unwrapped(x) and not x.is_inference() else None
+        if not is_unwrapped(x):
+            return None
+        return 0 if x.is_inference() else edit_count(x)
 
     def differ(self, x: Tensor, copy: Tensor) -> bool:
         # `.data` and `.numpy()` write past the counter.

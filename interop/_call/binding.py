@@ -46,7 +46,9 @@ def bind(
         return plan, arrays
     plan, xs = _make_plan(primitive, engine, tuple(args), kwargs)
     is_as_given = len(xs) == len(arrays) and all(map(operator.is_, xs, arrays))
-    if is_as_given and not plan.has_mutable_statics:
+    # Keywords may have changed places, which an array that is given twice would hide.
+    is_certain = not kwargs or len(set(map(id, xs))) == len(xs)
+    if is_as_given and is_certain and not plan.has_mutable_statics:
         if len(choice.plans) >= _MAX_PLANS:
             choice.plans.clear()
         choice.plans[key] = plan
@@ -68,7 +70,7 @@ def _key(values: Any, array_types: set[type], arrays: list[Array], depth: int) -
         elif depth < MAX_DEPTH and (kind is tuple or kind is list):
             key.append(_key(value, array_types, arrays, depth + 1))
         elif depth < MAX_DEPTH and kind is dict:
-            key += tuple(value), _key(value.values(), array_types, arrays, depth + 1)
+            key.append(_key((*value, *value.values()), array_types, arrays, depth + 1))
         else:
             raise _NoKeyError
     return tuple(key)

@@ -355,6 +355,8 @@ readers: dict[type, Reader] = {
     **dict.fromkeys([float, complex], Kind.NUMBER),
     **_CONTAINERS,
     np.ndarray: Kind.ARRAY,
+    # One that `np.frompyfunc` made hides a Python function.
+    np.ufunc: lambda fn: Kind.OPAQUE if fn.__name__.endswith("(vectorized)") else Kind.INERT,
     type: Kind.CLASS,
     types.ModuleType: Kind.MODULE,
     types.CodeType: Kind.CODE,
@@ -390,11 +392,23 @@ def reader_for(kind: type) -> Reader:
     return reader
 
 
+def _read_atom(kind: Kind, *values: Any) -> Kind:
+    """A number, a string or a member of an enum cannot be copied with attributes of its own."""
+    has_attributes = any(name[0] != "_" for v in values for name in getattr(v, "__dict__", ()))
+    return Kind.OPAQUE if has_attributes else kind
+
+
 def _infer_reader(kind: type) -> Reader:
     if owner_name(kind) or issubclass(kind, np.ndarray):
         return Kind.ARRAY
+    if issubclass(kind, np.void):  # A row of a structured array is a view of it.
+        return Kind.OPAQUE
     if issubclass(kind, float | complex | np.generic):
-        return Kind.NUMBER
+        return functools.partial(_read_atom, Kind.NUMBER)
+    if issubclass(kind, int | str | bytes | enum.Enum):
+        return functools.partial(_read_atom, Kind.INERT)
+    if issubclass(kind, enum.EnumType):
+        return lambda members: _read_atom(Kind.INERT, *members)
     if issubclass(kind, _imported(_GENERATORS)):
         return Kind.RANDOM
     if issubclass(kind, _inert_bases()):
@@ -440,7 +454,6 @@ _SERVICES = {
     "concurrent.futures": ["Executor"],
     "io": ["TextIOBase"],
     "logging": ["Logger"],
-    "threading": ["Thread"],
 }
 
 
@@ -451,9 +464,9 @@ def _imported(classes: dict[str, list[str]]) -> tuple[type, ...]:
 
 
 def _inert_bases() -> tuple[type, ...]:
-    numbers: Any = int, str, bytes, enum.Enum, enum.EnumType, np.dtype, np.ufunc, np.finfo, np.iinfo
+    descriptions: Any = np.dtype, np.finfo, np.iinfo
     engines = [kind for engine in loaded.values() for kind in engine.inert_types]
-    return *numbers, *_imported(_SERVICES), Backend, *engines
+    return *descriptions, *_imported(_SERVICES), Backend, *engines
 
 
 def is_engines_own(value: Any) -> bool:

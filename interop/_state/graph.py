@@ -132,7 +132,10 @@ class Graph:
     def _read_code(self, code: CodeType) -> None:
         """What code reaches besides its variables."""
         attributes = names_in(code, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
-        names = attributes | names_in(code, "LOAD_GLOBAL")
+        variables = names_in(code, "LOAD_GLOBAL")
+        if not variables.isdisjoint(("globals", "eval", "exec")):
+            self.opaque_objects.append(code)
+        names = attributes | variables
         self._attributes |= names
         imported = [name for name in names_in(code, "IMPORT_NAME") if not is_stateless(name)]
         self._pending += map(sys.modules.get, imported)

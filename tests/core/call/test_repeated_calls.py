@@ -177,3 +177,21 @@ def test_an_edit_of_the_output_that_host_partials_read(engine, size):
         y, pullback = engine.vjp(f, engine.array(np.zeros(size)))
         (y.detach() if engine.name == "torch" else y)[:] += 5
         assert_close(pullback(engine.array(np.ones(size))), np.ones(size))
+
+
+@each()
+def test_one_array_for_two_keywords_says_nothing_of_their_order(engine):
+    subtract = interop.primitive(lambda a, b: a - b)
+    subtract.rrule(lambda a, b: (a - b, lambda dy: (dy, -dy)))
+
+    def total(x):
+        return subtract(b=x, a=x) + subtract(b=x, a=x) + subtract(b=3 * x, a=x)
+
+    assert_close(grad(engine, total)(engine.array(X)), np.full(3, -2.0))
+
+
+@each(["torch"])
+def test_equal_keys_of_two_types_are_two_kinds_of_call(engine):
+    f, x = interop.primitive(lambda x, *, names: x * len(repr(*names))), engine.array(X)
+    for key, length in [(1, 1), (1, 1), (True, 4)]:
+        assert_close(f(x, names={key: None}), length * X)
