@@ -261,10 +261,14 @@ def forget_pending_symbols() -> None:
         mode.shape_env.pending_fresh_unbacked_symbols.clear()
 
 
-@contextmanager
-def as_outside_an_operator() -> Iterator[None]:
-    """Autograd and torch.func may be switched off for an operator's kernel, which a loop needs."""
+def as_outside_an_operator(fn: Callable[..., Any], *args: Any) -> Any:
+    """A compiled graph's first run switches autograd and torch.func off for an operator's kernel.
+
+    Users' code there may need them, and `torch.autograd.functional` would silently give zeros.
+    """
     keys = torch.DispatchKey
+    if not torch._C._dispatch_tls_is_dispatch_key_excluded(keys.AutogradFunctionality):
+        return fn(*args)
     with ExitStack() as stack:
         for key in (
             *(keys.AutogradFunctionality, keys.ADInplaceOrView, keys.FuncTorchBatched),
@@ -273,7 +277,7 @@ def as_outside_an_operator() -> Iterator[None]:
             keys.ZeroTensor,
         ):
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
-        yield
+        return fn(*args)
 
 
 @contextmanager

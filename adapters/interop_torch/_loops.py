@@ -12,7 +12,6 @@ from interop import NoDerivativeError, primitive
 from interop.adapter import Flat
 from interop.adapter.staging import LOOP_HAS_NO_DERIVATIVE, lift_captured
 from interop_torch._internals import (
-    as_outside_an_operator,
     has_no_values,
     in_functorch,
     is_mapped,
@@ -63,8 +62,7 @@ class _Loop(Opaque):
         self.fn, self.count = fn, count
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        with as_outside_an_operator():
-            ys = self.fn(*(x.detach() for x in xs))
+        ys = self.fn(*(x.detach() for x in xs))
         return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:

@@ -13,7 +13,13 @@ from torch import Tensor
 
 from interop import RuleError
 from interop_torch._guards import graph_state
-from interop_torch._internals import give_to_graph, in_compiler, in_dual_level, is_recorded
+from interop_torch._internals import (
+    as_outside_an_operator,
+    give_to_graph,
+    in_compiler,
+    in_dual_level,
+    is_recorded,
+)
 
 library = torch.library.Library("interop", "DEF")
 
@@ -75,7 +81,7 @@ def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
 
 def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
     function, state = find(key)
-    return state.run(function.run, xs)  # type: ignore[no-any-return]
+    return as_outside_an_operator(state.run, function.run, xs)  # type: ignore[no-any-return]
 
 
 library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))

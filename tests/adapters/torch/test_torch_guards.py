@@ -224,3 +224,11 @@ def test_a_recorded_graph_has_each_call_with_its_own_state(host, trace):
         return x
 
     assert value_and_slope(trace(chain)) == (6, 6)
+
+
+def test_host_code_can_use_autograd_in_a_compiled_graphs_first_run():
+    def slope(x):
+        return torch.autograd.functional.jacobian(torch.sin, torch.tensor(x))[0].numpy()
+
+    f = interop.primitive(slope, host=True, out=lambda x: x)
+    assert_close(torch.compile(lambda x: f(x), backend="aot_eager")(ONE), np.cos([1.0]))
