@@ -235,3 +235,33 @@ def test_a_field_that_draws_numbers_as_it_is_traced(engine):
     rng = np.random.default_rng(0)
     f = final(engine, lambda y, t, p: 1e-6 * rng.normal() - p * y)
     assert np.isnan(engine.compile(f)(engine.array(1.0)))
+
+
+@each(EAGER)
+@each_dtype
+def test_a_jump_that_a_tiny_delay_moves_is_refused(engine, dtype):
+    delay = engine.array(dtype(10 * np.finfo(dtype).eps))
+    with refused():
+        grad(engine, final(engine, lambda y, t, p: on(t < 1 + p, y) - y, dtype))(delay)
+
+
+@each(EAGER)
+@each_dtype
+def test_a_fixed_jump_at_the_last_time(engine, dtype):
+    def f(y, t, u):
+        return u[0] * on(t < TS[-1], y) + u[1] * on(t >= TS[-1], y) - y
+
+    found = grad(engine, final(engine, f, dtype))(engine.array(np.array([1, 2], dtype)))
+    assert to_numpy(found) == pytest.approx([1 - np.exp(-3), 0], abs=1e-4)
+
+
+def test_a_field_that_edits_its_arguments_and_reuses_its_result():
+    slope, y0 = np.zeros(2), np.array([1.0, 0.0])
+
+    def rotate(y, t, p):
+        y[0] *= -1
+        t += 1
+        slope[:] = y[::-1]
+        return slope
+
+    assert odeint(rotate, y0, [0.0, 1.0], None)[-1] == pytest.approx([np.cos(1), -np.sin(1)], 1e-5)

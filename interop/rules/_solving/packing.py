@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
+from array_api_compat import device, is_jax_array
 
 import interop
 from interop import Array
@@ -45,6 +45,10 @@ def _underflow(info: Any) -> float:
 
 def _cast(xp: Any, x: Any, dtype: Any) -> Array:
     return x if x.dtype == dtype else xp.astype(x, dtype)
+
+
+def _copy(x: Array) -> Array:
+    return x if is_jax_array(x) else x * 1
 
 
 class Packing:
@@ -169,9 +173,13 @@ class Field:
     range: Packing
 
     def __call__(self, x: Array, *between: Array) -> Array:
-        return self.range.pack(
-            _applied(self.fn, self.domain.unpack(x), *between, params=self.params), x
-        )
+        return interop.call_with_inner_ad(self._on_copies, x, *between)
+
+    def _on_copies(self, x: Array, *between: Array) -> Array:
+        """`fn` may edit its arguments, and may return the same buffer every time."""
+        state = self.domain.unpack(_copy(x))
+        image = _applied(self.fn, state, *map(_copy, between), params=self.params)
+        return _copy(self.range.pack(image, x))
 
 
 def flat_problem(
@@ -196,19 +204,21 @@ def flat_problem(
     xp, constant = interop.namespace(state), interop.stop_gradient
     while True:
         domain = Packing(state, source)
-        times = [_cast(xp, constant(t), domain.dtype) for t in between]
-        image = _applied(constant(fn), constant(state), *times, params=constant(params))
         arrays = domain.arrays(state)
+        x = domain.pack(state, arrays[0])
+        times = [_copy(_cast(xp, constant(t), domain.dtype)) for t in between]
+        trial = domain.unpack(_copy(constant(x)))
+        image = _applied(constant(fn), trial, *times, params=constant(params))
         if any_range and _numbers(image) and _shapes(image) != domain.shapes:
             other = Packing(_floating(image, state), source)
             if (other.size, other.dtype) == (domain.size, domain.dtype):
-                return Field(fn, params, domain, other), domain.pack(state, arrays[0])
+                return Field(fn, params, domain, other), x
         dtypes = [
             xp.result_type(x, y) if is_inexact(y) else x.dtype
             for x, y in zip(arrays, domain.arrays(image))
         ]
         if dtypes == domain.dtypes:
-            return Field(fn, params, domain, domain), domain.pack(state, arrays[0])
+            return Field(fn, params, domain, domain), x
         leaves = list(domain.static)
         for place, x, dtype in zip(domain.places, arrays, dtypes):
             leaves[place] = _cast(xp, x, dtype)

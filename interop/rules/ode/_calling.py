@@ -18,7 +18,7 @@ def at_time(field: Field, y: Array, t: Array) -> Array:
     """The field is given its time in the precision of the state, which it may join to it."""
     if t.dtype != y.dtype:
         t = interop.namespace(y).astype(t, y.dtype)
-    return interop.call_with_inner_ad(field, y, t)
+    return field(y, t)
 
 
 def nudged(x: Array, size: Array, amount: Array | int, control: Control) -> Array:

@@ -184,12 +184,21 @@ def _attributed(
         low, high = at_time(field, *before), at_time(field, *after)
         least = control.resolution**0.25 * height + control.resolution * xp.abs(high)
 
-        def loss(amount: Array) -> Array:
+        def values(amount: Array, floor: Array | int) -> Array:
             def changed(index: int, x: Array, scale: Array) -> Array:
                 return xp.where(chosen[index], nudged(x, scale, amount, control), x)
 
-            other = with_leaves(field, lambda index, leaf: changed(1 + index, leaf, xp.abs(leaf)))
-            first, last = (at_time(other, changed(0, y, sizes), t) for y, t in (before, after))
+            def changed_leaf(index: int, leaf: Array) -> Array:
+                return changed(1 + index, leaf, xp.where(xp.abs(leaf) < floor, 1, xp.abs(leaf)))
+
+            other = with_leaves(field, changed_leaf)
+            return xp.stack([at_time(other, changed(0, y, sizes), t) for y, t in (before, after)])
+
+        # Rounding swallows a change in proportion to a tiny leaf that is added to something.
+        floor = xp.astype(xp.all(values(sign, 0) == xp.stack([low, high])), height.dtype)
+
+        def loss(amount: Array) -> Array:
+            first, last = xp.unstack(values(amount, floor))
             return xp.abs((last - first) - (high - low))
 
         lost = loss(sign)

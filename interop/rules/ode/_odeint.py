@@ -160,7 +160,7 @@ def _require_still(moves: Array, derivative: Array) -> Array:
     message = (
         f"{FIELD} jumps at a time that depends on the state or on an array that is being "
         "differentiated, and the derivative would miss the motion of the jump. Make the switch "
-        "gradual, as tanh does, or end one call of odeint at the jump and start another there."
+        "gradual, as tanh does, or call odeint on each side of the jump with an f that has none."
     )
     return require(~moves, derivative, message, interop.RuleError)
 

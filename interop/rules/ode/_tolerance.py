@@ -166,9 +166,10 @@ def is_gentle(trial: Trial, scales: Scales, control: Control) -> Array:
     xp, little = interop.namespace(trial.after), control.eps**0.5
     peak, change = largest(scales.peak), xp.abs(finite(trial.after - trial.before))
     approach = xp.abs(xp.astype(trial.h, change.dtype) * finite(trial.slope))
-    is_new = (scales.growth > 0) & (little * scales.growth <= xp.abs(trial.h))
+    has_just_left = (scales.growth > 0) & (little * scales.growth <= xp.abs(trial.h))
+    is_new = has_just_left | (scales.peak == 0)
     is_calm = (change <= little * peak) & (is_new | (approach <= little * scales.peak))
-    return is_calm | xp.all(is_new | (scales.peak == 0))
+    return is_calm | xp.all(is_new)
 
 
 def magnitudes(scales: Scales, control: Control) -> Array:

@@ -99,3 +99,33 @@ def test_the_check_keeps_a_matrix_definite(p):
         return factor @ factor.T / 5 + p
 
     assert_close(fixed_point(step, np.eye(3), p), 1.25 * p)
+
+
+def test_a_step_that_works_in_place():
+    def gauss_seidel(u, load):
+        for i in range(1, len(u) - 1):
+            u[i] = (u[i - 1] + u[i + 1] + load) / 2
+        return u
+
+    start, i = np.zeros(9), np.arange(9)
+    assert fixed_point(gauss_seidel, start, 1.0) == pytest.approx(i * (8 - i) / 2)
+    assert not start.any()
+
+
+def test_a_product_that_reuses_its_result():
+    diagonal, buffer = np.array([1.0, 2.0, 4.0]), np.zeros(3)
+    x = linear_solve(lambda x, _: np.multiply(diagonal, x, out=buffer), ONES, None)
+    assert x == pytest.approx(1 / diagonal)
+
+
+@each(["torch"])
+def test_a_step_that_takes_a_gradient_of_its_own(engine):
+    import torch
+
+    def descend(x, p):
+        with torch.enable_grad():
+            energy = (p * x.requires_grad_() ** 2 / 2).sum()
+            return 1 - torch.autograd.grad(energy, x, create_graph=True)[0] / 2
+
+    solve = grad(engine, lambda p: fixed_point(descend, engine.array(ONES[:1]), p)[0])
+    assert to_numpy(solve(engine.array(1.0))) == pytest.approx(-2 / 9)
