@@ -134,14 +134,15 @@ class _ByRerun(Derivative):
 
         def fn(values: Tensors) -> Tensors:
             outputs = self.fn(values)
-            again[:] = detached(outputs)
+            if not again:  # A later run, for a further derivative, is under more transforms.
+                again.extend(detached(outputs))
             return outputs
 
         results = differentiate(_ByAutodiff(call, inputs, fn))
         first = self.first_outputs(inputs, kept)
         # On tracked tensors a rule may take other formulas than it did on constants.
         return if_repeated(
-            call, call.engine, first, list(again), results, lambda: untracked(self.fn, inputs)
+            call, call.engine, first, again, results, lambda: untracked(self.fn, inputs)
         )
 
 
