@@ -24,7 +24,7 @@ Shapes = Sequence[Shape | None]
 _CPU_TEMPORARIES = 960_000
 """Elements in all the temporaries of one block: just under a quarter of 4 million."""
 _ACCELERATOR_TEMPORARIES = 2**25
-_PULLBACK_ARRAYS = 6
+_PULLBACK_ARRAYS = 7
 """The temporaries of a reverse pass, beside one for each operation of the forward one."""
 _SMALL = 2**15
 """So many elements are not worth tracing a function for."""
