@@ -394,7 +394,8 @@ def reader_for(kind: type) -> Reader:
 
 def _read_atom(kind: Kind, *values: Any) -> Kind:
     """A number, a string or a member of an enum cannot be copied with attributes of its own."""
-    has_attributes = any(name[0] != "_" for v in values for name in getattr(v, "__dict__", ()))
+    own = [value for value in values if not is_stateless(type(value).__module__)]
+    has_attributes = any(name[0] != "_" for v in own for name in getattr(v, "__dict__", ()))
     return Kind.OPAQUE if has_attributes else kind
 
 
@@ -403,10 +404,9 @@ def _infer_reader(kind: type) -> Reader:
         return Kind.ARRAY
     if issubclass(kind, np.void):  # A row of a structured array is a view of it.
         return Kind.OPAQUE
-    if issubclass(kind, float | complex | np.generic):
-        return functools.partial(_read_atom, Kind.NUMBER)
-    if issubclass(kind, int | str | bytes | enum.Enum):
-        return functools.partial(_read_atom, Kind.INERT)
+    if issubclass(kind, float | complex | np.generic | int | str | bytes | enum.Enum):
+        plain = Kind.NUMBER if issubclass(kind, float | complex | np.generic) else Kind.INERT
+        return plain if is_stateless(kind.__module__) else functools.partial(_read_atom, plain)
     if issubclass(kind, enum.EnumType):
         return lambda members: _read_atom(Kind.INERT, *members)
     if issubclass(kind, _imported(_GENERATORS)):

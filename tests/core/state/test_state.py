@@ -5,6 +5,7 @@ import copy
 import ctypes
 import enum
 import functools
+import inspect
 import threading
 import tracemalloc
 import types
@@ -642,7 +643,7 @@ ODD_PLACES = {
     "row": a_row,
     "thread": an_attribute_of(type("Worker", (threading.Thread,), {})),
     "float": an_attribute_of(type("Quantity", (float,), {})),
-    "enum": an_attribute_of(lambda: enum.Enum("Mode", "A").A),
+    "enum": an_attribute_of(lambda: enum.Enum("Mode", "A", module=__name__).A),
     "ufunc": behind_a_ufunc,
     "globals": lambda: (lambda: globals()["GAIN"], lambda k: globals().update(GAIN=k)),
 }
@@ -666,3 +667,18 @@ def test_a_setting_in_an_odd_place_is_never_read_too_late(engine, place):
     else:
         with pytest.raises(RuleError, match=CHANGED):
             grad(engine, total)(engine.array(X))
+
+
+@each()
+@pytest.mark.parametrize("kind", [inspect.Parameter.KEYWORD_ONLY, enum.Enum("Plain", "A").A])
+def test_an_ordinary_enum_does_not_make_a_rule_run_again(engine, kind):
+    runs = []
+    double = interop.primitive(lambda x: 2 * x)
+
+    @double.rrule
+    def _(x):
+        runs.append(kind)
+        return 2 * x, lambda dy: 2 * dy if kind else None
+
+    assert_close(grad(engine, double)(engine.array(X)), np.full(3, 2.0))
+    assert len(runs) == 1
