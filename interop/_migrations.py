@@ -46,6 +46,8 @@ _stand_in("interop._via_ad", "frule_via_ad", "rrule_via_ad")
 def _to_plain_data(state: dict[str, Any]) -> None:
     """In format 1, a primitive pickled by value held our objects, and its caches."""
     del state["is_plain"], state["choices"], state["compiled_by"]
+    if state["__qualname__"] == "ufunc":
+        state["__qualname__"] = state["__name__"]
     state["signature"] = vars(state["signature"])
     state["rules"] = [rule._asdict() for rule in state["rules"]]
 
