@@ -44,6 +44,7 @@ def train(rank, folder, model):
             optimizer.step()
             optimizer.zero_grad()
     os.write(1, b"equal\n")
+    dist.barrier()
     dist.destroy_process_group()
 
 
