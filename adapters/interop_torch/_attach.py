@@ -130,7 +130,8 @@ class _ByRerun(Derivative):
     def _checked(
         self, inputs: Tensors, kept: Tensors, differentiate: Callable[[Derivative], Tensors]
     ) -> Tensors:
-        call, again = self.call, []
+        call = self.call
+        again: Tensors = []
 
         def fn(values: Tensors) -> Tensors:
             outputs = self.fn(values)
