@@ -109,12 +109,8 @@ class _ByAutodiff(Derivative):
         return deferred(self.call, pushed, [*inputs, *tangents])
 
 
-class _ByRerun(Derivative):
+class _ByRerun(_ByAutodiff):
     """The same for a function that runs a rule again, and must repeat the outputs that are kept."""
-
-    def __init__(self, call: Call, inputs: Sequence[Tensor], fn: Flat) -> None:
-        super().__init__(call, inputs)
-        self.fn = fn
 
     def vjp(
         self, inputs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
