@@ -302,9 +302,13 @@ class PullJob(HostJob):
             # Rows with one index had the same operands, unless the token names nothing.
             indices = marks[rows, 2] if name.any() else np.arange(len(rows))
             held = tokens.redeem(name)
+            differing = rows[:0]
             if held is None or not self._serves(held, indices):
-                held, indices = self._keep_again(batch, rows, indices)
+                held, indices, differing = self._keep_again(batch, rows, indices)
             self._pull_rows(batch, held, rows, indices, results)
+            # No error: a mapped `cond` also runs the branch that a row did not take, on junk.
+            for result in results:
+                result[differing] = np.nan
         return results
 
     def _serves(self, held: BatchResidual, indices: Array) -> bool:
@@ -313,19 +317,21 @@ class PullJob(HostJob):
         counts = np.bincount(indices, minlength=held.size)
         return covers(held.stacked, self.needs) and bool(counts.min() == counts.max())
 
-    def _keep_again(self, batch: Batch, rows: Array, indices: Array) -> tuple[BatchResidual, Array]:
+    def _keep_again(
+        self, batch: Batch, rows: Array, indices: Array
+    ) -> tuple[BatchResidual, Array, Array]:
+        """New pullbacks, the rows' indices among them, and the rows whose outputs now differ."""
         _, first, indices, counts = np.unique(indices, True, True, True)
         if counts.min() != counts.max():
             first = indices = np.arange(len(rows))
         distinct = batch.select(rows[first], slice(self.token_index))
         ys, kept = linearize_batch(self.call, self.rule, distinct, None, self.needs)
-        if_repeated(
-            self.call,
-            NUMPY,
-            batch.select(rows[first], self._first).whole([True] * len(ys), None),
-            ys,
-        )
-        return kept, indices
+        before = batch.select(rows[first], self._first).whole([True] * len(ys), None)
+        accuracy = self.call.primitive.accuracy or 0.0
+        if agree(NUMPY, before, ys, accuracy):
+            return kept, indices, rows[:0]
+        repeated = [agree(NUMPY, *pair, accuracy) for pair in zip(zip(*before), zip(*ys))]
+        return kept, indices, rows[~np.array(repeated)[indices]]
 
     def _pull_rows(
         self, batch: Batch, held: BatchResidual, rows: Array, indices: Array, results: list[Array]

@@ -296,3 +296,33 @@ def test_an_eager_gradient_opens_jaxs_tracers_itself(monkeypatch):
     monkeypatch.setattr(interop_jax._apply.RuleOp, "jvp", None)
     gradient = jax.grad(lambda x: kinds.rrule(x, 0.5).sum())(jnp.asarray(X))
     assert_close(gradient, jax.grad(lambda x: native(x, 0.5).sum())(X))
+
+
+@pytest.mark.parametrize("signs", [[1, -1, 1], [1, 1, 1], [-1, -1, -1]])
+def test_a_mapped_cond_pulls_junk_through_the_branch_not_taken(signs):
+    exp = interop.primitive(lambda x: np.exp(x), host=True, out=lambda x: x)
+    exp.rrule(lambda x: (np.exp(x), lambda dy: dy * np.exp(x)))
+    energy = interop.primitive(
+        lambda x: x @ x + 1, host=True, out=lambda x: interop.Spec((), x.dtype)
+    )
+    energy.rrule(lambda x: (x @ x + 1, lambda dy: 2 * dy * x))
+
+    def loss(x):
+        return jax.lax.cond(x[0] > 0, lambda x: exp(x).sum(), energy, x)
+
+    xs = np.outer(signs, [0.5, 2.0, 1.0, 0.25])
+    expected = np.where(xs > 0, np.exp(xs), 2 * xs)
+    assert_close(jax.jit(jax.vmap(jax.grad(loss)))(xs), expected)
+
+
+def test_a_mapped_row_that_does_not_repeat_is_nan():
+    rng = np.random.default_rng(0)
+
+    @interop.primitive(host=True, out=lambda x: x)
+    def noisy(x):
+        return x if x < 0 else x * rng.uniform()
+
+    noisy.rrule(lambda x: (y := noisy(x), lambda dy: dy * y / x))
+    _, pullback = jax.vjp(jax.jit(jax.vmap(noisy)), np.array([-1.0, 1.0]))
+    pullback(np.ones(2))  # It uses up the closures.
+    np.testing.assert_array_equal(pullback(np.ones(2))[0], [1.0, np.nan])
