@@ -85,9 +85,8 @@ class HostOp(Op):
         shapes = self._shapes(avals)
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
-            return jax.make_jaxpr(lambda *xs: self.staged(Program(["cpu"]), *xs))(
-                *avals
-            ).out_avals, set()
+            traced = jax.make_jaxpr(lambda *xs: self.staged(Program(["cpu"]), *xs))(*avals)
+            return traced.out_avals, set()
         return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:

@@ -92,9 +92,7 @@ class Op:
         with self.transposing():
             ys, pullback = jax.vjp(lambda *values: self(*place(values, linear, xs)), *probes)
             zeros = [ad.zeros_like_aval(jax.typeof(y).to_tangent_aval()) for y in ys]
-            return list(
-                pullback(place(pick(cotangents, present(cotangents)), present(cotangents), zeros))
-            )
+            return list(pullback([z if c is None else c for c, z in zip(cotangents, zeros)]))
 
     def pruned(self, used: Sequence[bool]) -> Op | None:
         """An op that gives only the first outputs, if it saves work when only `used` are needed."""

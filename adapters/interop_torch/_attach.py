@@ -62,9 +62,8 @@ class Derivative:
                 results = self.vjp(inputs, kept, cotangents, needs)
         else:
             results = self.vjp(inputs, kept, cotangents, needs)
-        if (
-            list(map(edit_count, cotangents)) != counts
-        ):  # Other operations may have the same cotangent.
+        # Other operations may have the same cotangent.
+        if list(map(edit_count, cotangents)) != counts:
             raise self.call.edited("a cotangent")
         return results
 

@@ -84,9 +84,9 @@ class Call:
         assert self.snapshot is not None
         if not changes:
             return fn(self.watching(None))
-        return self.snapshot.run_restored(lambda old: fn(self._on(*old)), self._reached(), changes)[
-            0
-        ]
+        reached = self._reached()
+        result, _ = self.snapshot.run_restored(lambda old: fn(self._on(*old)), reached, changes)
+        return result
 
     def on_scratch(self) -> Call:
         """This call on a copy of all its snapshot, which it may write to as it likes."""

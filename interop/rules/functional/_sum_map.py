@@ -115,9 +115,11 @@ def _sum(
             total, *cotangents = by_halves(block, wanted, limit, operands)
             _prepared[ticket] = dict(zip(places, cotangents))
             return total
-    return in_blocks(lambda x, *rest: [_sum_at_once(x, f, rest, axes)], shapes, f.length, operands)[
-        0
-    ]
+
+    def summed(x: Array, *others: Array) -> list[Array]:
+        return [_sum_at_once(x, f, others, axes)]
+
+    return in_blocks(summed, shapes, f.length, operands)[0]
 
 
 def _unit_cotangent(
