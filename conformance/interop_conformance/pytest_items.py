@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from _pytest.reports import CollectReport  # Public as pytest.CollectReport only from 7.0.
 
 from interop_conformance.api import make_settings
 from interop_conformance.entries import Entry
@@ -53,7 +54,9 @@ class Check(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         file, _, line = self.entry.location.rpartition(":")
-        return (Path(file), int(line) - 1, self.name) if file else (self.path, 0, self.name)
+        if not file:
+            return self.config.rootpath, 0, self.name
+        return Path(file), int(line) - 1, self.name
 
 
 def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
@@ -78,7 +81,5 @@ def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
     for item in items:
         config.hook.pytest_itemcollected(item=item)
     # This is what pytest counts collected tests by.
-    config.hook.pytest_collectreport(
-        report=pytest.CollectReport("interop", "passed", None, [*items])
-    )
+    config.hook.pytest_collectreport(report=CollectReport("interop", "passed", None, [*items]))
     return items

@@ -1,6 +1,11 @@
-"""The pytest plugin. Every pytest run loads this module, so the work is in `pytest_items`."""
+"""The pytest plugin. Every pytest run loads this module, so the work is in `pytest_items`.
+
+It meets whichever pytest the environment has, so both modules keep to what pytest 6.2 offers.
+"""
 
 from __future__ import annotations
+
+import os
 
 import pytest
 
@@ -24,6 +29,19 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "interop: one check of a derivative rule")
 
 
+def pytest_report_header(config: pytest.Config) -> str | None:
+    """Says so when a run leaves out the project's rules."""
+    if not _wants_files_alone(config):
+        return None
+    try:
+        targets = configured_targets(config.invocation_params.dir).targets
+    except ValueError as error:
+        return f"interop: {error}"
+    if targets:
+        return "interop: the rules are not checked when test files are named; --interop adds them"
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(
     session: pytest.Session, config: pytest.Config, items: list[pytest.Item]
@@ -34,11 +52,18 @@ def pytest_collection_modifyitems(
         items += collect(session, targets)
 
 
+def _wants_files_alone(config: pytest.Config) -> bool:
+    """Whether the command names only test files. A folder, as in `pytest tests`, is a suite."""
+    if config.option.interop or config.option.interop_target:
+        return False
+    paths = [argument.partition("::")[0] for argument in config.option.file_or_dir]
+    return bool(paths) and all(map(os.path.isfile, paths))
+
+
 def _targets(config: pytest.Config) -> list[str]:
     if config.option.interop_target:
         return list(config.option.interop_target)
-    # Someone who names test files wants those alone.
-    if config.args_source == pytest.Config.ArgsSource.ARGS and not config.option.interop:
+    if _wants_files_alone(config):
         return []
     try:
         targets = configured_targets(config.invocation_params.dir).targets

@@ -1,5 +1,6 @@
 """The pytest plugin, in a project of its own."""
 
+import os
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -57,7 +58,40 @@ def test_collects_a_test_for_each_example_engine_and_check(run, tmp_path, words)
         ("fatal[0-autograd-vjp]", "failure"),
         ("bare[autograd-vjp]", "failure"),
     }
-    assert run("test_own.py")[1] == {"test_own": "pass"}
+
+
+@pytest.mark.slow
+def test_a_folder_is_a_suite_and_a_file_is_not(run, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.interop]\ntargets = ["rules:wrong"]')
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "test_own.py").rename(tmp_path / "tests/test_own.py")
+    done, found = run("tests", "-k", "own or 0-autograd-vjp")
+    assert found == {"test_own": "pass", "wrong[0-autograd-vjp]": "failure"}
+    assert "--interop adds them" not in done.stdout
+    done, found = run("tests/test_own.py::test_own")
+    assert found == {"test_own": "pass"}
+    assert "--interop adds them" in done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["6.2.5", "7.1.3"])
+def test_on_an_old_pytest(version, run, tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("pytest")
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-compile", "--target", folder]
+    subprocess.run([*install, f"pytest=={version}"], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    # The other plugins in this environment need a newer pytest.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "interop_conformance.pytest_plugin")
+
+    done, found = run()
+    assert f"pytest-{version}" in done.stdout
+    assert (done.returncode, found) == (0, {"test_own": "pass"})
+    assert run("--interop", "rules.py", "-k", "vjp and not (fatal or 1-)")[1] == {
+        "right[0-autograd-vjp]": "pass",
+        "wrong[0-autograd-vjp]": "failure",
+        "bare[autograd-vjp]": "failure",
+    }
 
 
 @pytest.mark.slow

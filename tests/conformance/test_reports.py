@@ -62,6 +62,14 @@ def test_ok_needs_a_pass_and_no_problem(statuses, ok):
     assert (junit.get("failures") == junit.get("errors") == "0") == ok
 
 
+def test_junit_counts_skips_only_where_its_schema_allows():
+    results = [Result("f", "autograd", "vjp", status) for status in ("pass", "unsupported", "fail")]
+    root = ElementTree.fromstring(as_junit(Report(SETTINGS, results)))
+    counts = {"tests": "3", "failures": "1", "errors": "0"}
+    assert root.attrib == {"name": "interop check", **counts}
+    assert [suite.attrib for suite in root] == [{"name": "f", "skipped": "1", **counts}]
+
+
 def test_the_page_has_a_plot_and_needs_nothing_else(failure):
     page = Page(as_html(failure))
     assert page.tags.count("polyline") == 2

@@ -51,11 +51,16 @@ def as_junit(run: Run) -> str:
     for name, cases in suites.items():
         suite = ElementTree.SubElement(root, "testsuite", name=printable(name))
         suite.extend(cases)
-    for element in (root, *root):
-        tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-        element.attrib |= {key: str(len([*element.iter(tag)])) for key, tag in tags.items()}
+        _count(suite, tests="testcase", failures="failure", errors="error", skipped="skipped")
+    # JUnit's schema allows `skipped` on a suite, but not on the root.
+    _count(root, tests="testcase", failures="failure", errors="error")
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+
+
+def _count(element: ElementTree.Element, **tags: str) -> None:
+    for attribute, tag in tags.items():
+        element.set(attribute, str(len([*element.iter(tag)])))
 
 
 def _case(result: Result) -> ElementTree.Element:
