@@ -19,11 +19,11 @@ class GraphState:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self.code: list[Any] = []
-        self.homes: list[str] = []
         self.snapshot: CompiledSnapshot | None = None
 
     def make_test(self) -> Callable[[], bool]:
-        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.code)
+        # Dynamo guards what plain code reads in an installed package too.
+        snapshot = self.snapshot = CompiledSnapshot(self.values, ["*"], self.code)
         return lambda: not snapshot.edits()
 
     def run(self, fn: Callable[..., T], *args: Any) -> T:
@@ -57,18 +57,16 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
             _dynamo.guard_graph(state.make_test)
         state.values += *statics, *traced
         state.code += traced
-        state.homes.append(primitive.__module__)
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
-    """Whether array code can reach a compiled object or a Python generator of random numbers, or
-    the call anything that the function which is being traced has changed."""
+    """Whether array code can reach compiled code, a file or a Python generator of random numbers,
+    or the call anything that the function which is being traced has changed."""
     from interop_torch import _dynamo
 
+    home = primitive.__module__
+    if not primitive.host and CompiledSnapshot.misses_changes([*statics, primitive.fn], home):
+        return True
     objects, arrays = _dynamo.pending_edits()
-    reached = Snapshot([*statics, primitive], [primitive.__module__])
-    if not primitive.host:
-        traced = Snapshot([*statics, primitive.fn], reached.homes)
-        if traced.has_opaque_object or traced.is_random:
-            return True
+    reached = Snapshot([*statics, primitive], ["*"])
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from interop._base.backend import NUMPY, Backend
+from interop._base.backend import Backend
 from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import if_repeated, if_same_value
@@ -13,8 +13,6 @@ from interop._format.precedence import Rule
 from interop._modes import frule, partials, rrule
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, transpose, transposing
-from interop._state import clock
-from interop._state.residuals import Lifted, lift
 from interop._state.snapshot import Snapshot
 
 
@@ -24,17 +22,11 @@ def linearize_on(
     """The outputs, a residual, and a pullback that is right whenever it runs."""
     ys, residual, pullback = _run_once(call, rule, backend, xs)
     shared = pullback.shared
-    # No snapshot shows the memory of a compiled object, which anything may change at any time. That
-    # of a compiled function can only change when some host code runs.
-    if shared is None or not (
-        shared.has_opaque_object or (shared.has_unread_code and backend is NUMPY)
-    ):
+    if shared is None or not shared.may_hide_state:
         return ys, residual, pullback
-    (_, _, first), rerun = by_running_again(pullback, xs, ys)
+    residual, rerun = by_running_again(pullback, xs, ys)
     rerun.call = call if call.snapshot else call.watching(call.state())
-    if shared.has_opaque_object:
-        residual = None
-    return ys, (residual, xs, first), rerun
+    return ys, residual, rerun
 
 
 def _run_once(
@@ -86,30 +78,20 @@ class _Transposed(Pullback):
 
 def by_running_again(pullback: Pullback, xs: list[Array], ys: list[Array]) -> tuple[Any, Pullback]:
     """In place of a residual that cannot be kept: one of arrays alone, and a pullback for it."""
-    return (None, xs, list(map(pullback.backend.copy, ys))), _Rerun(pullback, xs, ys)
+    rerun = _Rerun(pullback.call, pullback.rule, pullback.backend, xs, ys)
+    return [*xs, *map(pullback.backend.copy, ys)], rerun
 
 
 class _Rerun(Pullback):
     """Runs the rule again just before its pullback, and requires the same outputs.
 
-    The residual is the first run's own, or None if that can never serve; the operands; and the
-    first run's outputs.
+    The residual is the operands, and the first run's outputs.
     """
-
-    def __init__(self, first: Pullback, xs: list[Array], ys: list[Array]) -> None:
-        super().__init__(first.call, first.rule, first.backend, xs, ys)
-        self.first, self.runs = first, clock.runs
-
-    def lift(self, residual: Any, takes: Callable[[Any], bool]) -> Lifted | None:
-        return lift((None, *residual[1:]), None, takes)
 
     def pull(
         self, residual: Any, cotangents: Sequence[Array], needs: Sequence[bool]
     ) -> list[Array]:
-        own, xs, first = residual
-        if own is not None and self.runs == clock.runs:
-            return self.first(own, cotangents, needs)
-        clock.tick()  # This run overwrites what the latest one left.
+        xs, first = residual[: len(needs)], residual[len(needs) :]
         call, rule, backend, snapshot = self.call, self.rule, self.backend, self.call.snapshot
 
         def checked(ys: list[Array], residual: Any, pullback: Pullback) -> list[Array]:

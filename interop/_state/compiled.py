@@ -13,7 +13,7 @@ from interop._base.errors import RuleError
 from interop._state.contents import Cell
 from interop._state.graph import Graph
 from interop._state.origins import names_in
-from interop._state.snapshot import Change, Snapshot
+from interop._state.snapshot import Change, Snapshot, needs_no_watch
 
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_CONST")
 
@@ -37,6 +37,19 @@ class CompiledSnapshot(Snapshot):
         self._baked = self._numbers_named_by(traced)
         self._has_run = False
 
+    @staticmethod
+    def misses_changes(traced: Sequence[Any], home: str) -> bool:
+        """Whether array code could read something else at its next run, with no change to be seen.
+
+        The host code that it calls reads its own state as it runs.
+        """
+
+        def stops(value: Any) -> bool:
+            return needs_no_watch(value) or (hasattr(type(value), "rrule") and value.host)
+
+        graph = Graph(traced, stops, code=True, homes=[home])
+        return bool(graph.opaque_objects) or graph.is_random or graph.leaves_python
+
     def changes(self) -> set[Change]:
         found = super().changes()
         for key, (value, old) in self._memory.items():
@@ -56,8 +69,7 @@ class CompiledSnapshot(Snapshot):
     @property
     def may_be_written(self) -> bool:
         """False once host code has run, and has written nothing that could be hidden or seen."""
-        is_hidden = self.has_opaque_object or self.has_unread_code
-        return is_hidden or not self._has_run or any(self._written.values())
+        return self.may_hide_state or not self._has_run or any(self._written.values())
 
     def note_writes(self, before: set[Change]) -> None:
         """Once users' code has run: whatever differs besides the edits `before`, it has written."""

@@ -304,6 +304,13 @@ def _read_builtin(fn: Any) -> Contents | Kind:
     return Contents(lambda owner: getattr(owner, name), (fn.__self__,))
 
 
+def _read_numbas(value: Any) -> Contents | Kind:
+    """A Numba function keeps only such state as its source reaches, and a copy would be no use."""
+    if hasattr(value, "__wrapped__"):
+        return Contents(lambda source: value, (value.__wrapped__,))
+    return Kind.INERT if type(value).__module__.startswith("numba.core.types") else Kind.OPAQUE
+
+
 def _read_tuple(value: Any) -> Contents:
     node, items = split(value)  # type: ignore[misc]
     return Contents(lambda *parts: join(node, list(parts)), tuple(items))
@@ -421,6 +428,8 @@ def _infer_reader(kind: type) -> Reader:
         return _read_tuple
     if package(kind.__module__) in engine_names() and opener_name(kind):
         return _read_engine_container
+    if package(kind.__module__) == "numba":
+        return _read_numbas
     base = native_base(kind)
     if base is functools.partial:
         return _read_partial

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
@@ -40,7 +41,7 @@ class Graph:
         scopes: Whether to follow functions to the globals that they name.
         code: Whether to follow classes and modules too.
         homes: Modules whose packages are followed even if they are installed. Failing that,
-            the first that the walk meets is.
+            the first that the walk meets is. "*" stands for all.
         known: Earlier readings, which stand in for these objects' present contents.
     """
 
@@ -62,7 +63,9 @@ class Graph:
         self.opaque_objects: list[Any] = []
         self.is_random = False
         self.has_unread_code = False
-        """Whether it leads to compiled code or to another package, which may keep state."""
+        """Whether it leads to compiled code, files or another package, which may keep state."""
+        self.leaves_python = False
+        """Whether some of that is compiled code or a file."""
         self._scopes, self._code = scopes or code, code
         self._homes = {package(home) for home in homes if not is_stateless(home)}
         self._pending = list(roots)
@@ -113,7 +116,9 @@ class Graph:
         elif kind is Kind.RANDOM:
             self.is_random = True
         elif kind is Kind.COMPILED:
-            self.has_unread_code |= not is_stateless(getattr(value, "__module__", None))
+            if not is_stateless(getattr(value, "__module__", None)):
+                self.has_unread_code = True
+                self.leaves_python |= not hasattr(value, "cache_info")
         elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
             return self._read_globals(value)
         elif kind is Kind.CODE and self._code:
@@ -133,14 +138,19 @@ class Graph:
         """What code reaches besides its variables."""
         attributes = names_in(code, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
         variables = names_in(code, "LOAD_GLOBAL")
-        if not variables.isdisjoint(("globals", "eval", "exec")):
-            self.opaque_objects.append(code)
+        reads_its_class = "__class__" in names_in(code, "LOAD_DEREF") and "super" not in variables
+        if reads_its_class or not variables.isdisjoint(("globals", "eval", "exec")):
+            self.opaque_objects.append(code)  # In a copy, it would still find the originals.
         names = attributes | variables
         self._attributes |= names
         imported = [name for name in names_in(code, "IMPORT_NAME") if not is_stateless(name)]
         self._pending += map(sys.modules.get, imported)
+        if not names.isdisjoint(("environ", "getenv")):
+            self._pending.append(os.environ)
+            self.has_unread_code = True
         self.is_random |= "random" in names
-        self.has_unread_code |= bool(imported) or reads_files(names)  # A copy imports the original.
+        self.leaves_python |= reads_files(names)
+        self.has_unread_code |= bool(imported) or self.leaves_python  # A copy imports the original.
 
     def _follows(self, namespace: dict[str, Any]) -> bool:
         """Users' code is followed: their scripts, and the package in which the walk began."""
@@ -148,11 +158,11 @@ class Graph:
         if is_stateless(name):
             return False
         self._homes = self._homes or {package(name)}
-        if is_installed(namespace) and package(name) not in self._homes:
+        if is_installed(namespace) and self._homes.isdisjoint((package(name), "*")):
             self.has_unread_code = True
             return False
         if str(namespace.get("__file__")).endswith((".so", ".pyd")):
-            self.has_unread_code = True
+            self.has_unread_code = self.leaves_python = True
             return False
         return True
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from interop._base.discovery import engine_names
 
-_NUMERICAL = ("numpy", "scipy", "array_api_compat", "array_api_extra", "jaxlib", "ml_dtypes")
+_NUMERICAL = {"numpy", "scipy", "numba", "jaxlib", "ml_dtypes"}
+_NUMERICAL |= {"array_api_compat", "array_api_extra"}
 _HEAP_TYPE = 1 << 9
 
 

@@ -27,7 +27,7 @@ Change: TypeAlias = tuple[int, Any]
 """The id of an object, and the entry of it that differs; None for an array."""
 
 
-def _needs_no_watch(value: Any) -> bool:
+def needs_no_watch(value: Any) -> bool:
     return id(value) in constants.declared or is_engines_own(value)
 
 
@@ -36,24 +36,26 @@ class Snapshot:
 
     def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
         self.values, self._roots = values, set(map(id, values))
-        graph = Graph(values, _needs_no_watch, code=True, homes=homes)
+        graph = Graph(values, needs_no_watch, code=True, homes=homes)
         self.homes, self.nodes = homes, graph.nodes
         self._editable = [node for node in self.nodes.values() if isinstance(node[1], Editable)]
         self._arrays = {id(x): saved for x in graph.arrays if (saved := arrays.save(x))}
         self.has_numbers = graph.has_numbers or bool(graph.arrays)
         self.has_tracked_arrays = any(map(is_tracked, graph.arrays))
         self.opaque_objects = graph.opaque_objects
-        self.is_random = graph.is_random
         self.has_unread_code = graph.has_unread_code
         self.has_opaque_object = bool(graph.opaque_objects) or any(
             isinstance(x, np.ndarray) and x.dtype.hasobject for x in graph.arrays
         )
 
     @property
+    def may_hide_state(self) -> bool:
+        """Whether it leads to memory that it cannot read, and that anything may change unseen."""
+        return self.has_opaque_object or self.has_unread_code
+
+    @property
     def can_change(self) -> bool:
-        return bool(
-            self._editable or self._arrays or self.has_opaque_object or self.has_unread_code
-        )
+        return bool(self._editable or self._arrays or self.may_hide_state)
 
     def holds(self, value: Any) -> bool:
         return id(value) in self.nodes or id(value) in self._roots
@@ -108,7 +110,7 @@ class Snapshot:
     def _template(self, value: Any, stale: set[int]) -> tuple[Template, list[list[SavedArray]]]:
         """For copies of `value` with the `stale` objects as they were, and the arrays it needs."""
         known = {key: node for key, node in self.nodes.items() if key in stale}
-        graph = Graph([value], _needs_no_watch, code=True, homes=self.homes, known=known)
+        graph = Graph([value], needs_no_watch, code=True, homes=self.homes, known=known)
         reached = [self._arrays[id(x)] for x in graph.arrays if id(x) in self._arrays]
         groups = [
             group

@@ -1,7 +1,9 @@
 """Compiled calls notice every change that torch would notice in the plain formula."""
 
+import ctypes
 import functools
 import gc
+import os
 import types
 import weakref
 
@@ -102,7 +104,10 @@ def _set_table(k):
     TABLE[:] = k
 
 
+installed = types.ModuleType("installed")
+installed.__file__ = "site-packages/installed.py"
 PLACES = {
+    "package": (lambda v: v * installed.k, lambda k: setattr(installed, "k", k)),
     "global": (lambda v: v * K, _set_global),
     "class": (lambda v: v * Config.k, lambda k: setattr(Config, "k", k)),
     "module": (lambda v: v * BLOCK.k, lambda k: setattr(BLOCK, "k", k)),
@@ -196,6 +201,23 @@ def test_array_code_that_draws_from_numpy():
     shifted.partials(lambda y, x: 1.0)
     f = compiled(lambda x: shifted(x), fullgraph=False)
     assert [f(0 * ONE).item() for _ in range(3)] == np.random.default_rng(0).normal(size=3).tolist()
+
+
+def test_array_code_that_reads_the_environment(monkeypatch):
+    scale = _through("code", lambda v: v * float(os.environ["GAIN"]))
+    f = compiled(lambda x: scale(x))
+    for k in NUMBERS[:2]:
+        monkeypatch.setenv("GAIN", str(k))
+        assert value_and_slope(f) == (k, k)
+
+
+def test_array_code_that_asks_compiled_code():
+    k = ctypes.c_double()
+    address = ctypes.addressof(k)
+    scale = _through("code", lambda v: v * float(np.frombuffer(ctypes.string_at(address, 8))[0]))
+    f = compiled(lambda x: scale(x), fullgraph=False)
+    for k.value in NUMBERS[:2]:
+        assert value_and_slope(f) == (k.value, k.value)
 
 
 class Wrapper(torch.nn.Module):

@@ -6,6 +6,7 @@ import ctypes
 import enum
 import functools
 import inspect
+import os
 import threading
 import tracemalloc
 import types
@@ -270,6 +271,39 @@ def test_every_row_of_a_jacobian_gets_the_state_of_its_call(engine):
     _, pullback = engine.vjp(twice(as_captured(BehindAnAddress(3))), engine.array(X))
     for row in np.eye(3):
         assert_close(pullback(engine.array(row)), row * slope_of_twice(X))
+
+
+@each()
+def test_compiled_state_that_is_overwritten_outside_any_primitive(engine):
+    class Destroying(BehindAnAddress):
+        def adjoint(self, dy):
+            slope = self.load()
+            self.store(0 * slope)
+            return dy * slope
+
+    solver = Destroying(3)
+    _, pullback = engine.vjp(as_captured(solver), engine.array(X))
+    solver.solve(2 * X)
+    for _ in range(2):
+        assert_close(pullback(engine.array(X)), X * np.cos(X))
+
+
+@each()
+@pytest.mark.slow
+def test_a_numba_kernel_costs_no_second_run(engine):
+    numba, ran = pytest.importorskip("numba"), []
+
+    @numba.njit
+    def product(a, b):
+        c = np.empty_like(a)
+        for i in numba.prange(a.size):
+            c[i] = a[i] * b[i]
+        return c
+
+    f = interop.primitive(lambda x: product(x, x), host=True)
+    f.rrule(lambda x: (ran.append(1) or product(x, x), lambda dy: 2 * product(x, dy)))
+    assert_close(grad(engine, twice(f))(engine.array(X)), 10 * X)
+    assert len(ran) == 2
 
 
 @each()
@@ -639,7 +673,27 @@ def behind_a_ufunc():
     return lambda: read("k"), lambda k: settings.update(k=k)
 
 
+def in_a_package():
+    package = types.ModuleType("package")
+    package.__file__ = "site-packages/package.py"
+    return lambda: package.k, lambda k: setattr(package, "k", k)
+
+
+def in_a_singleton():
+    config = functools.cache(lambda: types.SimpleNamespace())
+    return lambda: config().k, lambda k: setattr(config(), "k", k)
+
+
+class ByItsOwnName:
+    def read(self):
+        return __class__.k
+
+
 ODD_PLACES = {
+    "package": in_a_package,
+    "singleton": in_a_singleton,
+    "__class__": lambda: (ByItsOwnName().read, lambda k: setattr(ByItsOwnName, "k", k)),
+    "environment": lambda: (lambda: float(os.environ["K"]), lambda k: os.environ.update(K=str(k))),
     "row": a_row,
     "thread": an_attribute_of(type("Worker", (threading.Thread,), {})),
     "float": an_attribute_of(type("Quantity", (float,), {})),
