@@ -37,7 +37,7 @@ from interop._format.precedence import (
     source_location,
     with_rule,
 )
-from interop._format.signature import Signature
+from interop._format.signature import Signature, without_scipy_dispatch
 from interop._state import clock, contents
 from interop._state.contents import Contents
 from interop._state.origins import is_stateless
@@ -119,6 +119,7 @@ class Primitive(Generic[P, R]):
     ) -> None:
         if not callable(fn):
             raise RuleError(f"interop.primitive takes a function, not {fn!r}")
+        fn = without_scipy_dispatch(fn)
         self.__name__ = self.__qualname__ = type(getattr(fn, "func", fn)).__name__
         functools.update_wrapper(self, getattr(fn, "func", fn), updated=())
         if isinstance(fn, np.ufunc):  # SciPy's have no qualified name.

@@ -19,6 +19,14 @@ _EXTRA = re.compile(r"y|out\w*|value|result|ts?|tangents?|dx")
 _LEAVE_OUT = ", or make the primitive of a function that takes only the arguments that you use"
 
 
+def without_scipy_dispatch(fn: Any) -> Any:
+    """The ufunc that SciPy hides in a wrapper when `SCIPY_ARRAY_API` is set, or else `fn`."""
+    # A user's own wrapper may copy SciPy's `__module__`, but it has other globals.
+    home = getattr(fn, "__globals__", {}).get("__name__", "")
+    inner = getattr(fn, "__wrapped__", None)
+    return inner if home.startswith("scipy.special.") and isinstance(inner, np.ufunc) else fn
+
+
 def _parameters(fn: Callable[..., Any]) -> list[Parameter] | None:
     try:
         return list(inspect.signature(fn).parameters.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -40,9 +41,10 @@ def summary(fn: Callable[..., Any], structure: Structure, leaves: Sequence[Any])
 def _candidates(fn: Any, module: str) -> Iterator[tuple[Any, ...]]:
     vectors = [np.array([0.31, 0.52, 0.43]) + shift for shift in (0.0, 0.17, 0.4, -0.1)]
     matrix = np.array([[2.1, 0.4, 0.2], [0.4, 1.3, 0.3], [0.2, 0.3, 3.2]])
-    if isinstance(fn, np.ufunc) and fn.signature is None:
+    inner = inspect.unwrap(fn)  # SciPy wraps its ufuncs when SCIPY_ARRAY_API is set.
+    if isinstance(inner, np.ufunc) and inner.signature is None:
         for scale in (1, 4):
-            pairs = zip(_integral(fn), vectors)
+            pairs = zip(_integral(inner), vectors)
             yield tuple(np.full(3, 2) if whole else scale * v for whole, v in pairs)
         return
     x, y, z, _ = vectors
