@@ -22,6 +22,8 @@ class Example:
     (`"A.data"`, `"params['w']"`). An example that names no such argument fails the check.
     """
 
+    skipped: Mapping[str, str] = {}  # On the class, as a pickle in format 1 has none.
+
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self.args = args
         self.kwargs = kwargs
@@ -91,6 +93,10 @@ class Example:
     def first_order(self) -> Self:
         """Leave second order unchecked here, as the function has no second derivative here."""
         return self._with(has_second_order=False)
+
+    def skip(self, check: str, reason: str) -> Self:
+        """Leave out one check here, such as "compile". Every report shows the reason."""
+        return self._with(skipped={**self.skipped, check: reason})
 
     def _constrained(self, arguments: tuple[Argument, ...], constraint: Any) -> Self:
         if not arguments:

@@ -28,6 +28,8 @@ class Driver(ABC):
     name: str
     # Pieces of the messages with which the engine says that hand-written glue lacks a mode.
     refusals: tuple[str, ...] = ()
+    # Whether a slice or a transpose is a view, which code may mistake for a contiguous array.
+    has_strides = True
 
     @abstractmethod
     def array(self, value: Array) -> Array:
@@ -80,6 +82,10 @@ class Driver(ABC):
 
     def owns(self, fn: Any) -> bool:
         """Whether `fn` is plainly this engine's glue."""
+        return False
+
+    def is_layer(self, value: Any) -> bool:
+        """Whether `value` is an object whose methods take only this engine's arrays."""
         return False
 
     def unwrap(self, fn: Any) -> tuple[Any, Any]:
