@@ -19,10 +19,10 @@ EXPORTS = {
         registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
-        LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob PullJob Snapshot
-        being_transposed by_running_again dynamo_constant if_repeated if_same_value instances
-        is_equivalent lift_captured private_copy pull_back push_forward refuse_undeclared_complex
-        running_name tokens transposing
+        LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob Overlay PullJob
+        Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
+        instances is_equivalent lift_captured private_copy pull_back push_forward
+        redirect_updates refuse_undeclared_complex running_name tokens transposing
     """,
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",

@@ -11,6 +11,7 @@ from autograd import builtins
 
 from interop import Array
 from interop.adapter import Call, Engine, Flat, HostJob, Node, pick, place
+from interop.adapter.staging import Overlay
 from interop_autograd import _elementwise, _namespace, _tracing
 from interop_autograd._internals import (
     ArrayBox,
@@ -21,8 +22,10 @@ from interop_autograd._internals import (
     make_jvp,
     make_vjp,
     top_trace,
+    trace_count,
     with_value,
 )
+from interop_autograd._namespace import _boxes, _updates
 
 _UNBOXED = frozenset({np.ndarray, np.float64, np.complex128, np.float32})
 _ESCAPED = re.compile(
@@ -41,6 +44,13 @@ class AutogradEngine(Engine):
     def __init__(self) -> None:
         super().__init__()
         self.array_types |= {ArrayBox, *_UNBOXED}
+
+    @property
+    def overlays(self) -> Sequence[Overlay]:  # type: ignore[override]
+        # At first order a rule meets no box, and so pays nothing for them.
+        if trace_count() > _tracing.opened.get():
+            return _boxes.overlay, _updates.overlay
+        return ()
 
     def owns(self, kind: type) -> bool:
         return kind is ArrayBox

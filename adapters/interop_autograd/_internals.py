@@ -44,6 +44,11 @@ def new_trace() -> Iterator[int]:
         trace_stack.top = before
 
 
+def trace_count() -> int:
+    """How many differentiations are under way, or more after one has failed."""
+    return int(trace_stack.top) + 1
+
+
 def top_trace(xs: Sequence[Array]) -> int:
     """The innermost differentiation that tracks any of `xs`, or -1."""
     top = -1

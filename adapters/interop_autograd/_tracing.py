@@ -7,6 +7,7 @@ through it, which gives the higher orders.
 from __future__ import annotations
 
 import functools
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,22 @@ from interop_autograd._internals import (
     with_value,
 )
 
+opened: ContextVar[int] = ContextVar("interop_autograd.opened", default=0)
+"""How many of the differentiations under way have had their boxes taken off for a rule."""
+
 
 def apply(engine: Engine, call: Call, xs: list[Array]) -> list[Array]:
     trace = top_trace(xs)
     if trace < 0:
         return call.value(xs)
+    mark = opened.set(opened.get() + 1)
+    try:
+        return _unboxed(engine, call, xs, trace)
+    finally:
+        opened.reset(mark)
+
+
+def _unboxed(engine: Engine, call: Call, xs: list[Array], trace: int) -> list[Array]:
     values, nodes = unbox(xs, trace)
     parents = [node for node in nodes if node is not None]
     if is_reverse(parents[0]):

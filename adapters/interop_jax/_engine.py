@@ -16,6 +16,7 @@ from interop_jax._internals import (
     AbstractValue,
     Tracer,
     ad,
+    checked_item,
     concrete_value,
     is_compiling,
     is_staged,
@@ -40,6 +41,7 @@ class JaxEngine(Engine):
     compiles_loops = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
     inert_types = (jax.Device, jax.sharding.Sharding, AbstractValue)
+    overlays = (checked_item,)
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, jax.Array | Tracer)

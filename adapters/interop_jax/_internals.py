@@ -19,7 +19,7 @@ from jax.extend.core import Literal, Primitive, set_current_trace, take_current_
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
-from interop.adapter.staging import running_name
+from interop.adapter.staging import Overlay, running_name
 
 __all__ = [
     "AbstractValue",
@@ -123,14 +123,21 @@ class Linearization:
         return [y if dy is None else self._box(self._trace, y, dy) for y, dy in zip(ys, dys)]
 
 
-def _item(tracer: Any, *index: Any) -> Any:
+def _checked(item: Callable[..., Any] | None) -> Callable[..., Any]:
     """`Tracer.item`. Unlike `float`, JAX's own drops the derivative of a value that it knows."""
-    if running_name() and hasattr(tracer, "primal"):
-        raise jax.errors.ConcretizationTypeError(tracer, "item() would drop its derivative")
-    return tracer.__getattr__("item")(*index)
+
+    def checked(tracer: Any, *index: Any) -> Any:
+        if running_name() == "jax" and hasattr(tracer, "primal"):
+            raise jax.errors.ConcretizationTypeError(tracer, "item() would drop its derivative")
+        if item is None:  # Some versions find the method through the tracer's type.
+            return tracer.__getattr__("item")(*index)
+        return item(tracer, *index)
+
+    return checked
 
 
-jax.core.Tracer.item = _item  # type: ignore[assignment, method-assign]
+# JAX has no hook for it, and array code may call it on a tracer that it has captured.
+checked_item = Overlay(Tracer, {"item": _checked})
 
 
 class Program:

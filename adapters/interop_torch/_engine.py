@@ -30,6 +30,7 @@ from interop_torch._internals import (
     layers,
     outside_innermost_mode,
 )
+from interop_torch._namespace import _updates
 from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
 
 _ESCAPED = re.compile(
@@ -45,6 +46,7 @@ class TorchEngine(Engine):
     has_forward_mode = True
     xp = _namespace
     widened = WIDENED
+    overlays = (_updates.overlay(_namespace),)
     inert_types = (
         *(torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout, torch.memory_format),
         *(torch.finfo, torch.iinfo, torch.Generator),

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from interop._base.overlay import Overlay
 from interop._base.spec import Array, Spec, broadcast_shape
 
 Like: TypeAlias = tuple[Any, Any, Any]
@@ -49,6 +50,9 @@ class Backend:
 
     inert_types: tuple[type, ...] = ()
     """The library's types that hold neither arrays nor state, such as its dtypes."""
+
+    overlays: Sequence[Overlay] = ()
+    """What array code needs changed in other packages' classes, for as long as it runs."""
 
     def kind(self, dtype: Any) -> str:
         """NumPy's letter for the kind of `dtype`: "f", "c", or another for data."""

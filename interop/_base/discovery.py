@@ -10,13 +10,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from interop._base.backend import Backend
 from interop._base.errors import RuleError
+from interop._base.running import Running
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -27,7 +27,7 @@ LEAF_TYPES = frozenset({np.ndarray, np.float64, float, complex, int, bool, str, 
 """Common types that belong to no engine and hold no other values."""
 
 loaded: dict[str, Backend] = {}
-running: ContextVar[Backend | None] = ContextVar("interop.running", default=None)
+running = Running()
 _owners: dict[type, str | None] = dict.fromkeys([*LEAF_TYPES, tuple, list, dict])
 
 

@@ -75,7 +75,8 @@ def vector_norm(xp: Any, x: Array, axis: Any, keepdims: bool, ord: float) -> Arr
         powers = xp.pow(xp.abs(x), ord)
     else:  # A zero element is a cusp, where the derivative is 0.
         zero = xp.equal(x, 0)
-        powers = xp.where(zero, 0 if ord > 0 else math.inf, xp.abs(xp.where(zero, 1, x)) ** ord)
+        sizes = xp.abs(xp.where(zero, 1, x))
+        powers = xp.where(zero, 0 if ord > 0 else math.inf, xp.pow(sizes, ord))
     return root(xp, xp.sum(powers, axis=axis, keepdims=keepdims), ord)
 
 
@@ -135,27 +136,3 @@ def undetermined_vectors(function: str, remedy: str) -> RuleError:
         f"linalg.{function} has no derivative for the extra vectors of a matrix that is not "
         f"square, as x does not determine them. Pass {remedy}."
     )
-
-
-def redirect_updates(
-    applies: Callable[[Array, Array, Any], bool], replaced: Callable[[Array, Any, Array], Array]
-) -> None:
-    """Have array-api-extra's `at` update by `replaced(x, key, new)` where `applies(x, y, xp)`.
-
-    `at`, and so `pad` and `create_diagonal`, write in place, which not every transform can follow.
-    It has no hook for a namespace, so this wraps `at._op`, the private method behind every update.
-    """
-    import array_api_extra
-
-    at: Any = array_api_extra.at
-    in_place = at._op
-
-    def update(
-        self: Any, kind: Any, inplace: Any, combine: Any, y: Any, /, copy: Any, xp: Any
-    ) -> Any:
-        x, key = self._x, self._idx
-        if copy is False or not applies(x, y, xp):
-            return in_place(self, kind, inplace, combine, y, copy=copy, xp=xp)
-        return replaced(x, key, y if combine is None else combine(x[key], y))
-
-    at._op = update

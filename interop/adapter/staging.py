@@ -3,6 +3,7 @@
 from interop._api.loops import LOOP_HAS_NO_DERIVATIVE
 from interop._base.backend import PROBE, private_copy
 from interop._base.discovery import dynamo_constant, running_name
+from interop._base.overlay import Overlay
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._host import tokens
@@ -15,6 +16,7 @@ from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
 from interop._state.snapshot import Snapshot
 from interop._values.layout import Layout
+from interop._xp.updates import redirect_updates
 
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
@@ -23,6 +25,7 @@ __all__ = [
     "Layout",
     "Lifted",
     "LinearizeJob",
+    "Overlay",
     "PullJob",
     "Snapshot",
     "being_transposed",
@@ -36,6 +39,7 @@ __all__ = [
     "private_copy",
     "pull_back",
     "push_forward",
+    "redirect_updates",
     "refuse_undeclared_complex",
     "running_name",
     "tokens",

@@ -9,6 +9,8 @@ import array_api_extra as xpx
 import numpy as np
 from array_api_compat import device
 
+import interop
+
 SHAPES = {
     "s": (),
     "v": (3,),
@@ -200,6 +202,10 @@ def spread(rng, shape):
     return (sizes * rng.choice([-1, 1], size)).reshape(shape)
 
 
+# These are mended only inside a primitive.
+IN_ARRAY_CODE = r"xpx\.(at|pad)\(|t\[None\]"
+
+
 @dataclass(frozen=True)
 class Case:
     source: str
@@ -224,6 +230,8 @@ class Case:
             "leaves": leaves,
         }
         exec(f"def case({', '.join(self.names)}): return leaves(({self.source}))", scope)
+        if xp.__name__.startswith("interop_") and re.search(IN_ARRAY_CODE, self.source):
+            return interop.primitive(scope["case"])
         return scope["case"]
 
     def draw(self, seed=0):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from interop import RuleError
+from interop import RuleError, primitive
 
 autograd = pytest.importorskip("autograd")
 
@@ -51,11 +51,11 @@ def test_boxes_have_the_standards_attributes():
         np.testing.assert_array_equal([x // 2, 2 // x], [X // 2, 2 // X])
         return xp.sum((x * (2 + 3j)).imag + (x * 1j).conj().imag)
 
-    np.testing.assert_array_equal(autograd.grad(f)(X), np.full((2, 2), 2.0))
+    np.testing.assert_array_equal(autograd.grad(primitive(f))(X), np.full((2, 2), 2.0))
 
 
 def test_a_list_of_booleans_is_a_mask():
-    gradient = autograd.grad(lambda x: xp.sum(x[[False, True]]))(X)
+    gradient = autograd.grad(primitive(lambda x: xp.sum(x[[False, True]])))(X)
     np.testing.assert_array_equal(gradient, [[0, 0], [1, 1]])
 
 
@@ -68,7 +68,7 @@ def test_python_floats_are_arrays():
     def f(x):
         return xp.sum(xp.stack([x, x**2, xp.asarray(x)]) * x[None]) + xp.max(x) + xp.mean(x)
 
-    assert autograd.grad(autograd.grad(f))(2.0) == 16
+    assert autograd.grad(autograd.grad(primitive(f)))(2.0) == 16
     with np.errstate(divide="ignore"):
         assert autograd.grad(xp.log)(0.0) == np.inf
 
@@ -91,7 +91,7 @@ def test_a_gradient_can_be_edited_in_place():
     [
         (xp.asinh, 1e200, 1e-200),
         (lambda x: xp.atan2(x, 1e200), 1e200, 0.5e-200),
-        (lambda x: 1e200 / x, 1e200, -1e-200),
+        (primitive(lambda x: 1e200 / x), 1e200, -1e-200),
         (xp.expm1, -50.0, np.exp(-50)),
     ],
 )

@@ -5,7 +5,6 @@ The derivatives belong to this package's own primitives; those of `autograd.nump
 
 # ruff: noqa: F401, F403  (every import here is part of the namespace)
 
-import sys
 from typing import Any
 
 import array_api_compat.numpy as _numpy
@@ -30,7 +29,7 @@ from numpy import (
     uint64,
 )
 
-from . import _boxes, _define, _updates, fft, linalg
+from . import _define, fft, linalg
 from ._creation import *
 from ._elementwise import *
 from ._manipulation import *
@@ -48,7 +47,3 @@ class __array_namespace_info__(_numpy.__array_namespace_info__):  # type: ignore
 
 def __getattr__(name: str) -> Any:
     return _define.outside_standard(_numpy, name)
-
-
-_boxes.extend(sys.modules[__name__])
-_updates.extend()

@@ -86,7 +86,7 @@ inv = _define.differentiable(
 def _cholesky_tangent(t: Array, lower: Array, a: Array) -> Array:
     # dA = dL L^H + L dL^H, so L^-1 dA L^-H is the triangle L^-1 dL plus its adjoint.
     both = _solve(lower, _adjoint(_solve(lower, _from_lower(t))))
-    return matmul(lower, where(_eye(a), both / 2, tril(both)))
+    return matmul(lower, where(_eye(a), both * 0.5, tril(both)))
 
 
 _cholesky = _define.differentiable(np.linalg.cholesky, (_cholesky_tangent, None))

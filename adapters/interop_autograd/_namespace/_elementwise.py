@@ -135,7 +135,7 @@ def sign(x: Array, /) -> Array:
 
 
 def _share(t: Array, loses: Array, ties: Array) -> Array:
-    return where(loses, 0, where(ties, t / 2, t) if ties.any() else t)
+    return where(loses, 0, where(ties, t * 0.5, t) if ties.any() else t)
 
 
 maximum = _diagonal(

@@ -13,7 +13,7 @@ from . import _define
 from ._creation import asarray
 from ._define import Array, Axes, Function, value_of
 from ._define import compat as _numpy
-from ._elementwise import conj, real, where
+from ._elementwise import conj, divide, real, where
 from ._manipulation import (
     _along,
     _reduced_axes,
@@ -57,8 +57,8 @@ def _sum_transposed(
 sum = _define.linear(_formulas.in_double(np.add.reduce), _sum_transposed)
 mean = _define.linear(
     _formulas.in_double(np.mean),
-    lambda g, x, axis=None, **kwargs: (
-        _sum_transposed(g, x, axis, **kwargs) / builtins.max(_count(x, axis), 1)
+    lambda g, x, axis=None, **kwargs: divide(
+        _sum_transposed(g, x, axis, **kwargs), builtins.max(_count(x, axis), 1)
     ),
 )
 
@@ -69,7 +69,7 @@ def _extreme(fn: Function) -> Function:
     def share(t: Array, y: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
         x = value_of(x)
         chosen = (x == _with_kept_axes(value_of(y), axis, keepdims)) | np.isnan(x)
-        return where(chosen, t, 0) / sum(chosen, axis=axis, keepdims=True, dtype=x.dtype)
+        return divide(where(chosen, t, 0), sum(chosen, axis=axis, keepdims=True, dtype=x.dtype))
 
     def pushforward(
         t: Array, y: Array, x: Array, axis: Axes = None, keepdims: bool = False
@@ -107,7 +107,7 @@ def var(
 ) -> Array:
     centred = x - mean(x, axis=axis, keepdims=True)
     squares = sum(real(centred * conj(centred)), axis=axis, keepdims=keepdims)
-    return squares / builtins.max(_count(x, axis) - correction, 0)
+    return divide(squares, builtins.max(_count(x, axis) - correction, 0))
 
 
 @_define.composite(_numpy.std)

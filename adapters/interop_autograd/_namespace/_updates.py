@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from interop.adapter import formulas
+from interop.adapter.staging import redirect_updates
 
 from ._creation import astype
 from ._define import Array, any_tracked, value_of
@@ -21,5 +21,4 @@ def _replaced(x: Array, key: Any, new: Array) -> Array:
     )
 
 
-def extend() -> None:
-    formulas.redirect_updates(lambda x, y, xp: any_tracked([x, y]), _replaced)
+overlay = redirect_updates("autograd", lambda x, y, xp: any_tracked([x, y]), _replaced)

@@ -2,12 +2,10 @@
 
 # ruff: noqa: F401, F403  (each import is part of the namespace, and overrides those above it)
 
-import sys as _sys
 from importlib import import_module as _import_module
 
 from array_api_compat.torch import *
 
-from . import _updates
 from ._arrays import *
 from ._creation import *
 from ._creation import _Info as __array_namespace_info__
@@ -16,5 +14,3 @@ from ._elementwise import *
 # `from . import linalg` would find the one that array-api-compat has just put here.
 linalg = _import_module(".linalg", __name__)
 fft = _import_module(".fft", __name__)
-
-_updates.extend(_sys.modules[__name__])

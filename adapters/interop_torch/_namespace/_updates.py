@@ -7,12 +7,12 @@ import array_api_extra
 import torch
 from torch import Tensor
 
-from interop.adapter import formulas
+from interop.adapter.staging import Overlay, redirect_updates
 
 from . import _transforms
 
 
-def extend(namespace: ModuleType) -> None:
+def overlay(namespace: ModuleType) -> Overlay:
     def applies(x: Any, y: Any, xp: Any) -> bool:
         return torch.is_tensor(x) and (xp is namespace or _transforms.functional())
 
@@ -22,4 +22,4 @@ def extend(namespace: ModuleType) -> None:
         copy: Any = torch.where(x.new_ones((), dtype=torch.bool), x, zero)
         return array_api_extra.at(copy, key).set(new, copy=False, xp=namespace)
 
-    formulas.redirect_updates(applies, replaced)
+    return redirect_updates("torch", applies, replaced)
