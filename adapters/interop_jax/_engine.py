@@ -83,7 +83,7 @@ class JaxEngine(Engine):
 
     def _strongly_typed(self, xs: list[Array]) -> list[Array]:
         """NumPy has no weak arrays, so weak numbers take the precision of the others here."""
-        weak = [x.weak_type and self.is_inexact(x) for x in xs]
+        weak = [self.is_inexact(x) and x.weak_type for x in xs]
         strong = [x.dtype for x, w in zip(xs, weak) if not w and self.is_inexact(x)]
         if not (strong and any(weak)):
             return xs

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from interop import Array, Spec
+from interop import Array, Spec, UnsupportedError
 from interop.adapter import Flat, HostJob
 from interop.adapter.staging import LinearizeJob, PullJob, tokens
 from interop_jax._closure_cache import closure_cache
-from interop_jax._internals import Program, ShapedArray, buffer_callback, is_tracer, vary
+from interop_jax._internals import (
+    Program,
+    ShapedArray,
+    buffer_callback,
+    is_for_export,
+    is_tracer,
+    program_of,
+    vary,
+)
 from interop_jax._op import Axes, Op, as_array, differentiate
 from interop_jax._subnormals import keeping_subnormals
 
@@ -20,11 +30,27 @@ from interop_jax._subnormals import keeping_subnormals
 def run_host(job: HostJob, xs: list[Array]) -> list[Array]:
     if any(map(is_tracer, xs)):
         return HostOp(job)(*map(as_array, xs))
-    results = job.run([np.asarray(x) for x in xs])
+    results = job.run([np.asarray(_as_data(x)) for x in xs])
     if type(job) is LinearizeJob:
         # This token stays in Python, where it keeps its pullback for just as long as it is needed.
         return [*_to_device(results[:-1], xs), results[-1]]
     return _to_device(results, xs)
+
+
+def _is_key(x: Any) -> bool:
+    return not isinstance(x.dtype, np.dtype) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _as_data(x: Array) -> Array:
+    """NumPy has no dtype for a random key, so host code gets its words, along a last axis."""
+    return jax.random.key_data(x) if _is_key(x) else x
+
+
+def _spec(x: Any) -> Spec:
+    """Of an array or a type, as host code would see it."""
+    if _is_key(x):
+        x = jax.eval_shape(jax.random.key_data, jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return Spec(x.shape, x.dtype)
 
 
 def _to_device(arrays: list[Array], beside: Sequence[Array]) -> list[Array]:
@@ -55,14 +81,23 @@ class HostOp(Op):
         return results
 
     def run(self, *xs: Array) -> list[Array]:
-        return _to_device(self._results(self.job.run, xs), xs)
+        return _to_device(self._results(self.job.run, list(map(_as_data, xs))), xs)
 
     def _shapes(self, xs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-        specs = self.job.specs([Spec(x.shape, x.dtype) for x in xs])
+        specs = self.job.specs(list(map(_spec, xs)))
         canonical = jax.dtypes.canonicalize_dtype
         return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
 
-    def staged(self, program: Program, *xs: Array) -> list[Array]:
+    def lowered(self, context: Any) -> Callable[..., list[Array]]:
+        if is_for_export(context):
+            raise UnsupportedError(
+                f"{self.job.call.name} runs host code, which jax.export cannot store: a program "
+                "that it exports has no Python. Write the function and its rules as array code."
+            )
+        return functools.partial(self._staged, program_of(context))
+
+    def _staged(self, program: Program, *xs: Array) -> list[Array]:
+        xs = tuple(map(_as_data, xs))
         shapes, run = self._shapes(xs), self.job.compiled(program.turn)
 
         def fill_buffers(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
@@ -85,7 +120,7 @@ class HostOp(Op):
         shapes = self._shapes(avals)
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
-            traced = jax.make_jaxpr(lambda *xs: self.staged(Program(["cpu"]), *xs))(*avals)
+            traced = jax.make_jaxpr(lambda *xs: self._staged(Program(["cpu"]), *xs))(*avals)
             return traced.out_avals, set()
         return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 

@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+from jax.experimental import jet
 
 # A third of the cost of pure_callback, which can also hang on a single core.
 from jax.experimental.buffer_callback import buffer_callback
@@ -30,6 +31,7 @@ __all__ = [
     "ad",
     "batching",
     "buffer_callback",
+    "jet_rules",
     "mlir",
     "partial_eval",
     "unmapped_aval",
@@ -38,6 +40,10 @@ __all__ = [
 
 eval_jaxpr = jax.core.eval_jaxpr
 AbstractValue, ShapedArray, Tracer = jax.core.AbstractValue, jax.core.ShapedArray, jax.core.Tracer
+
+# `jet` has no public way to add a rule. Before `jet2`, its rules took derivatives for terms.
+jet_rules: dict[Any, Callable[..., Any]] = jet.jet_rules
+JET_TERMS_ARE_COEFFICIENTS = hasattr(jet, "jet2")
 
 
 def is_tracer(x: Any) -> bool:
@@ -155,6 +161,11 @@ def program_of(context: Any) -> Program:
             return kept
     module.add_keepalive(program := Program(module.platforms))
     return program
+
+
+def is_for_export(context: Any) -> bool:
+    """Whether `jax.export` is lowering. It refuses a program that keeps any Python object alive."""
+    return bool(context.module_context.lowering_parameters.for_export)
 
 
 class Traced:

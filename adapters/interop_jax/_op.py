@@ -16,16 +16,16 @@ from interop.adapter import pick, place, present
 from interop.adapter.staging import PROBE, private_copy
 from interop_jax._internals import (
     Primitive,
-    Program,
     ad,
     batching,
+    jet_rules,
     mlir,
     partial_eval,
-    program_of,
     trace,
     unmapped_aval,
     vary,
 )
+from interop_jax._taylor import taylor_series
 
 Axes = list[int | None]
 
@@ -64,9 +64,9 @@ class Op:
     def run(self, *xs: Array) -> list[Array]:
         raise NotImplementedError
 
-    def staged(self, program: Program, *xs: Array) -> list[Array]:
-        """`run`, when it is being compiled into `program`."""
-        return self.run(*xs)
+    def lowered(self, context: Any) -> Callable[..., list[Array]]:
+        """`run`, for the program that is being compiled in `context`."""
+        return self.run
 
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         traced, _ = trace(self.run, avals)
@@ -200,8 +200,8 @@ def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], Axe
 
 
 def _lower(context: Any, *values: Any, op: Op) -> Any:
-    program = program_of(context)
-    return mlir.lower_fun(lambda *xs: op.staged(program, *xs))(context, *values)
+    run = op.lowered(context)
+    return mlir.lower_fun(lambda *xs: run(*xs))(context, *values)
 
 
 def _prune(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
@@ -223,3 +223,4 @@ batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 partial_eval.dce_rules[_primitive] = _prune
+jet_rules[_primitive] = lambda xs, series, *, op: taylor_series(op, list(map(as_array, xs)), series)
