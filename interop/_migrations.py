@@ -52,4 +52,10 @@ def _to_plain_data(state: dict[str, Any]) -> None:
     state["rules"] = [rule._asdict() for rule in state["rules"]]
 
 
+def _without_contracts(state: dict[str, Any]) -> None:
+    """Format 2 had no methods."""
+    state["is_method"] = False
+
+
 migrations[1] = _to_plain_data
+migrations[2] = _without_contracts

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any, NamedTuple
 
 from interop._api.engine import load_engine
@@ -29,7 +30,7 @@ class Verdict(NamedTuple):
 
     @property
     def derived(self) -> bool:
-        return self.rule is not None and self.mode not in self.rule.modes
+        return self.rule is not None and not (self.mode in self.rule.modes or self.rule.surrogate)
 
 
 class Explanation(NamedTuple):
@@ -58,7 +59,7 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    f: Primitive[..., Any],
+    f: Callable[..., Any],
     *args: Any,
     kwargs: dict[str, Any] | None = None,
     engine: str | None = None,
@@ -68,6 +69,9 @@ def explain(
     The engine is `engine`, or that of the arguments, or else each that is installed. With no
     arguments, a rule that has `when=` is reported as undecided.
     """
+    given = bool(args or kwargs)
+    if isinstance(f, MethodType):
+        args = (f.__self__, *args)
     f = getattr(f, "primitive", f)
     if not isinstance(f, Primitive):
         raise RuleError(f"explain takes a primitive, and {f!r} is not one, so it has no rules")
@@ -76,7 +80,6 @@ def explain(
     kwargs = kwargs or {}
     owner = find_engine(args, kwargs)
     names = [engine] if engine else [owner.name] if owner else installed_engines() or engine_names()
-    given = bool(args or kwargs)
     verdicts: list[Verdict] = []
     for name in names:
         if given and any(rule.when for rule in f.rules):
@@ -110,6 +113,8 @@ def _verdict(
 
 
 def _outcome(f: Primitive[..., Any], winner: Rule | None, mode: Mode) -> str:
+    if winner is not None and winner.refuses(mode):
+        return f"an error, since nothing is derived from the {winner!r}"
     if winner is not None:
         return f"{'written in' if mode in winner.modes else 'derived from'} the {winner!r}"
     if not f.differentiable:
@@ -123,6 +128,7 @@ def _defeat(rule: Rule, winner: Rule | None, mode: Mode) -> str:
     if winner is None or (rule.host and mode not in rule.modes):
         return "a host rule gives only the mode that it is written in"
     reasons = (
+        "nothing is derived from a surrogate",
         "less specific: the winner names this engine",
         "less specific: the winner has a when=",
         "this mode would be derived from it, and is written in the winner",

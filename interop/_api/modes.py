@@ -63,7 +63,7 @@ def push(
         raise _no_rule(call, "forward")
     if rule is None:
         return push_forward(engine, call.value, xs, tangents)
-    if not rule.host:
+    if not rule.host or rule.surrogate:
         return push_on(call, rule, engine, xs, tangents)
     results = engine.run_host(PushJob(call, rule, tuple(given)), [*xs, *pick(tangents, given)])
     assert call.output is not None

@@ -49,7 +49,7 @@ def opt_out(target: Primitive[..., Any] | str, /, engine: str | None = None) -> 
     """
     if engine is not None and engine not in engine_names():
         raise RuleError(f"opt_out has no engine {engine!r}: choose from {engine_names()}")
-    target = getattr(target, "primitive", target)  # What `register` returned stands for it too.
+    target = getattr(target, "primitive", target)  # A bound method, or what `register` returned.
     if not isinstance(target, Primitive | str):
         raise RuleError(f"opt_out takes a primitive or a tag, not {target!r}")
     if isinstance(target, Primitive) and target.host:

@@ -43,11 +43,17 @@ class Rule(NamedTuple):
     tags: frozenset[str]
     module: str
     location: str
+    surrogate: bool = False
+    """Whether the pullback is, by intent, not the derivative."""
 
     @property
     def modes(self) -> frozenset[Mode]:
         """The modes that are written out; an array rule also gives the other by transposition."""
         return _WRITTEN[self.kind]
+
+    def refuses(self, mode: Mode) -> bool:
+        """A surrogate wins forward mode only so that the engine cannot take the true derivative."""
+        return self.surrogate and mode == "forward"
 
     def collides_with(self, other: Rule) -> bool:
         return (
@@ -66,10 +72,11 @@ class Rule(NamedTuple):
 
     def rank(self, mode: Mode) -> tuple[bool, ...]:
         """Greater wins. Between equals a host rule serves first order, which it is written for."""
-        return self.engines is not None, self.when is not None, mode in self.modes, self.host
+        specific = self.engines is not None, self.when is not None
+        return not self.refuses(mode), *specific, mode in self.modes, self.host
 
     def __repr__(self) -> str:
-        return f"{'host ' * self.host}{self.kind} at {self.location}"
+        return f"{'host ' * self.host}{'surrogate ' * self.surrogate}{self.kind} at {self.location}"
 
 
 def with_rule(rules: Sequence[Rule], new: Rule, replace: bool, function: str) -> tuple[Rule, ...]:
@@ -112,7 +119,7 @@ def exclusion(primitive: object, rule: Rule, engine: str) -> str | None:
 
 def best(rules: Sequence[Rule], mode: Mode) -> Rule | None:
     """The rule for `mode`: the most specific, then written before derived, then the latest."""
-    able = [rule for rule in reversed(rules) if mode in rule.modes or not rule.host]
+    able = [r for r in reversed(rules) if mode in r.modes or not r.host or r.surrogate]
     return max(able, key=lambda rule: rule.rank(mode), default=None)
 
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import inspect
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -28,6 +30,7 @@ from interop._base.backend import private_copy
 from interop._base.discovery import engine_names, loaded, owner_name
 from interop._base.errors import RuleError
 from interop._format.examples import Example
+from interop._format.methods import as_function, is_method
 from interop._format.precedence import (
     Choice,
     Kind,
@@ -57,7 +60,7 @@ instances: weakref.WeakValueDictionary[int, Primitive[..., Any]] = weakref.WeakV
 """Every primitive, by its id."""
 
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Of a primitive pickled by value. It rises when a primitive, its signature or a rule gains or
 loses an attribute."""
 
@@ -88,6 +91,10 @@ class RuleOptions(TypedDict, total=False):
     tags: str | Iterable[str]
     lazy: bool
     replace: bool
+
+
+class ReverseOptions(RuleOptions, total=False):
+    surrogate: bool
 
 
 class Primitive(Generic[P, R]):
@@ -131,6 +138,7 @@ class Primitive(Generic[P, R]):
         self.host = isinstance(fn, np.ufunc) if host is None else host
         self.elementwise = self.ufunc is not None if elementwise is None else elementwise
         self.signature = Signature(fn, self.__name__)
+        self._method = as_function(self) if is_method(fn, self.signature) else None
         self.out = None if out is None else self.signature.adapt(out, "out=")
         self.batched = (
             batched if isinstance(batched, bool) else self._positions(batched, "batched=")
@@ -156,6 +164,15 @@ class Primitive(Generic[P, R]):
         if engine is None:
             return self._on_numpy(args, kwargs)  # type: ignore[no-any-return]
         return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Primitive[..., R]: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or self._method is None:
+            return self
+        return self._method.__get__(instance, owner)
 
     def _on_numpy(self, args: Any, kwargs: Any) -> Any:
         if self.ufunc is not None:
@@ -199,10 +216,10 @@ class Primitive(Generic[P, R]):
         return self.ufunc is None and not is_stateless(self.__module__)
 
     @overload
-    def rrule(self, fn: F, /, **options: Unpack[RuleOptions]) -> F: ...
+    def rrule(self, fn: F, /, **options: Unpack[ReverseOptions]) -> F: ...
     @overload
-    def rrule(self, /, **options: Unpack[RuleOptions]) -> Callable[[F], F]: ...
-    def rrule(self, fn: Any = None, /, **options: Unpack[RuleOptions]) -> Any:
+    def rrule(self, /, **options: Unpack[ReverseOptions]) -> Callable[[F], F]: ...
+    def rrule(self, fn: Any = None, /, **options: Unpack[ReverseOptions]) -> Any:
         """Attach a reverse rule: `(*args, **kw) -> (y, pullback)`.
 
         `pullback(dy)` returns a tuple with an entry for each positional parameter. Every kind of
@@ -215,6 +232,8 @@ class Primitive(Generic[P, R]):
             tags: Names by which `opt_out` can refer to the rule.
             lazy: Pass absent tangents as `ZeroTangent`, not as zeros.
             replace: Replace a rule that another module gave for the same mode.
+            surrogate: For an rrule alone: its pullback is not the derivative, by intent, and need
+                not be linear. No other mode is derived from it.
         """
         return self._decorator("rrule", fn, options)
 
@@ -241,7 +260,8 @@ class Primitive(Generic[P, R]):
         return self._decorator("partials", fn, options)
 
     def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
-        _refuse_unknown(f"the {kind} of {self.__name__}", options, RuleOptions)
+        known = ReverseOptions if kind == "rrule" else RuleOptions
+        _refuse_unknown(f"the {kind} of {self.__name__}", options, known)
         attach = functools.partial(self._attach, kind, sys._getframe(2), **options)
         return attach if fn is None else attach(fn)
 
@@ -257,6 +277,7 @@ class Primitive(Generic[P, R]):
         tags: str | Iterable[str] = (),
         lazy: bool = False,
         replace: bool = False,
+        surrogate: bool = False,
     ) -> F:
         if not self.differentiable:
             raise RuleError(
@@ -274,6 +295,7 @@ class Primitive(Generic[P, R]):
             tags=as_names(tags),
             module=site.f_globals.get("__name__", "__main__"),
             location=source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}",
+            surrogate=bool(surrogate),
         )
         before, self.rules = self.rules, with_rule(self.rules, rule, replace, self.__name__)
         gone = [old for old in before if rule.supersedes(old) and old.location != rule.location]
@@ -352,12 +374,16 @@ class Primitive(Generic[P, R]):
         for name, value in _globals_of(self.public_module).items():
             if value is self:
                 return lookup, (self.public_module, name)
+        with contextlib.suppress(AttributeError):  # A method is in its class.
+            if operator.attrgetter(self.__qualname__)(sys.modules.get(self.__module__)) is self:
+                return lookup, (self.__module__, self.__qualname__)
         return super().__reduce_ex__(2)  # Older protocols would go around `__new__`.
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, with no class of ours in it."""
         state = dict(vars(self), format_version=FORMAT_VERSION)
         del state["choices"], state["compiled_by"]
+        state["is_method"] = state.pop("_method") is not None
         state["signature"] = vars(self.signature)
         state["rules"] = [rule._asdict() for rule in self.rules]
         return state
@@ -368,7 +394,9 @@ class Primitive(Generic[P, R]):
             raise RuleError(f"a later release pickled {state['__name__']}: upgrade interop")
         for old in range(version, FORMAT_VERSION):
             migrations[old](state)
+        binds = state.pop("is_method")
         vars(self).update(state, choices={}, compiled_by=set())
+        self._method = as_function(self) if binds else None
         # The function is not inspected again: it may belong to an object that is still loading.
         self.signature = Signature.__new__(Signature)
         vars(self.signature).update(state["signature"])
@@ -393,6 +421,7 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
         copy = Primitive.__new__(type(primitive))
         vars(copy).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
         copy.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
+        copy._method = primitive._method and as_function(copy)
         return copy
 
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
@@ -414,7 +443,7 @@ def _globals_of(module: str) -> dict[str, Any]:
 
 def lookup(module: str, name: str) -> Any:
     """What a primitive that was pickled by name loads as."""
-    return getattr(importlib.import_module(module), name)
+    return operator.attrgetter(name)(importlib.import_module(module))
 
 
 @overload

@@ -23,6 +23,11 @@ def push_on(
         return frule.push(call, rule, backend, xs, tangents)
     if rule.kind == "partials":
         return partials.push(call, rule, backend, xs, tangents)
+    if rule.surrogate:
+        raise UnsupportedError(
+            f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "
+            f"from it. Use reverse mode, or write @{call.name}.frule too."
+        )
     return _from_pullback(call, rule, xs, tangents)
 
 

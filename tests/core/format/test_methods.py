@@ -1,0 +1,128 @@
+"""A primitive in a class binds `self`, as a function does."""
+
+import dataclasses
+import pickle
+
+import numpy as np
+import pytest
+import scipy.special
+
+import interop
+from engines import COMPILING, assert_close, derivative, each, grad
+from interop.rules import stable
+
+X = np.array([0.3, -1.2, 2.6])
+
+
+# Each rule's slope in x is 7 times the true one, so that a test can tell that it ran.
+@dataclasses.dataclass
+class Gain:
+    a: object
+
+    @interop.primitive
+    def apply(self, x):
+        return self.a * x**2
+
+    @apply.rrule
+    def _(self, x):
+        return self.apply(x), lambda dy: ({"a": dy * x**2}, 14 * dy * self.a * x)
+
+
+class Solver:
+    def __init__(self, k):
+        self.k = k
+
+    @interop.primitive(host=True, out=lambda self, x: x)
+    def solve(self, x):
+        return np.sin(self.k * x)
+
+    @solve.rrule
+    def _(self, x):
+        return self.solve(x), lambda dy: (None, 7 * dy * self.k * np.cos(self.k * x))
+
+
+def test_on_numpy():
+    assert_close((Gain(2.0).apply(X), Gain.apply(Gain(2.0), x=X)), (2 * X**2,) * 2)
+    assert_close(Solver(2.0).solve(X), np.sin(2 * X))
+
+
+@each()
+def test_the_fields_of_a_dataclass_have_derivatives(engine):
+    x = engine.array(X)
+    assert_close(
+        grad(engine, lambda p: Gain(p[0]).apply(p[1]))((x + 1, x)), (X**2, 14 * (X + 1) * X)
+    )
+    assert_close(derivative(engine, Gain(2.0).apply)(x), 28 * X)
+
+
+@each()
+def test_each_object_is_its_own_self(engine):
+    one, two = Solver(1.0), Solver(2.0)
+    slope = grad(engine, lambda x: one.solve(x) + two.solve(x))(engine.array(X))
+    assert_close(slope, 7 * np.cos(X) + 14 * np.cos(2 * X))
+
+
+@each(COMPILING)
+def test_mapped_and_compiled(engine):
+    x, solver, gain = engine.array(X), Solver(2.0), Gain(2.0)
+
+    def f(x):
+        return solver.solve(x) + gain.apply(x) + Gain(x).apply(3.0)
+
+    expected = 14 * np.cos(2 * X) + 28 * X + 9
+    assert_close(engine.vmap(grad(engine, f))(x), expected)
+    assert_close(engine.compiled_grad(f)(x), expected)
+
+
+def test_a_primitive_that_a_class_only_holds_is_not_bound():
+    class Holder:
+        sinc = stable.sinc
+        erf = interop.primitive(scipy.special.erf)
+
+        @interop.primitive
+        @staticmethod
+        def double(x):
+            return 2 * x
+
+    holder = Holder()
+    results = holder.sinc(X), holder.erf(X), holder.double(X)
+    assert_close(results, (np.sinc(X), scipy.special.erf(X), 2 * X))
+
+
+def test_a_method_pickles_by_name():
+    assert pickle.loads(pickle.dumps(Gain.apply)) is Gain.apply
+    assert_close(pickle.loads(pickle.dumps(Gain(2.0).apply))(X), 2 * X**2)
+
+
+@each()
+def test_explain_and_opt_out_take_a_bound_method(engine):
+    method, x = Gain(2.0).apply, engine.array(X)
+    assert interop.explain(method, x).verdicts[0].rule is Gain.apply.rules[0]
+    with interop.opt_out(method):
+        assert_close(grad(engine, method)(x), 4 * X)
+
+
+@each(["torch"])
+@pytest.mark.slow
+def test_the_forward_of_a_module(engine):
+    torch = engine.torch
+
+    class Scale(torch.nn.Module):
+        def __init__(self, k):
+            super().__init__()
+            self.k = k
+
+        @interop.primitive
+        def forward(self, x):
+            return self.k * x**2
+
+        @forward.rrule
+        def _(self, x):
+            return self.forward(x), lambda dy: (None, 14 * dy * self.k * x)
+
+    x = engine.array(X)
+    for module in Scale(2.0), torch.nn.Sequential(Scale(2.0)):
+        compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+        exported = torch.export.export(module, (x,)).module()
+        for f in module, engine.vmap(module), compiled, exported:
+            assert_close(grad(engine, f)(x), 28 * X)
