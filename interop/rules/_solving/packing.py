@@ -18,6 +18,7 @@ from interop import Array
 from interop.tree import flatten, leaf_paths, unflatten
 
 from .._callbacks import is_inexact, with_captured
+from .keys import WithKeys, put_keys, take_keys
 
 
 def _is_number(leaf: Any) -> bool:
@@ -175,6 +176,11 @@ class Field:
     def __call__(self, x: Array, *between: Array) -> Array:
         return interop.call_with_inner_ad(self._on_copies, x, *between)
 
+    def state(self, vector: Array) -> Any:
+        """The tree that the user gets for `vector`, with any keys that the first state had."""
+        keys = self.fn.keys if type(self.fn) is WithKeys else {}
+        return put_keys(self.domain.unpack(vector), keys, vector.shape[:-1])
+
     def _on_copies(self, x: Array, *between: Array) -> Array:
         """`fn` may edit its arguments, and may return the same buffer every time."""
         state = self.domain.unpack(_copy(x))
@@ -198,6 +204,9 @@ def flat_problem(
     """
     fn, state, params, between = with_captured(function, name, fn, state, _opened(params), between)
     source = f"{function}: argument '{name}'"
+    state, keys = take_keys(state)
+    if keys:
+        fn = WithKeys(fn, keys, source)
     if not _numbers(state):
         raise interop.RuleError(f"{function}: the state is {state!r}. Pass arrays or numbers.")
     state = _floating(state, (fn, params))

@@ -51,7 +51,7 @@ def linear_solve(
     settings = Settings("linear_solve", field.domain, rtol, max_steps, history)
     solver = supplied("linear_solve", "solver", solver)
     x = solve(field, vector, solver, settings=settings)
-    return field.domain.unpack(witnessed(field, x, settings))
+    return field.state(witnessed(field, x, settings))
 
 
 def _product(x: Array, a: Array) -> Array:

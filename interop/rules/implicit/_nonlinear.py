@@ -107,7 +107,8 @@ def _solved(
     solver = supplied(settings.function, "solver", solver)
     linear = supplied(settings.function, "linear_solver", linear)
     x = _solution(equation, x0, solver, linear, settings=settings)
-    return settings.packing.unpack(witnessed(_field(equation), x, settings))
+    field = _field(equation)
+    return field.state(witnessed(field, x, settings))
 
 
 def _field(equation: _Equation) -> Field:

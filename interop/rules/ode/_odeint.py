@@ -85,7 +85,7 @@ def odeint(
     ts = xp.astype(ts, dtype)
     eps = field.domain.eps
     options = _Options(rtol or max(1e-8, 64 * eps), atol, eps, max_steps + ts.shape[0])
-    return field.domain.unpack(_solution(field, start, ts, options=options))
+    return field.state(_solution(field, start, ts, options=options))
 
 
 def _driven_decay(y: Array, t: Array, rate: Array) -> Array:
