@@ -12,11 +12,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+
+# These have had several public homes, and only this one in every supported release.
+from jax._src.core import pvary, set_current_trace, take_current_trace, unmapped_aval
 from jax.experimental import jet
 
 # A third of the cost of pure_callback, which can also hang on a single core.
 from jax.experimental.buffer_callback import buffer_callback
-from jax.extend.core import Literal, Primitive, set_current_trace, take_current_trace, unmapped_aval
+from jax.extend.core import Literal, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from interop import Array
@@ -48,6 +51,13 @@ JET_TERMS_ARE_COEFFICIENTS = hasattr(jet, "jet2")
 
 def is_tracer(x: Any) -> bool:
     return isinstance(x, Tracer)
+
+
+def is_tree_node(kind: type) -> bool:
+    """Whether JAX counts this type among its containers. Before 0.10 only its registry tells."""
+    if hasattr(jax.tree_util, "is_tree_node"):
+        return bool(jax.tree_util.is_tree_node(kind))
+    return kind in jax._src.tree_util._registry
 
 
 def underlying(x: Array) -> Array:
@@ -190,6 +200,16 @@ def trace(fn: Callable[..., list[Array]], xs: Sequence[Any]) -> tuple[Traced, li
     return Traced(closed.jaxpr, list(closed.consts)), [c for c in closed.consts if is_tracer(c)]
 
 
+def run_equation(equation: Any, xs: Sequence[Array]) -> list[Array]:
+    """One equation of a jaxpr on `xs`. Only `eval_jaxpr` knows how each release binds one."""
+    values = {var: x for var, x in zip(equation.invars, xs) if type(var) is not Literal}
+    jaxpr = _EMPTY.replace(invars=[*values], outvars=equation.outvars, eqns=[equation])
+    return eval_jaxpr(jaxpr, [], *values.values())
+
+
+_EMPTY = jax.make_jaxpr(lambda: [])().jaxpr
+
+
 def vary(xs: Sequence[Array], like: Sequence[Any]) -> list[Array]:
     """Under `shard_map`, `xs` cast to vary over each mesh axis that any of `like` varies over.
 
@@ -198,12 +218,11 @@ def vary(xs: Sequence[Array], like: Sequence[Any]) -> list[Array]:
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return list(xs)
     axes = frozenset().union(*map(_varying, like))
-    return [
-        x if x is None else jax.lax.pcast(x, tuple(sorted(axes - _varying(x))), to="varying")
-        for x in xs
-    ]
+    return [x if x is None else pvary(x, tuple(sorted(axes - _varying(x)))) for x in xs]
 
 
 def _varying(x: Any) -> frozenset[Any]:
-    aval = x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)
-    return frozenset(aval.manual_axis_type.varying)
+    aval: Any = x if isinstance(x, jax.core.ShapedArray) else jax.typeof(x)
+    if hasattr(aval, "manual_axis_type"):
+        return frozenset(aval.manual_axis_type.varying)
+    return frozenset(aval.vma)  # Its name before JAX 0.10.

@@ -3,7 +3,7 @@
 # mypy: disable-error-code="no-redef, no-any-return, no-untyped-call"
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import jax.scipy.linalg
@@ -12,6 +12,7 @@ from jax.numpy.linalg import *  # noqa: F403
 
 from interop.adapter import formulas as _formulas
 from interop_jax import _namespace as _xp
+from interop_jax._namespace._eig import eig  # type: ignore[assignment]
 
 
 def _from_lower(x: Array) -> Array:
@@ -43,22 +44,6 @@ def lu_solve(lu: Array, pivots: Array, b: Array, /, *, adjoint: bool = False) ->
 
 def solve_triangular(a: Array, b: Array, /, *, upper: bool) -> Array:
     return lax.linalg.triangular_solve(a, b, left_side=True, lower=not upper)
-
-
-class EigResult(NamedTuple):
-    eigenvalues: Array
-    eigenvectors: Array
-
-
-def eig(x: Array, /) -> EigResult:
-    # JAX asks before it differentiates eigenvectors, which higher orders of eigenvalues need too.
-    x = jnp.asarray(x, jnp.result_type(x, float))
-    options = {"compute_left_eigenvectors": False, "enable_eigvec_derivs": True}
-    # SciPy 1.17's LAPACK, which JAX uses, scales an extreme matrix and forgets to scale back.
-    largest = lax.stop_gradient(jnp.max(jnp.abs(x), axis=(-2, -1), keepdims=True, initial=0))
-    unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
-    values, vectors = lax.linalg.eig(x / unit, **options)  # type: ignore[arg-type]
-    return EigResult(values * unit[..., 0], vectors)
 
 
 def eigvals(x: Array, /) -> Array:
