@@ -78,9 +78,9 @@ CONFLUENT = [
     (103.2, -40.5, -18.6),
     (0.5, 5000.0, -4000.0),
     (1.0, 147.5, -157709.0),
-    (60.7, -120.75, -388.6),  # cancels beyond long double
+    (60.7, -120.75, -388.6),  # needs decimal arithmetic
 ]
-# Each of these cancels beyond long double in some parameter.
+# Each of these needs decimal arithmetic in some parameter.
 COMPLEX_CONFLUENT = [(1.9, -95.7, 0.002 - 27.3j), (119.5, -169.08, 0.086 + 27.9j)]
 HARD_GAUSS = [(-0.5, 11.5, -33.09, -379674.8), (-2.0000000016345902, 9.0, 1.0, 1 - 2.7e-12)]
 GAUSS = [

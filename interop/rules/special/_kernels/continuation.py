@@ -39,6 +39,7 @@ class State(NamedTuple):
     def advance(self, movers: list[Vector], maps: list[Vector]) -> None:
         """Apply each stack of 4 x 4 matrices in turn, each to the rows that `movers` lists."""
         numbers, roundings = self.numbers, []
+        powers = np.zeros(len(numbers), int)  # Of 2. Their logarithms would round at each step.
         for moving, step in zip(movers, maps):
             terms = step * numbers[moving, None, :]
             following = terms.sum(axis=2)
@@ -46,8 +47,9 @@ class State(NamedTuple):
             scale = np.ldexp(1.0, -power)[:, None]
             step *= scale[:, None]
             numbers[moving] = following * scale
-            self.exponent[moving] += power * np.log(np.longdouble(2))
+            powers[moving] += power
             roundings.append(4 * epsilon(numbers) * abs(terms).sum(axis=2) * scale)
+        self.exponent[:] += powers * np.log(2)
         sensitivity = np.tile(np.eye(4, dtype=numbers.dtype), (len(numbers), 1, 1))
         added = np.zeros_like(self.errors)
         for moving, step, rounding in zip(movers[::-1], maps[::-1], roundings[::-1]):
@@ -122,7 +124,7 @@ def _start(parameters: list[Vector], z: Vector, moves: Moves) -> tuple[Vector, S
     furthest = 0.6 if len(parameters) == 3 else 600.0
     start = np.where(abs(target) <= furthest, target, target * (furthest / abs(target)))
     state, error = np.full((z.size, 4), np.nan, z.dtype), np.zeros((z.size, 4))
-    exponent, pending = np.zeros(z.size, np.longdouble), np.arange(z.size)
+    exponent, pending = np.zeros(z.size), np.arange(z.size)
     for _ in range(30):
         subset, point = [p[pending] for p in parameters], start[pending]
         value = Series(subset[:-1], subset[-1:], point, moves).total()

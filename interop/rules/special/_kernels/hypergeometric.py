@@ -4,7 +4,7 @@ No one method holds everywhere, but each bounds its own error. So each element g
 methods, cheapest first, until one is accurate for it. If none is, its result is NaN.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,15 +71,37 @@ def _product(factor: Vector, value: Vector) -> Vector:
 def _evaluate_raised(parameters: list[Vector], count: int, z: Vector, moves: Moves) -> Vector:
     """`_evaluate` with `count` added to each parameter."""
 
-    def at(z: Vector, *parameters: Vector, dtype: Any = float) -> Vector:
-        raised = [p.astype(dtype) + count for p in parameters]
-        return _evaluate(raised, z.astype(np.result_type(z, dtype)), moves)
+    def plain(z: Vector, *parameters: Vector) -> Vector:
+        return _evaluate([p + count for p in parameters], z, moves)
 
-    # Where c - a is nearly a pole, F can be in proportion to what rounding the sums would change.
-    gaps = [parameters[-1] - p for p in parameters[:-1]]
-    delicate = np.any([(gap < 0.5) & (abs(gap - np.round(gap)) < 1e-3) for gap in gaps], axis=0)
-    delicate &= np.any([p + count - count != p for p in parameters], axis=0)
-    return piecewise([(delicate, partial(at, dtype=np.longdouble)), (True, at)], z, *parameters)
+    def careful(z: Vector, *parameters: Vector) -> Vector:
+        wide, point = _extended(parameters, z)
+        result = plain(point, *wide)
+        # Where the sums round even so, move c by more than they do, and see whether F changes.
+        doubtful = np.flatnonzero(_is_delicate(wide, count, z))
+        *upper, c = raised = [p[doubtful] + count for p in wide]
+        step = 2 * np.spacing(np.abs(raised).max(axis=0))
+        moved = _evaluate([*upper, c + step], point[doubtful], moves)
+        chosen = doubtful[~np.isclose(moved, result[doubtful], rtol=_TOLERANCE, atol=0)]
+        exact = many_digits.estimate([p[chosen] for p in parameters], z[chosen], moves, count)
+        result[chosen] = exact.number.value
+        return result
+
+    cases = [(_is_delicate(parameters, count, z), careful), (True, plain)]
+    return piecewise(cases, z, *parameters)
+
+
+def _is_delicate(parameters: list[Vector], count: int, z: Vector) -> Vector:
+    """Where adding `count` rounds a parameter, and c - a is nearly a pole.
+
+    F can then be in proportion to the distance from that pole, which the rounding changes.
+    """
+    *upper, c = parameters
+    gaps = [c - p for p in upper]
+    close = np.any([(gap < 0.5) & (abs(gap - np.round(gap)) < 1e-3) for gap in gaps], axis=0)
+    rounds = np.any([p + count - count != p for p in parameters], axis=0)
+    singular = _at_pole(c + count) | (len(upper) == 2 and z == 1)
+    return np.asarray(close & rounds & ~singular)
 
 
 def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
@@ -125,7 +147,7 @@ def _confluent_methods(
     for precision in _in_double, _in_extended:
         yield ~_at_pole(c), precision(_continued)
     yield from _recurrences(parameters, ~_at_pole(c))
-    yield ~_at_pole(c) & (np.maximum(abs(a), abs(c)) < 300) & (size < 3000), many_digits.estimate
+    yield ~_at_pole(c), many_digits.estimate
 
 
 def _gauss_methods(
@@ -147,7 +169,7 @@ def _gauss_methods(
         yield reachable & (abs(1 - z) > 1 / limit), precision(formulas.about_infinity)
         yield reachable, precision(_continued)
     yield from _recurrences(parameters, reachable)
-    yield reachable & (np.abs(parameters).max(axis=0) < 75), many_digits.estimate
+    yield reachable, many_digits.estimate
 
 
 def _terminates(parameter: Vector, moves: int) -> Any:
@@ -164,13 +186,15 @@ def _in_double(method: Method) -> Method:
 
 
 def _in_extended(method: Method) -> Method:
-    """`method` in long double, which has three or more further digits on most platforms."""
+    return lambda parameters, z, moves: method(*_extended(parameters, z), moves)
 
-    def extended(parameters: list[Vector], z: Vector, moves: Moves) -> Estimate:
-        wide = z.astype(np.result_type(z, np.longdouble))
-        return method([p.astype(np.longdouble) for p in parameters], wide, moves)
 
-    return extended
+def _extended(parameters: Sequence[Vector], z: Vector) -> tuple[list[Vector], Vector]:
+    """In long double, which on Windows and Apple silicon is only double.
+
+    It is a shortcut and no more: error bounds follow the dtype, and `many_digits` takes the rest.
+    """
+    return [p.astype(np.longdouble) for p in parameters], z.astype(np.result_type(z, np.longdouble))
 
 
 def _by_steps(
