@@ -55,6 +55,8 @@ def _result(logarithm: Any, b: Array, axes: Axes, keepdims: bool, return_sign: b
 
 
 def _unless_negative(y: Array, sign: Array) -> Array:
+    if is_complex(y):  # Every sum has a complex logarithm.
+        return y
     xp = interop.namespace(y, sign)
     return y * xp.where(sign < 0, xp.nan, xp.ones_like(sign))
 
@@ -160,7 +162,9 @@ def _logarithm(parts: _Sum, axes: Axes) -> tuple[Array, Array]:
     peak, shifted, terms, total = parts
     xp = interop.namespace(terms)
     if is_complex(terms):
-        return peak + xp.log(total), xp.sign(xp.abs(total))
+        # In parts, since torch's sum has a NaN part if its second term is complex and infinite.
+        logarithm = xp.log(total)
+        return peak + xp.real(logarithm) + 1j * xp.imag(logarithm), xp.sign(xp.abs(total))
     # Beside a single large term, the others would be lost in rounding the total.
     top = shifted == 0
     largest = xp.sum(xp.where(top, terms, 0), axis=axes, keepdims=True)

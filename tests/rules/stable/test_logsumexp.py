@@ -28,6 +28,9 @@ A = np.random.default_rng(0).normal(size=(2, 3, 4))
         (np.array([[-INF, -INF], [INF, 1], [INF, INF], [np.nan, 1], [1e308, 1e308]]), {"axis": 1}),
         (np.array([INF, 1.0, 2000.0]), {"b": np.array([0.0, 2.0, 0.0])}),
         (np.array([1.0, 1.0]), {"b": np.array([1.0, -1.0]), "return_sign": True}),
+        (np.array([-INF, complex(-INF, 1)]), {}),
+        (np.array([-INF, complex(-INF, 1)]), {"b": np.array([1.0, 2.0])}),
+        (np.array([1j, 1j]), {"b": np.array([1.0, -1.0])}),
         (np.empty((2, 0)), {"axis": 1}),
         (np.array(3.0), {}),
         (A.astype(np.float32), {"axis": 0}),
@@ -41,6 +44,7 @@ def test_values_follow_scipy(engine, a, options):
     for ours, theirs in pairs:
         tolerance = 100 * np.finfo(a.dtype).eps
         np.testing.assert_allclose(to_numpy(ours), theirs, rtol=tolerance, strict=True)
+        assert np.array_equal(np.isnan(to_numpy(ours).imag), np.isnan(theirs.imag))
 
 
 @pytest.mark.parametrize(
