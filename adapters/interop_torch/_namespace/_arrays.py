@@ -27,9 +27,13 @@ min = _unary(_torch.min)
 prod = _unary(_torch.prod)
 reshape = _unary(_torch.reshape)
 sum = _unary(_torch.sum)
-moveaxis = _unary(lambda x, source, destination: x.movedim(source, destination))
 matmul = _binary(torch.matmul)
 tensordot = _binary(_torch.tensordot)
+
+
+@_unary
+def moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return x.movedim(source, destination)
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:

@@ -14,15 +14,23 @@ def _double_by_default(fn: Function) -> Function:
     def create(*args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
         return fn(*args, dtype=dtype or torch.float64, **kwargs)
 
+    return _promotion.presented_as(fn, create)
+
+
+def _like(fn: Function) -> Function:
+    def create(x: Any, /, *, dtype: torch.dtype | None = None, device: Any = None) -> Any:
+        return fn(x if type(x) is Tensor else _promotion.tensor(x), dtype=dtype, device=device)
+
+    create.__name__ = create.__qualname__ = fn.__name__
     return create
 
 
 empty = _double_by_default(_torch.empty)
 ones = _double_by_default(_torch.ones)
 zeros = _double_by_default(_torch.zeros)
-empty_like = _promotion.unary(torch.empty_like)
-ones_like = _promotion.unary(torch.ones_like)
-zeros_like = _promotion.unary(torch.zeros_like)
+empty_like = _like(torch.empty_like)
+ones_like = _like(torch.ones_like)
+zeros_like = _like(torch.zeros_like)
 astype = _promotion.unary(_torch.astype)
 result_type = _promotion.common_dtype
 

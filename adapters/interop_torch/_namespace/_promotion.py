@@ -1,6 +1,7 @@
 """Turning arguments into tensors of the dtype that NumPy would compute in."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -103,7 +104,7 @@ def unary(fn: Function, convert: Function = tensor) -> Function:
         ready = type(x) is Tensor and x.is_floating_point()
         return fn(x if ready else convert(x), *args, **kwargs)
 
-    return converted
+    return presented_as(fn, converted, "x")
 
 
 def binary(fn: Function, *, inexact: bool = False) -> Function:
@@ -112,4 +113,18 @@ def binary(fn: Function, *, inexact: bool = False) -> Function:
     def promoted(x1: Any, x2: Any, /, *args: Any, **kwargs: Any) -> Any:
         return fn(*promote(x1, x2, inexact=inexact), *args, **kwargs)
 
-    return promoted
+    return presented_as(fn, promoted, "x1", "x2")
+
+
+def presented_as(fn: Function, wrapper: Any, *operands: str) -> Any:
+    """`wrapper`, with the name and signature of `fn`, for `help` and for code that inspects it.
+
+    torch's own functions have no signature. Those that are wrapped take only their `operands`.
+    """
+    wrapper.__name__ = wrapper.__qualname__ = fn.__name__
+    if inspect.isbuiltin(fn):
+        kind = inspect.Parameter.POSITIONAL_ONLY
+        wrapper.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in operands])
+    else:
+        wrapper.__signature__, wrapper.__doc__ = inspect.signature(fn), fn.__doc__
+    return wrapper
