@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -116,7 +116,7 @@ def binary(fn: Function, *, inexact: bool = False) -> Function:
     return presented_as(fn, promoted, "x1", "x2")
 
 
-def presented_as(fn: Function, wrapper: Any, *operands: str) -> Any:
+def presented_as(fn: Function, wrapper: Any, *operands: str) -> Function:
     """`wrapper`, with the name and signature of `fn`, for `help` and for code that inspects it.
 
     torch's own functions have no signature. Those that are wrapped take only their `operands`.
@@ -127,4 +127,4 @@ def presented_as(fn: Function, wrapper: Any, *operands: str) -> Any:
         wrapper.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in operands])
     else:
         wrapper.__signature__, wrapper.__doc__ = inspect.signature(fn), fn.__doc__
-    return wrapper
+    return cast(Function, wrapper)

@@ -59,7 +59,8 @@ def exp(z: Number) -> Complex:
         phase = phase * angle / n + 1
     for _ in range(halvings):
         phase = phase * phase
-    return phase * z.real.exp()
+    size: Decimal = z.real.exp()
+    return phase * size
 
 
 def log(z: complex) -> Complex:

@@ -56,7 +56,7 @@ def _settled(parameters: list[Any], z: Any, moves: Moves, shift: int) -> complex
         with decimal.localcontext(decimal.Context(digits + extra, traps=[])):
             numbers = [Dual(convert(p) + shift, Decimal(m)) for p, m in zip(parameters, moves)]
             if not gauss and abs(z) >= _ASYMPTOTIC_FROM:
-                total = _asymptotic(*numbers, complex(z))
+                total = _asymptotic(numbers, complex(z))
             else:
                 total = _along([convert(point) for point in path], numbers)
             result = total.slope if any(moves) else total.value
@@ -68,12 +68,13 @@ def _settled(parameters: list[Any], z: Any, moves: Moves, shift: int) -> complex
     return math.nan
 
 
-def _asymptotic(a: Dual, c: Dual, z: complex) -> Dual:
+def _asymptotic(parameters: list[Dual], z: complex) -> Dual:
     """1F1 as an exponential part and an algebraic one (DLMF 13.7.2)."""
+    a, c = parameters
     total = Dual(Decimal(0), Decimal(0))
     for w, power, pole, growth in (z, a - c, a, z), (-z, -a, c - a, 0j):
         terms = _series_terms([-power, 1 - pole], [], reciprocal(convert(w)))
-        series, _ = _sums(terms, _least_terms([a, c]))
+        series, _ = _sums(terms, _least_terms(parameters))
         total += series * _exp(power * decimals.log(w) + convert(growth)) * _reciprocal_gamma(pole)
     return total * (1 / _reciprocal_gamma(c))
 
