@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from interop import Array
 from interop.adapter import tracing
 from interop_jax._apply import RuleOp, apply
-from interop_jax._internals import Literal
+from interop_jax._internals import Literal, run_equation
 from interop_jax._op import as_array
 
 Shape = tuple[int, ...]
@@ -42,7 +42,8 @@ def trace(fn: Callable[..., Array], xs: list[Array]) -> tracing.Trace:
     for equation in jaxpr.eqns:
         fills = equation.primitive.name == "broadcast_in_dim" and equation.params["shape"] == whole
         if not fills and all(type(v) is Literal or v in known for v in equation.invars):
-            known.update(zip(equation.outvars, _bind(equation, _read(equation.invars, known))))
+            ys = run_equation(equation, _read(equation.invars, known))
+            known.update(zip(equation.outvars, ys))
         else:
             equations.append(equation)
     used = {v for e in equations for v in e.invars if type(v) is not Literal} | {*jaxpr.outvars}
@@ -75,7 +76,7 @@ def _run(
         if any(jnp.broadcast_shapes(aval.shape, whole) != whole for aval in avals):
             raise tracing.NotElementwiseError(f"{name} gives a result of another shape")
         if name in _POINTWISE:
-            ys = _bind(equation, xs)
+            ys = run_equation(equation, xs)
         elif name == "broadcast_in_dim" and _adds_leading_axes(params):
             ys = [_spread(xs[0], avals[0], shape)]
         elif name == "jit":
@@ -107,7 +108,7 @@ def _with_custom_jvp(equation: Any, whole: Shape, shape: Shape) -> Callable[...,
         return _call(equation.params["call_jaxpr"], xs, whole, shape)
 
     def pushed(xs: Any, tangents: Any) -> Any:
-        return jax.jvp(lambda *values: _bind(equation, values), xs, tangents)
+        return jax.jvp(lambda *values: run_equation(equation, values), xs, tangents)
 
     @function.defjvp
     def _(xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
@@ -130,10 +131,3 @@ def _spread(x: Array, aval: Any, shape: Shape) -> Array:
 
 def _read(variables: Sequence[Any], values: dict[Any, Array]) -> list[Array]:
     return [v.val if type(v) is Literal else values[v] for v in variables]
-
-
-def _bind(equation: Any, xs: Sequence[Array]) -> list[Array]:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        ys = primitive.bind(*xs, **primitive.get_bind_params(equation.params))
-    return list(ys) if primitive.multiple_results else [ys]

@@ -21,6 +21,7 @@ from interop_jax._internals import (
     is_compiling,
     is_staged,
     is_tracer,
+    is_tree_node,
     underlying,
     vary,
 )
@@ -47,7 +48,7 @@ class JaxEngine(Engine):
         return issubclass(kind, jax.Array | Tracer)
 
     def opens(self, kind: type) -> bool:
-        return bool(jax.tree_util.is_tree_node(kind))
+        return is_tree_node(kind)
 
     def open(self, container: Any) -> tuple[Node, Sequence[Any]]:
         children, level = jax.tree.flatten(container, is_leaf=lambda value: value is not container)

@@ -262,7 +262,12 @@ def test_training_on_several_devices(kind, way):
     params, batches = {"matrix": rng.random((3, 3)) / 3, "w": np.array(0.5)}, rng.random((2, 8, 3))
 
     def loss(first, second):
-        return lambda p, x: (second(first(x @ p["matrix"], p["w"]), p["w"]) ** 2).mean()
+        def of(p, x):
+            # Before 0.10, JAX cannot transpose `x @ matrix` along an explicitly sharded axis.
+            product = (x[..., None] * p["matrix"]).sum(-2)
+            return (second(first(product, p["w"]), p["w"]) ** 2).mean()
+
+        return of
 
     ours = loss(kinds.rrule, kinds.KINDS[kind])
     if way == "shard_map":
