@@ -14,7 +14,7 @@ EXPORTS = {
     """,
     "interop.tree": "Structure flatten leaf_paths unflatten",
     "interop.adapter": """
-        Call Engine Flat HostJob Like Node Pullback engine_names flatten formulas
+        Call Engine Flat HostJob Like Node Pullback engine_names flatten formulas importing_engine
         installed_engines lapack linearize load_engine pick place present primitives_in push
         registration require_engine tracing unflatten
     """,

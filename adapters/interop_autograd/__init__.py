@@ -1,10 +1,9 @@
 """interop's rules as autograd functions."""
 
-from interop.adapter import registration, require_engine
+from interop.adapter import importing_engine, registration
 
-require_engine("autograd")
-
-from interop_autograd._engine import engine  # noqa: E402
+with importing_engine("autograd"):
+    from interop_autograd._engine import engine
 
 register, register_all = registration(engine)
 

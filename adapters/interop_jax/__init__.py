@@ -1,11 +1,10 @@
 """interop's rules as JAX functions."""
 
-from interop.adapter import registration, require_engine
+from interop.adapter import importing_engine, registration
 
-require_engine("jax")
-
-from interop_jax._closure_cache import closure_cache  # noqa: E402
-from interop_jax._engine import engine  # noqa: E402
+with importing_engine("jax"):
+    from interop_jax._closure_cache import closure_cache
+    from interop_jax._engine import engine
 
 register, register_all = registration(engine)
 

@@ -1,11 +1,10 @@
 """interop's rules as torch functions."""
 
-from interop.adapter import registration, require_engine
+from interop.adapter import importing_engine, registration
 
-require_engine("torch")
-
-from interop_torch._engine import engine  # noqa: E402
-from interop_torch._override import override  # noqa: E402
+with importing_engine("torch"):
+    from interop_torch._engine import engine
+    from interop_torch._override import override
 
 register, register_all = registration(engine)
 

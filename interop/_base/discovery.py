@@ -7,19 +7,16 @@ reads bytecode can fold a string into the code it compiles.
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from interop._base.backend import Backend
 from interop._base.errors import RuleError
 from interop._base.running import Running
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+from interop._base.support import adapters, importing_engine
 
 _F = TypeVar("_F", bound=Callable[..., object])
 
@@ -28,6 +25,7 @@ LEAF_TYPES = frozenset({np.ndarray, np.float64, float, complex, int, bool, str, 
 
 loaded: dict[str, Backend] = {}
 running = Running()
+_failures: dict[str, ImportError] = {}
 _owners: dict[type, str | None] = dict.fromkeys([*LEAF_TYPES, tuple, list, dict])
 
 
@@ -41,47 +39,46 @@ def dynamo_constant(function: _F) -> _F:
     return function
 
 
-@functools.cache
-def _entry_points() -> dict[str, EntryPoint]:
-    from importlib.metadata import entry_points
-
-    return {point.name: point for point in entry_points(group="interop.engines")}
-
-
 def engine_names() -> list[str]:
     """The engines that have an adapter, installed or not."""
-    return sorted(_entry_points(), reverse=True)
+    return sorted(adapters(), reverse=True)
 
 
 def installed_engines() -> list[str]:
-    """The engines that have an adapter and can be imported."""
+    """The engines that have an adapter and are installed, whether or not they can be used."""
     from importlib.util import find_spec
 
     return [name for name in engine_names() if find_spec(name)]
 
 
-def require_engine(name: str) -> None:
-    """For an adapter's first line: an ImportError that names the extra, if `name` is missing."""
-    from importlib.util import find_spec
-
-    if not find_spec(name):
-        raise ModuleNotFoundError(
-            f"{name} is not installed. Install the extra rule-interop[{name}]: "
-            f'in a checkout of interop, pip install ".[{name}]"',
-            name=name,
-        )
-
-
 def load_engine(name: str) -> Backend:
-    """The adapter for the engine called `name`."""
-    if name not in loaded:
-        if name not in _entry_points():
-            raise RuleError(f"there is no engine '{name}': choose from {engine_names()}")
+    """The adapter for the engine called `name`. A `RuleError` says why there can be none."""
+    if name in loaded:
+        return loaded[name]
+    if name not in adapters():
+        raise RuleError(f"there is no engine '{name}': choose from {engine_names()}")
+    if name not in _failures:  # A second import of a broken package would fail in another way.
         try:
-            loaded[name] = _entry_points()[name].load()
+            with importing_engine(name):
+                loaded[name] = adapters()[name].load()
+            return loaded[name]
         except ImportError as error:
-            raise RuleError(f"cannot load the {name} adapter: {error}") from error
-    return loaded[name]
+            _failures[name] = error
+    raise RuleError(str(_failures[name])) from _failures[name]
+
+
+def _if_usable(name: str) -> Backend | None:
+    try:
+        return load_engine(name)
+    except RuleError:
+        return None
+
+
+def _homes(kind: type) -> list[str]:
+    """The imported engines that define this type or a base of it. JAX's may come from jaxlib."""
+    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
+    imported = filter(sys.modules.get, adapters())
+    return [name for name in imported if name in packages or f"{name}lib" in packages]
 
 
 @dynamo_constant
@@ -90,25 +87,42 @@ def owner_name(kind: type) -> str | None:
     try:
         return _owners[kind]
     except KeyError:
-        # By prefix, since JAX's arrays come from jaxlib.
-        modules = [str(base.__module__) for base in kind.__mro__]
-        names = (name for name in _entry_points() if any(m.startswith(name) for m in modules))
-        owner = next((n for n in names if sys.modules.get(n) and load_engine(n).owns(kind)), None)
-        if owner:
-            _owners[kind] = owner
-            loaded[owner].array_types.add(kind)
-        elif len(_owners) < 1000:  # Programs can make classes without end.
-            _owners[kind] = None
-        return owner
+        pass
+    # An engine that cannot be used is an error for its arrays, and not for its dtypes or layers.
+    is_array = hasattr(kind, "shape") and hasattr(kind, "dtype")
+    for name in _homes(kind):
+        engine = load_engine(name) if is_array else _if_usable(name)
+        if engine is not None and engine.owns(kind):
+            _owners[kind] = name
+            engine.array_types.add(kind)
+            return name
+    if len(_owners) < 1000:  # Programs can make classes without end.
+        _owners[kind] = None
+    return None
 
 
 @dynamo_constant
 def opener_name(kind: type) -> str | None:
     """The engine that counts this type among its containers."""
-    for name in _entry_points():
-        if sys.modules.get(name) and load_engine(name).opens(kind):
+    for name in adapters():
+        engine = loaded.get(name)
+        if engine is None and (name in _homes(kind) or _may_be_registered(name, kind)):
+            engine = _if_usable(name)
+        if engine is not None and engine.opens(kind):
             return name
     return None
+
+
+def _may_be_registered(name: str, kind: type) -> bool:
+    """Whether a user's type may be among the containers of an engine whose adapter is not loaded.
+
+    Such an engine keeps them in `tree_util`, as JAX does. To ask there saves loading its adapter
+    in a program that only imports it.
+    """
+    registry = sys.modules.get(f"{name}.tree_util")
+    if registry is None:
+        return False
+    return not hasattr(registry, "is_tree_node") or bool(registry.is_tree_node(kind))
 
 
 @dynamo_constant

@@ -8,7 +8,8 @@ from interop._api.engine import Engine, load_engine
 from interop._api.modes import linearize, push
 from interop._api.register import primitives_in, registration
 from interop._base.backend import Like, Node
-from interop._base.discovery import engine_names, installed_engines, require_engine
+from interop._base.discovery import engine_names, installed_engines
+from interop._base.support import importing_engine, require_engine
 from interop._call.call import Call
 from interop._call.engine import Flat
 from interop._host.jobs import HostJob
@@ -28,6 +29,7 @@ __all__ = [
     "engine_names",
     "flatten",
     "formulas",
+    "importing_engine",
     "installed_engines",
     "lapack",
     "linearize",

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from interop import Primitive, RuleError, explain
-from interop_conformance.drivers import choose_engines, load_driver
+from interop_conformance.drivers import choose_engines, load_driver, usable_engines
 from interop_conformance.errors import UsageError
 from interop_conformance.reports.wording import printable
 from interop_conformance.targets import LIBRARY, functions_in, installed_targets, parse_argument
@@ -105,7 +105,9 @@ def explain_choice(options: argparse.Namespace) -> int:
 def coverage(options: argparse.Namespace) -> int:
     from interop_conformance.coverage import survey
 
-    drivers = [load_driver(name) for name in choose_engines(options.engine)]
+    names = choose_engines(options.engine)
+    names = usable_engines(names, load_driver, are_named=bool(options.engine))
+    drivers = list(map(load_driver, names))
     for driver in drivers:
         driver.warm_up(())
     rows = []

@@ -6,15 +6,22 @@ A driver is an entry point in the group `interop.drivers`, under its engine's na
 from __future__ import annotations
 
 import functools
+import logging
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, TypeAlias
 
-from interop import Array, UnsupportedError
-from interop.adapter import engine_names, installed_engines, load_engine, require_engine
+from interop import Array, RuleError, UnsupportedError
+from interop.adapter import (
+    engine_names,
+    importing_engine,
+    installed_engines,
+    load_engine,
+    require_engine,
+)
 from interop_conformance.errors import UsageError
 
 Arrays: TypeAlias = Sequence[Array]
@@ -102,32 +109,64 @@ def _entry_points() -> dict[str, EntryPoint]:
 def load_driver(name: str) -> Driver:
     if name not in _entry_points():
         raise UsageError(f"the engine {name} has no entry point in the group interop.drivers")
-    load_engine(name)
-    driver: Driver = _entry_points()[name].load()
+    try:
+        load_engine(name)
+        with importing_engine(name):
+            driver: Driver = _entry_points()[name].load()
+    except (RuleError, ImportError) as error:
+        raise UsageError(str(error)) from error
     return driver
 
 
 def owner_of(fn: Any) -> str | None:
     """The engine whose glue `fn` is. It is imported by now, if there is one."""
-    imported = (name for name in _entry_points() if sys.modules.get(name))
-    return next((name for name in imported if load_driver(name).owns(fn)), None)
+    for name in filter(sys.modules.get, _entry_points()):
+        with suppress(UsageError):  # An engine that cannot be used is reported where it is chosen.
+            if load_driver(name).owns(fn):
+                return name
+    return None
 
 
 def choose_engines(names: Iterable[str] | str | None) -> tuple[str, ...]:
-    """The engines named, or all that are installed. None of them is imported."""
+    """The engines named, or all installed ones of supported versions. None of them is imported."""
     if names is None:
         if not (installed := installed_engines()):
             raise UsageError(
                 'no engine is installed: in a checkout of interop, pip install ".[all]", or one of '
                 + ", ".join(f"[{name}]" for name in engine_names())
             )
-        return tuple(installed)
+        return usable_engines(installed, _require_supported, are_named=False)
     chosen = tuple(dict.fromkeys([names] if isinstance(names, str) else names))
     for name in chosen:
         if name not in engine_names():
             raise UsageError(f"there is no engine {name!r}: choose from {engine_names()}")
-        try:
-            require_engine(name)
-        except ModuleNotFoundError as error:
-            raise UsageError(str(error)) from None
+        _require_supported(name)
     return chosen
+
+
+def _require_supported(name: str) -> None:
+    try:
+        require_engine(name)
+    except ImportError as error:
+        raise UsageError(str(error)) from None
+
+
+def usable_engines(
+    names: Sequence[str], load: Callable[[str], object], *, are_named: bool
+) -> tuple[str, ...]:
+    """Those of `names` for which `load` raises no `UsageError`. Each of the others is reported.
+
+    One that the user has named is an error, and so is the lack of any.
+    """
+    reasons = {}
+    for name in names:
+        try:
+            load(name)
+        except UsageError as error:
+            reasons[name] = str(error)
+    if reasons and (are_named or len(reasons) == len(names)):
+        raise UsageError("\n".join(reasons.values()))
+    for name, reason in reasons.items():
+        # Not a warning, which a project's filters may turn into a failure.
+        logging.getLogger("interop").warning("interop leaves out %s: %s", name, reason)
+    return tuple(name for name in names if name not in reasons)
