@@ -1,12 +1,15 @@
 """Set up a virtual environment in this checkout, then check the library or run the tests.
 
-    python dev.py check [ARGS]    interop check, on the rule library by default
-    python dev.py test [ARGS]     every test; ARGS go to pytest
-    python dev.py quick [ARGS]    the tests that are not marked slow
-    python dev.py lint            ruff, mypy and import-linter
-    python dev.py newest [ARGS]   the JAX and autograd tests, on the newest JAX
-    python dev.py bench [ARGS]    the benchmarks
-    python dev.py docs            build the manual into site/
+    python dev.py check [ARGS]      interop check, on the rule library by default
+    python dev.py test [ARGS]       the tests, but for those of `library`; ARGS go to pytest
+    python dev.py quick [ARGS]      the tests that are not marked slow
+    python dev.py library [ARGS]    the tests that every library rule passes on every engine
+    python dev.py floor [ARGS]      the quick tests, on the oldest supported releases
+    python dev.py newest [ARGS]     the tests of the core and the adapters, on the newest releases
+    python dev.py lint              ruff, mypy and import-linter
+    python dev.py bench [ARGS]      the benchmarks
+    python dev.py docs              build the manual into site/
+    python dev.py lock [--upgrade]  write requirements/locks, after a change to requirements
 
 It needs Python 3.11 or newer, and nothing else.
 """
@@ -21,6 +24,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command as lint; lint()"
+PYTEST = "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"
+SHOW_VERSIONS = """
+from importlib.metadata import version
+for name in "torch", "jax", "autograd", "numpy", "scipy":
+    print(name, version(name))
+"""
+UV = "uv==0.14.0"
 
 
 def run(*command):
@@ -29,18 +39,27 @@ def run(*command):
         sys.exit(status)
 
 
-def environment(folder, requirements, base=lambda: sys.executable):
-    """The Python of a virtual environment, which is brought up to date if need be."""
+def virtual_python(folder, base=lambda: sys.executable):
     python = ROOT / folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    sources = [ROOT / "pyproject.toml", *sorted((ROOT / "requirements").glob("*.txt"))]
-    wanted = hashlib.sha256(bytes(ROOT) + b"".join(map(Path.read_bytes, sources))).hexdigest()
-    stamp = ROOT / folder / f"{requirements}.sha256"
     # Where Python has no ensurepip, a first attempt leaves an interpreter and no pip.
     if not python.exists() or not any(python.parent.glob("pip*")):
         run(base(), "-m", "venv", ROOT / folder)
+    return python
+
+
+def environment(folder, requirements, lock=None, base=lambda: sys.executable):
+    """The Python of a virtual environment, which is brought up to date if need be."""
+    python = virtual_python(folder, base)
+    sources = [ROOT / "pyproject.toml", *sorted((ROOT / "requirements").rglob("*.txt"))]
+    wanted = hashlib.sha256(bytes(ROOT) + b"".join(map(Path.read_bytes, sources))).hexdigest()
+    stamp = ROOT / folder / f"{requirements}.sha256"
     if not stamp.exists() or stamp.read_text() != wanted:
         print(f"Installing into {folder}, which takes a minute or more.", file=sys.stderr)
-        run(python, "-m", "pip", "install", "-q", "-r", f"requirements/{requirements}", "-e", ".")
+        install = python, "-m", "pip", "install", "-q", "--no-compile"
+        versions = ("-c", f"requirements/locks/{lock}") if lock else ("--upgrade",)
+        run(*install, "-r", f"requirements/{requirements}", *versions)
+        # An isolated build would fetch a backend that no lock names.
+        run(*install, "--no-build-isolation", "-e", ".")
         stamp.write_text(wanted)
     return python
 
@@ -69,17 +88,38 @@ def newer_python():
     return ROOT / ".venv-python/bin/python"
 
 
+def lock(*args):
+    """Pin every package of the two fixed environments, for all platforms and Pythons."""
+    python = virtual_python(".venv-lock")
+    run(python, "-m", "pip", "install", "-q", UV)
+    for name in "dev.txt", "floor.txt":
+        files = f"requirements/{name}", "-o", f"requirements/locks/{name}"
+        options = "--universal", "--python-version=3.11", "--no-annotate", "--quiet"
+        header = "--custom-compile-command=python dev.py lock"
+        run(python, "-m", "uv", "pip", "compile", *files, *options, header, *args)
+
+
+def floor(*args):
+    python = environment(".venv-floor", "floor.txt", "floor.txt")
+    run(python, *PYTEST, "-m", "not slow", *args)
+    run(python, "-m", "interop_conformance", "check", "-k", "erfcx")
+
+
+def newest(*args):
+    python = environment(".venv-newest", "newest.txt", base=newer_python)
+    run(python, "-c", SHOW_VERSIONS)
+    run(python, *PYTEST, "tests/adapters", *args)
+    run(python, *PYTEST, "tests/core", "tests/namespace", "-m", "not slow", *args)
+
+
 def main(command=None, *args):
-    pytest = "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"
-    if command == "newest":
-        python = environment(".venv-newest", "newest.txt", newer_python)
-        run(python, *pytest, "tests/core", "tests/adapters", "--ignore=tests/adapters/torch", *args)
-        run(python, *pytest, "tests/namespace", "-m", "not slow", *args)
-        return
+    if command in ("lock", "floor", "newest"):
+        return {"lock": lock, "floor": floor, "newest": newest}[command](*args)
     steps = {
         "check": [("-m", "interop_conformance", "check", *args)],
-        "test": [(*pytest, *args)],
-        "quick": [(*pytest, "-m", "not slow", *args)],
+        "test": [(*PYTEST, "-m", "not library", *args)],
+        "quick": [(*PYTEST, "-m", "not slow", *args)],
+        "library": [(*PYTEST, "tests/test_library.py", "-m", "library", *args)],
         "lint": [
             ("-m", "ruff", "check"),
             ("-m", "ruff", "format", "--check"),
@@ -91,7 +131,7 @@ def main(command=None, *args):
     }
     if command not in steps:
         sys.exit(__doc__)
-    python = environment(".venv", "check.txt" if command == "check" else "dev.txt")
+    python = environment(".venv", "check.txt" if command == "check" else "dev.txt", "dev.txt")
     for step in steps[command]:
         run(python, *step)
 

@@ -63,7 +63,7 @@ def install(folder, *requirements):
     venv.create(folder)
     scripts = folder / ("Scripts" if sys.platform == "win32" else "bin")
     pip = sys.executable, "-m", "pip", "--python", scripts / "python", "install", "--no-compile"
-    run(*pip, "-c", ROOT / "requirements/check.txt", *requirements)
+    run(*pip, "-c", ROOT / "requirements/locks/dev.txt", *requirements)
     return scripts
 
 
