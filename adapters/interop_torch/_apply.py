@@ -57,6 +57,11 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
         duals = [forward_ad.unpack_dual(x, level=0) for x in xs]
         if any(dual.tangent is not None for dual in duals):
             return _forward(call, xs, [d.primal for d in duals], [d.tangent for d in duals])
+    return value_first(call, xs)
+
+
+def value_first(call: Call, xs: list[Tensor]) -> list[Tensor]:
+    """Only the function runs now. A rule does if a derivative is asked for."""
     return _by_value(call, xs, _apart_wrapped(_detached(call, call.value, xs), xs))
 
 

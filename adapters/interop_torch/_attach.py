@@ -19,6 +19,7 @@ from interop.adapter import Call, Flat, pick, place, present
 from interop.adapter.staging import being_transposed, if_repeated, pull_back, push_forward
 from interop_torch._internals import (
     any_autocast,
+    dynamo_callback,
     edit_count,
     is_legacy_batched,
     through_legacy_vmap,
@@ -26,6 +27,7 @@ from interop_torch._internals import (
     vmaps_are_outermost,
     will_be_used,
 )
+from interop_torch._limits import refuse_functionalize
 from interop_torch._tracking import constants, detached, in_reverse_mode, is_tracked, untracked
 
 Tensors = list[Any]
@@ -212,9 +214,18 @@ def attach(
         raise derivative.call.captured()
     if not outputs:
         return []
+    refuse_functionalize(derivative.call.name)
     joint = _Joint(derivative, len(inputs), len(outputs))
     function = _AttachWithinVmap if vmaps_are_outermost(inputs) else _Attach
     return list(function.apply(joint, *inputs, *outputs, *kept))
+
+
+def is_seen_by_dynamo() -> bool:
+    """Whether a backward pass is being compiled, as compiled autograd does.
+
+    Dynamo would turn a pullback's NumPy into torch, so the pullback must run outside its graph.
+    """
+    return torch.compiler.is_dynamo_compiling() or dynamo_callback() is not None
 
 
 def exact_needs(ctx: Any, needs: Sequence[bool]) -> list[bool]:
@@ -250,6 +261,8 @@ class _Attach(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        if is_seen_by_dynamo():
+            return torch.compiler.disable(_Attach.backward)(ctx, *cotangents)  # type: ignore[no-any-return]
         joint, saved = ctx.joint, list(map(unwrap_if_dead, ctx.saved_tensors))
         derivative, count = joint.derivative, joint.inputs
         rest = [None] * (len(saved) - count + joint.outputs)

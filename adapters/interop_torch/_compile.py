@@ -20,6 +20,7 @@ from interop.adapter.staging import Layout, dynamo_constant, instances, is_equiv
 from interop.tree import Structure
 from interop_torch import _guards
 from interop_torch._internals import forget_pending_symbols
+from interop_torch._limits import UndeclaredOutputError
 from interop_torch._opaque import find, key_for
 
 
@@ -30,6 +31,8 @@ class _Site:
         self.primitive, self.arguments = primitive, arguments
         self.state = _guards.graph_state()
         self.result: Layout | RuleError | None = None
+        self.is_dropped = False
+        """Whether the call turned out to belong outside the graph."""
 
 
 class _Results:
@@ -42,8 +45,8 @@ _results = _Results()
 _OUTSIDE = (
     "a primitive reads what a graph can neither pass nor guard: a static argument that holds "
     "tensors, an object that the compiled function has edited, one written in C, or a "
-    "generator of random numbers. Pass a "
-    "positional tensor instead, or declare the object with interop.constant."
+    "generator of random numbers. Pass a positional tensor instead, or declare the object with "
+    "interop.constant. (Host code with no out= also runs outside the graph.)"
 )
 
 
@@ -69,9 +72,9 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
     _pin("static")
     static = [_specialized(leaf) for leaf in static]
     key = _register(id(primitive), structure, tuple(places), *static)
-    if not key:
+    outputs = _run(key, *varying) if key else ()
+    if not key or _drop_if_undeclared(key):
         return _results.outside_the_graph(primitive, *args, **kwargs)
-    outputs = _run(key, *varying)
     result_structure, result_leaves, result_places = getattr(_results, _publish_result(key))
     results = list(result_leaves)
     for place, output in zip(result_places, outputs):
@@ -118,6 +121,8 @@ def _call_eagerly(primitive: Primitive[..., Any], /, *args: Any, **kwargs: Any) 
 
 def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     site, engine = find(key), load_engine("torch")
+    if site.is_dropped:
+        return ()
     args, kwargs = site.arguments.build(tensors)
     try:
         leaves, structure = flatten(site.state.run(engine.call, site.primitive, args, kwargs))
@@ -130,6 +135,16 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
     site.result = Layout(structure, leaves, places)
     return tuple(leaves[place] for place in places)
+
+
+@dynamo_constant
+def _drop_if_undeclared(key: str) -> bool:
+    """Whether to break the graph, since the call reached host code with no declared output."""
+    from interop_torch import _dynamo
+
+    site = find(key)
+    site.is_dropped = isinstance(site.result, UndeclaredOutputError) and _dynamo.may_break_graph()
+    return bool(site.is_dropped)
 
 
 @dynamo_constant

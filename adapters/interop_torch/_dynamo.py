@@ -33,6 +33,12 @@ def _output() -> Any:
     return InstructionTranslator.current_tx().output
 
 
+def may_break_graph() -> bool:
+    """False under `fullgraph=True`, `error_on_graph_break` and a strict export."""
+    translator = InstructionTranslator.current_tx()
+    return not (translator.one_graph or translator.output.current_tx.error_on_graph_break)
+
+
 def pin(local: str, is_like: Callable[[Any, Any], bool]) -> None:
     """Have the graph serve only for the present value of a variable of the traced function.
 

@@ -1,6 +1,7 @@
 """A call inside `torch.export` or a tracer, which would keep the value and drop the rule.
 
-The call stays in the graph as one operator, which applies the primitive when the graph runs.
+The call stays in the graph as one operator, which applies the primitive when the graph runs. ONNX
+has neither Python nor derivatives, so it gets the primitive's own operations.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from interop_torch._internals import (
     is_jit_tracing,
     is_recorded,
 )
+from interop_torch._limits import is_for_onnx
 from interop_torch._opaque import find, key_for, library
 from interop_torch._tracking import is_tracked
 
@@ -66,6 +68,8 @@ _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
+    if is_for_onnx():
+        return _apply.value_first(call, xs)
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (tuple(args), kwargs)
     key = _portable_key(primitive, arguments) or key_for(
@@ -123,10 +127,12 @@ def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
 
 
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
-    if outlives_python(xs):  # Decomposing the graph must not lose the rule either.
-        with below_autograd():
-            return list(torch.ops.interop.call(key, xs))
-    return _apply.apply(_call_for(key, xs), xs)
+    if not outlives_python(xs):
+        return _apply.apply(_call_for(key, xs), xs)
+    if is_for_onnx():  # Of a program that was exported before.
+        return _apply.value_first(_call_for(key, xs), xs)
+    with below_autograd():  # Decomposing the graph must not lose the rule either.
+        return list(torch.ops.interop.call(key, xs))
 
 
 library.define("call(str key, Tensor[] xs) -> Tensor[]")

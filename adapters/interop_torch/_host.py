@@ -8,11 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interop import Spec
+from interop import Spec, UnsupportedError
 from interop.adapter import HostJob
 from interop.adapter.staging import LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
 from interop_torch._internals import in_functorch, is_traced
+from interop_torch._limits import (
+    UndeclaredOutputError,
+    refuse_functionalize,
+    refuse_onnx,
+    refuse_unreadable,
+)
 from interop_torch._opaque import Opaque, run_opaque
 from interop_torch._tracking import is_tracked
 
@@ -25,8 +31,11 @@ def run_host(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
 
 def _run(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
     if in_functorch():
+        refuse_functionalize(job.call.name)
         return list(_Mappable.apply(job, *xs))
     if is_traced(xs):
+        refuse_onnx(job.call.name)
+        refuse_unreadable(job.call.name, xs)
         return run_opaque(_OpaqueJob(job), xs)
     return _on_host(job, xs, False)
 
@@ -41,7 +50,12 @@ def _devices(job: HostJob, xs: list[Tensor], count: int) -> list[torch.device]:
 
 
 def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
-    ys = [torch.from_numpy(y) for y in job.run([x.numpy(force=True) for x in xs], compiled)]
+    try:
+        arrays = [x.numpy(force=True) for x in xs]
+    except (RuntimeError, TypeError):
+        refuse_unreadable(job.call.name, xs)
+        raise
+    ys = [torch.from_numpy(y) for y in job.run(arrays, compiled)]
     for x in xs:
         if not x.is_cpu:
             return [y.to(device) for y, device in zip(ys, _devices(job, xs, len(ys)))]
@@ -57,7 +71,10 @@ class _OpaqueJob(Opaque):
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:
         engine = self.job.call.engine
-        specs: list[Spec] = self.job.specs([engine.spec(x) for x in xs])
+        try:
+            specs: list[Spec] = self.job.specs([engine.spec(x) for x in xs])
+        except UnsupportedError as error:
+            raise UndeclaredOutputError(*error.args) from None
         return [
             torch.empty(spec.shape, dtype=TORCH_DTYPES[np.dtype(spec.dtype)], device=device)
             for spec, device in zip(specs, _devices(self.job, xs, len(specs)))

@@ -31,6 +31,9 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 # On some versions `torch.compiler.is_compiling` is false in the stages after Dynamo.
 tracing_context = torch._guards.TracingContext.try_get
 
+# Set while Dynamo would trace the next Python frame, as it does under compiled autograd.
+dynamo_callback: Callable[[], Any] = torch._C._dynamo.eval_frame.get_eval_frame_callback
+
 # Tensors that outlive a torch.func transform keep a wrapper that no longer means anything.
 unwrap_if_dead: Callable[[Tensor], Tensor] = _functorch.unwrap_if_dead
 
@@ -137,6 +140,11 @@ def _jvp_levels() -> int:
 
 def _transforms() -> list[Any]:
     return [interpreter.key() for interpreter in _functorch.get_interpreter_stack() or ()]
+
+
+def is_functionalizing() -> bool:
+    """Whether `torch.func.functionalize` is at work, which refuses every `Function`."""
+    return _functorch.TransformType.Functionalize in _transforms()
 
 
 def forward_levels() -> int:
@@ -252,6 +260,16 @@ def through_legacy_vmap(
     plain = [torch._remove_batch_dim(x, level, 1, 0) for x, b in zip(xs, batched) if b]  # type: ignore[arg-type]
     results = iter(torch.vmap(row)(*plain))
     return [torch._add_batch_dim(next(results), 0, level) if p else None for p in present]
+
+
+def loop_operator(
+    cond: Callable[..., Tensor],
+    body: Callable[..., tuple[Tensor, ...]],
+    state: Sequence[Tensor],
+    captured: Sequence[Tensor],
+) -> list[Tensor]:
+    """What `torch.while_loop` records, which itself would have Dynamo read both functions."""
+    return list(torch.ops.higher_order.while_loop(cond, body, tuple(state), tuple(captured)))
 
 
 def forget_pending_symbols() -> None:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from interop import NoDerivativeError, primitive
+from interop import NoDerivativeError, UnsupportedError, primitive
 from interop.adapter import Flat
 from interop.adapter.staging import LOOP_HAS_NO_DERIVATIVE, lift_captured
 from interop_torch._internals import (
     has_no_values,
     in_functorch,
+    is_jit_tracing,
     is_mapped,
     is_recorded,
     layers,
+    loop_operator,
 )
+from interop_torch._limits import is_for_onnx
 from interop_torch._opaque import Opaque, run_opaque
 
 Cond = Callable[[list[Tensor]], Any]
@@ -31,13 +34,38 @@ def while_loop(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
     sizes = [None if isinstance(value, Tensor) else int(value) for value in captured]
     count = len(xs)
 
-    def run(*tensors: Tensor) -> list[Tensor]:
+    def restored(tensors: Sequence[Tensor]) -> tuple[Cond, Flat]:
         given = iter(tensors[count:])
-        restored = lifted.restore([next(given) if size is None else size for size in sizes])
-        return _iterate(*restored, list(tensors[:count]))  # type: ignore[call-arg]
+        return lifted.restore([next(given) if size is None else size for size in sizes])  # type: ignore[no-any-return]
+
+    def run(*tensors: Tensor) -> list[Tensor]:
+        return _iterate(*restored(tensors), list(tensors[:count]))
 
     tensors = [*xs, *(value for value in captured if isinstance(value, Tensor))]
+    if is_for_onnx():
+        return _onnx_loop(restored, [x.detach() for x in tensors], count)
     return _opaque_loop(tensors, loop=_Loop(run, count))
+
+
+def _onnx_loop(
+    restored: Callable[[Sequence[Tensor]], tuple[Cond, Flat]], tensors: list[Tensor], count: int
+) -> list[Tensor]:
+    """ONNX has a loop of its own. Its functions may return no argument, and keep all strides."""
+    if is_jit_tracing():
+        raise UnsupportedError(
+            "torch.onnx.export with dynamo=False cannot store a while_loop: pass dynamo=True"
+        )
+
+    def fresh(x: Tensor) -> Tensor:
+        return x.clone(memory_format=torch.contiguous_format)
+
+    def cond(*values: Tensor) -> Tensor:
+        return fresh(torch.as_tensor(restored(values)[0](list(values[:count]))))
+
+    def body(*values: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(fresh, restored(values)[1](list(values[:count]))))
+
+    return loop_operator(cond, body, list(map(fresh, tensors[:count])), tensors[count:])
 
 
 def _iterate(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:

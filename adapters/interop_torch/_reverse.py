@@ -12,7 +12,7 @@ from torch import Tensor
 from interop import NoDerivativeError
 from interop.adapter import Call, Pullback, linearize
 from interop.adapter.staging import Lifted, by_running_again, tokens
-from interop_torch._attach import Tensors, exact_needs
+from interop_torch._attach import Tensors, exact_needs, is_seen_by_dynamo
 from interop_torch._derivatives import ByClosure, ByRule, ByToken
 from interop_torch._internals import (
     bare_apply,
@@ -98,6 +98,8 @@ class _Reverse(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        if is_seen_by_dynamo():
+            return torch.compiler.disable(_Reverse.backward)(ctx, *cotangents)  # type: ignore[no-any-return]
         return backward(ctx, ctx.derivative, ctx.saved_tensors, cotangents)
 
 

@@ -1,0 +1,231 @@
+"""ONNX, compiled autograd, graph breaks, and what torch cannot do with a primitive."""
+
+import io
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+
+import interop
+from engines import assert_close
+from interop.rules import linalg, stable
+
+torch = pytest.importorskip("torch")
+
+X = np.array([0.3, -1.2, 2.6])
+
+
+@interop.primitive
+def swish(x):
+    return x / (1 + interop.namespace(x).exp(-x))
+
+
+swish.partials(lambda y, x: y + (1 - y) / (1 + interop.namespace(x).exp(-x)))
+
+
+@interop.primitive(host=True, out=lambda a, b: a)
+def product(a, b):
+    return a * b
+
+
+@product.rrule
+def _(a, b):
+    def pullback(dy):
+        assert not torch.compiler.is_compiling()
+        return dy * b, dy * a
+
+    return a * b, pullback
+
+
+@interop.primitive
+def square_root(x):
+    def is_far(y):
+        return interop.namespace(y).any(abs(y * y - x) > 1e-12 * x)
+
+    return interop.while_loop(is_far, lambda y: (y + x / y) / 2, x)
+
+
+def tracked(value=X):
+    return torch.tensor(value, requires_grad=True)
+
+
+class Model(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn, self.scale = fn, torch.nn.Parameter(torch.tensor(2.0, dtype=torch.float64))
+        self.eval()
+
+    def forward(self, x):
+        return self.fn(self.scale * x)
+
+
+def through_onnx(fn, x, exporter):
+    """`fn(x)` by ONNX's own evaluator, from a model that was exported at other values."""
+    onnx = pytest.importorskip("onnx")
+    pytest.importorskip("onnxscript")
+    from onnx.reference import ReferenceEvaluator
+
+    model, args = Model(fn), (torch.ones(x.shape, dtype=torch.float64) / 64,)
+    if exporter == "torchscript":
+        torch.onnx.export(model, args, file := io.BytesIO(), input_names=["x"], dynamo=False)
+        proto = onnx.load_from_string(file.getvalue())
+    else:
+        source = torch.export.export(model, args) if exporter == "program" else model
+        proto = torch.onnx.export(source, args, input_names=["x"], verbose=False).model_proto
+    return ReferenceEvaluator(proto).run(None, {"x": x / 2})[0]
+
+
+EXPORTERS = ["dynamo", "program", "torchscript"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_onnx_gets_the_operations_of_array_code(exporter):
+    found = through_onnx(lambda x: stable.logsumexp(swish(x)), X, exporter)
+    assert_close(found, scipy.special.logsumexp(X * scipy.special.expit(X)))
+
+
+@pytest.mark.slow
+def test_onnx_gets_a_loop():
+    assert_close(through_onnx(square_root, 100 * X**2, "dynamo"), 10 * abs(X))
+
+
+@pytest.mark.slow
+def test_onnx_gets_the_matrix_exponential():
+    a = np.outer(X, X[::-1])
+    # The exporter keeps Python's numbers in single precision.
+    assert_close(through_onnx(linalg.expm, a, "dynamo"), scipy.linalg.expm(a), rtol=1e-6)
+
+
+def reason(error):
+    """The exporter wraps an error in its own."""
+    while not isinstance(error, interop.RuleError):
+        error = error.__cause__
+    return str(error)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", EXPORTERS)
+def test_onnx_refuses_host_code(exporter):
+    with pytest.raises(Exception, match="product runs host code") as caught:
+        through_onnx(lambda x: product(x, x), X, exporter)
+    assert "torch.onnx.export cannot store" in reason(caught.value)
+
+
+@pytest.mark.slow
+def test_the_old_exporter_refuses_a_loop():
+    with pytest.raises(interop.UnsupportedError, match="while_loop: pass dynamo=True"):
+        through_onnx(square_root, X**2, "torchscript")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiled_autograd", [True, False])
+@pytest.mark.parametrize("size", [3, 20_000])
+def test_a_compiled_backward_pass_over_host_rules(compiled_autograd, size):
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(compiled_autograd=compiled_autograd):
+        backward = torch.compile(lambda y: y.backward(), backend="aot_eager")
+        for seed in range(2):
+            a, b = map(tracked, np.random.default_rng(seed).normal(size=(2, size)))
+            backward(product(product(a, b), a).sum())
+            assert_close((a.grad, b.grad), (2 * a * b, a * a))
+
+
+@pytest.mark.slow
+def test_compiled_autograd_after_forward_mode():
+    torch.compiler.reset()
+    a, b = tracked(), tracked(2 * X)
+    with torch.autograd.forward_ad.dual_level():
+        y = product(a, b).sum()
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: y.backward(), backend="aot_eager")()
+    assert_close((a.grad, b.grad), (2 * X, X))
+
+
+def undeclared(calls):
+    @interop.primitive(host=True)
+    def positive_part(x):
+        calls.append(None)
+        return x[x > 0]
+
+    @positive_part.rrule
+    def _(x):
+        return positive_part(x), lambda dy: np.bincount(np.flatnonzero(x > 0), dy, len(x))
+
+    return positive_part
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_host_code_with_no_declared_output_breaks_the_graph(backend, is_nested):
+    torch.compiler.reset()
+    inner = undeclared(calls := interop.constant([]))
+    fn = interop.primitive(lambda x: inner(x)) if is_nested else inner
+    compiled = torch.compile(lambda x: fn(2 * x).sin().sum(), backend=backend)
+    for value in (X, -X):
+        x = tracked(value)
+        assert_close(torch.autograd.grad(compiled(x), x), [2 * np.cos(2 * value) * (value > 0)])
+    assert len(calls) == 2
+
+
+@pytest.mark.slow
+def test_a_whole_graph_needs_a_declared_output():
+    torch.compiler.reset()
+    fn = undeclared([])
+    with pytest.raises(interop.UnsupportedError, match=r"positive_part is host code.*out="):
+        torch.compile(lambda x: fn(x), backend="aot_eager", fullgraph=True)(tracked())
+
+
+def test_functionalize_takes_the_value_of_array_code():
+    assert_close(torch.func.functionalize(swish)(torch.tensor(X)), X * scipy.special.expit(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "fn"),
+    [("swish", torch.func.grad(lambda x: swish(x).sum())), ("product", lambda x: product(x, x))],
+)
+def test_functionalize_refuses_rules_and_host_code(name, fn):
+    with pytest.raises(interop.UnsupportedError, match=f"functionalize cannot run .* of {name}"):
+        torch.func.functionalize(fn)(torch.tensor(X))
+
+
+@pytest.fixture(scope="module")
+def distribute():
+    from torch import distributed
+    from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=1)
+    yield lambda x: distribute_tensor(x, init_device_mesh("cpu", (1,)), [Shard(0)])
+    distributed.destroy_process_group()
+
+
+def nested(layout):
+    rows = [torch.tensor(X[:1]), torch.tensor(X[1:])]
+    return torch.nested.nested_tensor(rows, layout=layout, requires_grad=True)
+
+
+@pytest.mark.slow
+def test_array_code_takes_distributed_and_jagged_tensors(distribute):
+    sigmoid = scipy.special.expit(X)
+    slope = sigmoid * (1 + X * (1 - sigmoid))
+    x = distribute(tracked())
+    swish(x).sum().backward()
+    assert_close(x.grad.to_local(), slope)
+    x = nested(torch.jagged)
+    swish(x).values().sum().backward()
+    assert_close(x.grad.values(), slope)
+
+
+@pytest.mark.slow
+def test_host_code_refuses_what_is_not_one_dense_array(distribute):
+    for kind, x in [
+        ("a DTensor", distribute(tracked())),
+        ("a nested tensor", nested(torch.jagged)),
+        ("a nested tensor", nested(torch.strided)),
+        ("a tensor with the layout torch.sparse_coo", torch.tensor(X).to_sparse()),
+    ]:
+        with pytest.raises(interop.UnsupportedError, match=f"product runs host code.*{kind}"):
+            product(x, x)
