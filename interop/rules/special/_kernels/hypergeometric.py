@@ -101,7 +101,7 @@ def _is_delicate(parameters: list[Vector], count: int, z: Vector) -> Vector:
     close = np.any([(gap < 0.5) & (abs(gap - np.round(gap)) < 1e-3) for gap in gaps], axis=0)
     rounds = np.any([p + count - count != p for p in parameters], axis=0)
     singular = _at_pole(c + count) | (len(upper) == 2 and z == 1)
-    return np.asarray(close & rounds & ~singular)
+    return np.asarray(close & rounds & ~singular & np.isfinite(z + sum(parameters)))
 
 
 def _evaluate(parameters: list[Vector], z: Vector, moves: Moves) -> Vector:
