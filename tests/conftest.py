@@ -15,6 +15,26 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 if any(each.version.startswith("0.10.") for each in distributions(name="jaxlib")):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+# What docs/install.md says that torch 2.11 cannot compile, by the words of Dynamo's refusal.
+LIMITS_OF_TORCH_2_11 = {
+    "AsPythonConstantNotImplementedError": "a static argument that is an arbitrary object",
+    "call_method GetAttrVariable(FrozenDataClassVariable": "a dataclass",
+    "builtin repr [<class": "a closure that the compiled function makes",
+    "function.__get__": "a primitive that is a method",
+}
+ON_TORCH_2_11 = any(each.version.startswith("2.11.") for each in distributions(name="torch"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except Exception as error:
+        for words, what in LIMITS_OF_TORCH_2_11.items():
+            if ON_TORCH_2_11 and words in str(error):
+                pytest.xfail(f"torch 2.11 cannot compile {what}")
+        raise
+
 
 @pytest.fixture
 def engine(request):
