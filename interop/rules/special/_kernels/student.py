@@ -131,7 +131,8 @@ def far_probability(p: Vector, df: Vector, t: Vector) -> Vector:
 
 
 def has_far_quantile(t: Vector, df: Vector, p: Vector) -> Vector:
-    return np.asarray(_log_distance(np.minimum(df, _LARGEST_DF), p) > _POWER_LAW)
+    off_centre = (p == 0.5) & (abs(t) > 0)  # SciPy 1.16's median is only close to 0.
+    return np.asarray(off_centre | (_log_distance(np.minimum(df, _LARGEST_DF), p) > _POWER_LAW))
 
 
 def far_quantile(t: Vector, df: Vector, p: Vector) -> Vector:
