@@ -45,15 +45,14 @@ def _native(transform, xp, complex_):
     return transform(real_function(lambda x, w: formula(xp, x, w), xp, complex_))
 
 
-def cells(transforms):
+def cells(transforms, complex_is_slow=False):
     """The parameters of `check_cell`. A slow transform takes every kind at once, in one program."""
     for name, (run, order, slow) in transforms.items():
         together = ["all", "host_only"] if order > 1 else ["all"]
         for kind, complex_ in itertools.product(together if slow else KINDS, (False, True)):
             label = f"{name}-{kind}-{'complex' if complex_ else 'real'}"
-            yield pytest.param(
-                run, order, kind, complex_, id=label, marks=[pytest.mark.slow] * slow
-            )
+            marks = [pytest.mark.slow] * (slow or (complex_ and complex_is_slow))
+            yield pytest.param(run, order, kind, complex_, id=label, marks=marks)
 
 
 def check_cell(transform, order, kind, complex_, xp):

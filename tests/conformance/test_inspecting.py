@@ -73,6 +73,7 @@ def _rows(output):
     }
 
 
+@pytest.mark.slow
 def test_coverage_is_found_by_trying(command):
     rows = _rows(command("coverage", "-k", "special.gammainc"))
     assert rows["function"] == ["torch", "jax", "autograd", "rule here"]

@@ -59,6 +59,7 @@ def draw(shape, complex_, seed=0):
     return rng.normal(size=shape) + (1j * rng.normal(size=shape) if complex_ else 0)
 
 
+@pytest.mark.slow
 @each()
 @pytest.mark.parametrize("complex_", [(False, False), (True, True), (False, True)])
 def test_dense_is_the_adjoint_of_the_derivative(engine, complex_):

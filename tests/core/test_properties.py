@@ -170,6 +170,7 @@ def assert_rule_agrees_with_formula(engine, kind, draw):
     assert_close(run(ours), run(lambda xs: formula(xp, xs)), 2e-5 if single else 1e-11)
 
 
+@pytest.mark.slow
 @each()
 @each_kind
 @settings(REPEATABLE, max_examples=2)

@@ -151,6 +151,7 @@ def test_values_are_numpys(engine, source):
     assert_same(of_x(f"({source})", engine.xp)(engine.array(x)), of_x(f"({source})", reference)(x))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_det_with_a_nan_entry_has_a_nan_slope(engine):
     x = engine.array(np.diag([1, 2, NAN, 3]))

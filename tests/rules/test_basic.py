@@ -10,6 +10,7 @@ from interop.rules.basic import concat, diagm, masked_min, tanh
 X = np.array([-0.8, 0.3, 1.1])
 
 
+@pytest.mark.slow
 @each()
 @each_mode
 def test_tanh_to_second_order(engine, mode):
@@ -80,6 +81,7 @@ def test_masked_min_shares_ties_and_ignores_what_is_masked(engine):
     )
 
 
+@pytest.mark.slow
 @each(COMPILING)
 def test_masked_min_maps_over_masks(engine):
     def gradient(mask):

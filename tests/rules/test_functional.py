@@ -113,6 +113,7 @@ def test_derivatives_in_a_captured_array_that_is_cut(engine, shape, axis):
     assert_close(compiled(point), expected)
 
 
+@pytest.mark.slow
 @each([name for name in NAMES if name == "jax"])
 @pytest.mark.usefixtures("_small_blocks")
 def test_a_captured_numpy_array_keeps_its_precision(engine):

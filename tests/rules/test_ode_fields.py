@@ -105,6 +105,7 @@ STILL = {
 }
 
 
+@pytest.mark.slow
 @each(["autograd"])
 @pytest.mark.parametrize("make", STILL.values(), ids=STILL)
 def test_fixed_jumps_and_kinks_have_their_derivatives(engine, make):
@@ -132,6 +133,7 @@ def test_the_many_kinks_of_a_network_are_not_jumps(engine):
         assert all(np.isfinite(part).all() for part in gradient(weights, y0))
 
 
+@pytest.mark.slow
 @each(["autograd"])
 def test_the_stairs_that_rounding_makes_are_not_jumps(engine):
     def f(rate):
@@ -245,6 +247,7 @@ def test_a_jump_that_a_tiny_delay_moves_is_refused(engine, dtype):
         grad(engine, final(engine, lambda y, t, p: on(t < 1 + p, y) - y, dtype))(delay)
 
 
+@pytest.mark.slow
 @each(EAGER)
 @each_dtype
 def test_a_fixed_jump_at_the_last_time(engine, dtype):

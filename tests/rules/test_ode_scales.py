@@ -34,6 +34,7 @@ def test_values_of_mixed_scales(dtype, seed):
     np.testing.assert_allclose(spiral_ends(z0, rates), z0 * np.exp(rates), rtol=RTOL[dtype])
 
 
+@pytest.mark.slow
 @each(ENGINES)
 @each_dtype
 @pytest.mark.parametrize("at_rest", [False, True], ids=["moving", "at rest"])

@@ -145,6 +145,8 @@ for steps in _nestings():
     transform(order, "-".join(steps), len(steps) > 2 or order != 1)(_nest(steps))
 
 
-@pytest.mark.parametrize(("run", "order", "kind", "complex_"), list(cells(TRANSFORMS)))
+@pytest.mark.parametrize(
+    ("run", "order", "kind", "complex_"), list(cells(TRANSFORMS, complex_is_slow=True))
+)
 def test_cell(run, order, kind, complex_):
     check_cell(run, order, kind, complex_, jnp)

@@ -179,6 +179,7 @@ def test_the_namespace_finds_eigenvalues_at_extreme_scales(engine, scale):
     assert_close(values, scale * np.array([1, 2]))
 
 
+@pytest.mark.slow
 @each(["jax"])
 def test_an_eager_loop_keeps_no_compiled_code(engine):
     def programs_after_a_call():

@@ -85,6 +85,7 @@ def test_collisions(engine):
     assert len(f.rules) == 1
 
 
+@pytest.mark.slow
 @each(COMPILING)
 def test_a_new_rule_reaches_code_compiled_before(engine):
     f, x = identity(), engine.array(np.ones(2))

@@ -68,6 +68,7 @@ def _gradients(engine, f):
     return lambda a, b: grad(engine, lambda args: f(*args))((a, b))
 
 
+@pytest.mark.slow
 @each()
 def test_a_gradient_factorizes_once_and_keeps_nothing(engine):
     solve, calls, live = counted_solve()

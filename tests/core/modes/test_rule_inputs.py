@@ -208,6 +208,7 @@ def test_second_order_of_a_host_rule_whose_frule_needs_its_own_transpose(engine)
     assert_close(twice(x), np.array([20.0, 30.0]))
 
 
+@pytest.mark.slow
 @each(["jax"])
 def test_a_replaced_rule_that_was_compiled_on_constants(engine):
     f = interop.primitive(lambda x: x * 1)

@@ -29,6 +29,7 @@ def test_the_pullback_need_not_be_linear(engine, host):
     assert_close((y, pullback(engine.array(WEIGHTS))), (X.round(), WEIGHTS.clip(-1, 1)))
 
 
+@pytest.mark.slow
 @each(COMPILING)
 @either_kind
 def test_mapped_and_compiled(engine, host):

@@ -63,6 +63,7 @@ def test_compiled_and_mapped_with_a_row_that_fails(engine, sqrt):
     assert np.isnan(bad).all()
 
 
+@pytest.mark.slow
 @each([name for name in NAMES if name == "jax"])
 @each_mode
 def test_a_failure_is_nan_even_if_the_derivative_does_not_use_the_solution(engine, mode):

@@ -157,6 +157,7 @@ def test_a_short_step_is_no_root(residual, start):
         root(residual, np.float32(start), None)
 
 
+@pytest.mark.slow
 @each(ENGINES)
 def test_roots_of_many_sizes_in_float32(engine):
     p = np.float32([0, *10 ** np.random.default_rng(0).uniform(-6, 6, 50)])

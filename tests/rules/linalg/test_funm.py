@@ -26,6 +26,7 @@ def funm_of(f):
     return lambda a: linalg.funm_hermitian(a, lambda w: f(interop.namespace(w), w))
 
 
+@pytest.mark.slow
 @each()
 @pytest.mark.parametrize("f", MIXING.values(), ids=MIXING)
 def test_a_function_that_is_not_elementwise_has_a_value_and_no_derivative(engine, f):
@@ -36,6 +37,7 @@ def test_a_function_that_is_not_elementwise_has_a_value_and_no_derivative(engine
             mode(engine, funm_of(f))(engine.array(a))
 
 
+@pytest.mark.slow
 @each()
 def test_mixing_that_only_the_second_derivative_has(engine):
     gradient = grad(engine, funm_of(lambda xp, w: w + xp.var(w)))
@@ -56,6 +58,7 @@ def test_a_function_that_solves_an_equation_for_each_eigenvalue(engine):
     assert_close(grad(engine, f)(A), _derivative_of_expm(A), rtol=1e-9)
 
 
+@pytest.mark.slow
 @each()
 def test_mixing_across_a_stack(engine):
     with pytest.raises(interop.RuleError, match="not elementwise"):

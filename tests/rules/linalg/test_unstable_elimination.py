@@ -30,6 +30,7 @@ def test_each_sparse_equation_is_met_on_its_own_scale():
     assert_close(sparse.spsolve(a, RIGHT), np.ones(2))
 
 
+@pytest.mark.slow
 @each()
 def test_growth_is_made_up_for_or_refused(engine):
     a, x = growing(60), np.cos(np.arange(60.0))
