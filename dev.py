@@ -1,15 +1,15 @@
 """Set up a virtual environment in this checkout, then check the library or run the tests.
 
-    python dev.py check [ARGS]      interop check, on the rule library by default
-    python dev.py test [ARGS]       the tests, but for those of `library`; ARGS go to pytest
-    python dev.py quick [ARGS]      the tests that are not marked slow
-    python dev.py library [ARGS]    the tests that every library rule passes on every engine
-    python dev.py floor [ARGS]      the quick tests, on the oldest supported releases
-    python dev.py newest [ARGS]     the tests of the core and the adapters, on the newest releases
-    python dev.py lint              ruff, mypy and import-linter
-    python dev.py bench [ARGS]      the benchmarks
-    python dev.py docs              build the manual into site/
-    python dev.py lock [--upgrade]  write requirements/locks, after a change to requirements
+    python dev.py check [ARGS]       interop check, on the rule library by default
+    python dev.py test [ARGS]        all but the acceptance tests; ARGS go to pytest
+    python dev.py quick [ARGS]       the tests that are not marked slow
+    python dev.py acceptance [ARGS]  the library, manual, examples and wheel, as users run them
+    python dev.py floor [ARGS]       the quick tests, on the oldest supported releases
+    python dev.py newest [ARGS]      the tests of the adapters and the core, on the newest releases
+    python dev.py lint               ruff, mypy and import-linter
+    python dev.py bench [ARGS]       the benchmarks
+    python dev.py docs               build the manual into site/
+    python dev.py lock [--upgrade]   write requirements/locks, after a change to requirements
 
 It needs Python 3.11 or newer, and nothing else.
 """
@@ -108,7 +108,8 @@ def floor(*args):
 def newest(*args):
     python = environment(".venv-newest", "newest.txt", base=newer_python)
     run(python, "-c", SHOW_VERSIONS)
-    run(python, *PYTEST, "tests/adapters", *args)
+    # The core's tests cover complex numbers, whose cells would double the tables of transforms.
+    run(python, *PYTEST, "tests/adapters", "-k", "not (test_cell and complex)", *args)
     run(python, *PYTEST, "tests/core", "tests/namespace", "-m", "not slow", *args)
 
 
@@ -117,9 +118,9 @@ def main(command=None, *args):
         return {"lock": lock, "floor": floor, "newest": newest}[command](*args)
     steps = {
         "check": [("-m", "interop_conformance", "check", *args)],
-        "test": [(*PYTEST, "-m", "not library", *args)],
+        "test": [(*PYTEST, "-m", "not acceptance", *args)],
         "quick": [(*PYTEST, "-m", "not slow", *args)],
-        "library": [(*PYTEST, "tests/test_library.py", "-m", "library", *args)],
+        "acceptance": [(*PYTEST, "-m", "acceptance", *args)],
         "lint": [
             ("-m", "ruff", "check"),
             ("-m", "ruff", "format", "--check"),

@@ -28,6 +28,7 @@ PROGRAMS = [page for page in PAGES if code_of(page) and page.name != "real-libra
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 @pytest.mark.parametrize("page", PROGRAMS, ids=lambda page: page.name)
 def test_the_code_of_a_page(page, tmp_path):
     script = tmp_path / "page.py"

@@ -26,7 +26,7 @@ def test_a_module_lists_its_primitives(name):
 
 
 @pytest.mark.slow
-@pytest.mark.library
+@pytest.mark.acceptance
 @pytest.mark.parametrize(
     "target", [*(f"interop.rules.{m}" for m in MODULES), "interop_conformance.suite"]
 )

@@ -68,6 +68,7 @@ def install(folder, *requirements):
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 def test_what_the_wheel_holds(wheels):
     names = zipfile.ZipFile(wheels["rule_interop"]).namelist()
     packages = {name.partition("/")[0] for name in names if "dist-info" not in name}
@@ -76,6 +77,7 @@ def test_what_the_wheel_holds(wheels):
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 @pytest.mark.parametrize("name", ENGINES)
 def test_a_wheel_with_one_engine_and_rule_packages(name, wheels, tmp_path):
     ours = f"{wheels['rule_interop']}[{name}]"
@@ -101,6 +103,7 @@ def test_a_wheel_with_one_engine_and_rule_packages(name, wheels, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 def test_an_install_from_a_git_url(tmp_path):
     scripts = install(
         tmp_path / "env", f"rule-interop[autograd] @ git+file://localhost{ROOT.as_posix()}"

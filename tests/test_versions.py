@@ -54,7 +54,7 @@ def test_ci_runs_the_steps_that_the_page_names():
     steps = re.findall(r"^python3 dev.py (\w+)$", (ROOT / ".ci/run").read_text("utf-8"), re.M)
     sentence = re.search(r"`\.ci/run` runs ([^.]*)\.", PAGE)[1]
     assert steps == re.findall(r"`(\w+)`", sentence)
-    assert {"test", "library", "floor", "newest"} <= set(steps)
+    assert {"test", "acceptance", "floor", "newest"} <= set(steps)
 
 
 @pytest.mark.parametrize("name", ["dev.txt", "floor.txt"])

@@ -38,6 +38,7 @@ def bindings():
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 @needs_every_engine
 def test_the_script_solves_its_task_on_every_engine(example, capsys):
     runpy.run_path(example.__file__, run_name="__main__")
@@ -47,6 +48,7 @@ def test_the_script_solves_its_task_on_every_engine(example, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 def test_every_public_primitive_conforms(example):
     primitives = primitives_in(example)
     assert primitives
@@ -55,6 +57,7 @@ def test_every_public_primitive_conforms(example):
 
 
 @pytest.mark.slow
+@pytest.mark.acceptance
 @pytest.mark.parametrize("engine_name", ["torch", "jax"])
 def test_gradients_equal_those_of_the_packages_own_binding(bindings, example, engine_name):
     found = [
