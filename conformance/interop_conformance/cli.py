@@ -68,6 +68,13 @@ def _add_check(commands: Any) -> None:
     add("--installed", action="store_true", help="also every installed package of rules")
     add("--engine", action="append", metavar="NAME", help="repeatable (default: all installed)")
     add("--only", action="append", metavar="CHECK", help=f"repeatable: {', '.join(CHECKS)}")
+    add(
+        "--require",
+        action="append",
+        default=[],
+        metavar="CHECK",
+        help="repeatable: fail if CHECK, or ENGINE:CHECK, is unsupported (adds to [tool.interop])",
+    )
     add("-k", default="", metavar="TEXT", help="only functions whose name contains TEXT")
     add("--example", type=int, metavar="N", help="only example N, counted from 0")
     add(

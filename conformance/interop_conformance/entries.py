@@ -50,12 +50,15 @@ class Entry:
         )
 
     def _reproduce(self, settings: Settings, engines: list[str], check: str) -> str:
+        required = settings.requires(engines[-1], check)
         if not self.target:
             args = ", *args" * (self.index is None)
             options = f"engines={engines}, checks={[check]}, seed={settings.seed}"
+            options += f", require={[check]}" * required
             return f"interop_conformance.check({self.name}{args}, {options})"
         words = ["interop", "check", *self.target]
         words += [word for engine in engines for word in ("--engine", engine)]
         words += ["--only", check, "--seed", str(settings.seed)]
         words += ["--example", str(self.index)] * (self.index is not None)
+        words += ["--require", check] * required
         return shlex.join(words + ["--inductor"] * settings.inductor)

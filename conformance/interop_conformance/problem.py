@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ import array_api_compat
 import numpy as np
 
 from interop import Array, Example
+from interop.adapter import engine_names
 from interop.tree import Structure, flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Driver, load_driver
 from interop_conformance.errors import ShapeError, UsageError
@@ -18,6 +20,7 @@ from interop_conformance.vectors import EPS, Space
 
 _T = TypeVar("_T")
 Wrt = Iterable[str | int] | str | int | None
+_NARROW = {np.dtype(np.float64): np.float32, np.dtype(np.complex128): np.complex64}
 
 
 def is_array(leaf: Any) -> bool:
@@ -37,10 +40,10 @@ class Problem:
         self.subject, self.example, self._heartbeat = subject, example, heartbeat
         self.notes: list[str] = []
         self._flatten_arguments()
+        # The engine that runs the plain function, if NumPy cannot.
+        self.engine = subject.engine or self._engine_of_layers()
         self.varied = self._choose_varied(wrt)
-        arrays = self._varied_arrays()
-        self.inputs = Space([self.names[i] for i in self.varied], arrays)
-        self.x = self.inputs.pack(arrays)
+        self._pack_inputs()
         self.constraints = self._by_input(example.constraints)
         self.derivatives = self._by_input(example.derivatives)
         self._evaluate()
@@ -51,6 +54,30 @@ class Problem:
         moved.x = point
         moved._evaluate()
         return moved
+
+    def narrowed(self) -> Problem:
+        """The same problem, with its numbers rounded to single precision."""
+        narrow = copy.copy(self)
+        narrow.leaves = self.arguments(self.x, wide=False)
+        for i, leaf in enumerate(narrow.leaves):
+            if is_array(leaf) and leaf.dtype in _NARROW and i not in self.static:
+                narrow.leaves[i] = leaf.astype(_NARROW[leaf.dtype])
+        narrow._pack_inputs()
+        narrow._evaluate()
+        return narrow
+
+    def _pack_inputs(self) -> None:
+        arrays = self._varied_arrays()
+        self.inputs = Space([self.names[i] for i in self.varied], arrays)
+        self.x = self.inputs.pack(arrays)
+
+    def _engine_of_layers(self) -> str | None:
+        """That of an argument such as a torch module, which a method has for `self`."""
+        objects = [leaf for leaf in self.leaves if hasattr(leaf, "__dict__")]
+        for name in filter(sys.modules.get, engine_names()):
+            if objects and any(map(load_driver(name).is_layer, objects)):
+                return name
+        return None
 
     def _evaluate(self) -> None:
         leaves, self.structure = self.run(self.x, wide=False)
@@ -191,10 +218,10 @@ class Problem:
     def run(self, point: Array, wide: bool) -> tuple[list[Any], Structure]:
         """The plain function: no derivative is taken, and so no rule is used."""
         leaves = self.arguments(point, wide)
-        if self.subject.engine is None:
+        if self.engine is None:
             outputs, structure = flatten(self.apply(leaves, static=self.keywords()))
         else:
-            driver = load_driver(self.subject.engine)
+            driver = load_driver(self.engine)
             outputs, structure = flatten(self.apply(self.converted(leaves, driver)))
             outputs = [driver.numpy(y) if driver.is_array(y) else y for y in outputs]
         return outputs, structure

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 from _pytest.reports import CollectReport  # Public as pytest.CollectReport only from 7.0.
 
-from interop_conformance.api import make_settings
+from interop_conformance.api import make_settings, read_config
 from interop_conformance.entries import Entry
 from interop_conformance.errors import UsageError
 from interop_conformance.isolation.pool import Losses
@@ -62,7 +62,9 @@ class Check(pytest.Item):
 def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
     config, items = session.config, []
     try:
-        settings = make_settings(config.option.interop_engine, None, config.option.interop_seed)
+        option = config.option
+        require = [*read_config(config.invocation_params.dir).require, *option.interop_require]
+        settings = make_settings(option.interop_engine, None, option.interop_seed, require=require)
         path = [str(config.invocation_params.dir), str(config.rootpath), *sys.path]
         worker = Worker(settings, config.option.interop_timeout or TIMEOUT, path)
         config.add_cleanup(worker.close)

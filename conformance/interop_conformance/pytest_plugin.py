@@ -9,7 +9,7 @@ import os
 
 import pytest
 
-from interop_conformance.config import configured_targets
+from interop_conformance.config import configured
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,6 +21,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--interop-target", action="append", metavar="TARGET", help="check this; repeatable")
     add("--interop-engine", action="append", metavar="NAME", help="repeatable (default: all)")
+    add(
+        "--interop-require",
+        action="append",
+        default=[],
+        metavar="CHECK",
+        help="fail if it is unsupported",
+    )
     add("--interop-seed", type=int, default=0, metavar="N", help="(default: 0)")
     add("--interop-timeout", type=float, metavar="SECONDS", help="for each call of a rule")
 
@@ -34,7 +41,7 @@ def pytest_report_header(config: pytest.Config) -> str | None:
     if not _wants_files_alone(config):
         return None
     try:
-        targets = configured_targets(config.invocation_params.dir).targets
+        targets = configured(config.invocation_params.dir).targets
     except ValueError as error:
         return f"interop: {error}"
     if targets:
@@ -66,7 +73,7 @@ def _targets(config: pytest.Config) -> list[str]:
     if _wants_files_alone(config):
         return []
     try:
-        targets = configured_targets(config.invocation_params.dir).targets
+        targets = configured(config.invocation_params.dir).targets
     except ValueError as error:
         raise pytest.UsageError(str(error)) from None
     if config.option.interop and not targets:

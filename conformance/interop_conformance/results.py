@@ -24,6 +24,11 @@ class Settings:
     checks: tuple[str, ...] = CHECKS
     seed: int = 0
     inductor: bool = False
+    # Where `unsupported` is a failure: each is a check, or ENGINE:CHECK.
+    require: tuple[str, ...] = ()
+
+    def requires(self, engine: str, check: str) -> bool:
+        return check in self.require or f"{engine}:{check}" in self.require
 
     @property
     def steps(self) -> list[tuple[str, str]]:

@@ -16,13 +16,14 @@ import numpy as np
 import interop
 from interop import Example
 from interop_conformance.checks import BY_NAME
+from interop_conformance.checks.repeating import irregularity
 from interop_conformance.checks.trial import Failed, Idle, Trial, reason_for
 from interop_conformance.drivers import load_driver
 from interop_conformance.entries import Entry
 from interop_conformance.errors import UsageError, describe_error
 from interop_conformance.oracle import Oracle
 from interop_conformance.problem import Problem, Wrt
-from interop_conformance.results import Result, Settings
+from interop_conformance.results import CHECKS, Result, Settings
 from interop_conformance.subjects import Subject
 
 _DERIVATIVE_CHECKS = ("vjp", "jvp", "second")
@@ -59,12 +60,38 @@ class Examination:
 
     def run(self, engine: str, check: str) -> Result:
         result = functools.partial(self.entry.result, self.settings, (engine, check))
+        if unknown := sorted(set(self.example.skipped) - set(CHECKS)):
+            return result("fail", f"the example skips {unknown[0]!r}: choose from {list(CHECKS)}")
+        if check in self.example.skipped:
+            note = f"an example skips {check}: {self.example.skipped[check]}"
+            return dataclasses.replace(result("unsupported", note), notes=(note,))
         if isinstance(self.oracle, BaseException):
             return result("fail", self._why_no_oracle(self.oracle))
+        if (owner := self.oracle.problem.engine) not in (None, engine):
+            return result("unsupported", f"the example holds an object of {owner}'s")
         if engine not in self._trials:
             self._trials[engine] = Trial(self.oracle, load_driver(engine), self.settings.inductor)
-        trial = self._trials[engine]
-        trial.notes, trial.doubts = list(self.oracle.problem.notes), []
+        outcome = self._outcome(self._trials[engine], check)
+        if outcome.status in ("fail", "inconclusive"):
+            return self._explained(outcome, self._trials[engine])
+        if outcome.status == "unsupported" and self.settings.requires(engine, check):
+            message = f"{check} is required, and is unsupported: {outcome.message}"
+            return dataclasses.replace(outcome, status="fail", message=message)
+        return outcome
+
+    def _explained(self, problem: Result, trial: Trial) -> Result:
+        """Any check can fail on a function that does not repeat, whatever its formula."""
+        with _undisturbed(self.settings.engines):
+            cause = irregularity(trial)
+        if cause is None:
+            return problem
+        discrepancy = problem.discrepancy and dataclasses.replace(problem.discrepancy, cause=cause)
+        message = problem.message if discrepancy else f"{problem.message}\nLikely cause, {cause}"
+        return dataclasses.replace(problem, message=message, discrepancy=discrepancy)
+
+    def _outcome(self, trial: Trial, check: str) -> Result:
+        result = functools.partial(self.entry.result, self.settings, (trial.driver.name, check))
+        trial.notes, trial.doubts = list(trial.problem.notes), []
         extra: dict[str, Any] = {}
         with _undisturbed(self.settings.engines), interop.record() as ran:
             try:

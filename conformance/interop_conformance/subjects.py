@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from interop import Example, Primitive
+from interop import Example, Primitive, engine_of
+from interop.tree import flatten, unflatten
 from interop_conformance.drivers import load_driver, owner_of
 from interop_conformance.errors import UsageError
 
@@ -28,10 +31,17 @@ class Subject:
     parameters: tuple[str, ...]
     engine: str | None = None
     source: Examples | None = None
+    surrogate: bool = False
+    # What `fn` is, or stands for.
+    primitive: Primitive[..., Any] | None = None
+    # The `self` of a bound method, which goes before any arguments that are given.
+    bound: tuple[Any, ...] = ()
 
-    @property
-    def primitive(self) -> Primitive[..., Any] | None:
-        return self.fn if isinstance(self.fn, Primitive) else None
+    def completed(self, example: Example) -> Example:
+        """`example`, which is of a call as the user writes it, with all the arguments of `fn`."""
+        example = copy.copy(example)
+        example.args = (*self.bound, *example.args)
+        return example
 
     def examples(self, source: _F, /) -> _F:
         """Attach the inputs to check, as `Primitive.examples` does."""
@@ -48,7 +58,7 @@ class Subject:
         return examples
 
 
-def glue(fn: Callable[..., Any], engine: str | None = None) -> Subject:
+def glue(fn: Callable[..., Any], engine: str | None = None, *, surrogate: bool = False) -> Subject:
     """Mark hand-written code of one engine for `interop check` and the pytest plugin.
 
     `fn` is a torch `Function`, a JAX `custom_vjp`, an autograd primitive, or, with `engine`,
@@ -59,11 +69,13 @@ def glue(fn: Callable[..., Any], engine: str | None = None) -> Subject:
         @softplus.examples
         def _(rng):
             yield interop.Example(rng.normal(size=5))
+
+    `surrogate` says that its gradient is not the derivative, by intent.
     """
     subject = subject_of(fn, [engine] if engine else [])
     if subject.engine is None and subject.primitive is None:
         raise UsageError(f"glue cannot tell the engine of {subject.name}: pass engine=")
-    return subject
+    return replace(subject, surrogate=True) if surrogate else subject
 
 
 def subject_of(fn: Any, engines: Iterable[str]) -> Subject:
@@ -71,7 +83,9 @@ def subject_of(fn: Any, engines: Iterable[str]) -> Subject:
     if isinstance(fn, Subject):
         return fn
     if isinstance(fn, Primitive):
-        return Subject(fn, fn.__name__, fn.location, tuple(fn.signature.names))
+        return Subject(fn, fn.__name__, fn.location, tuple(fn.signature.names), primitive=fn)
+    if inspect.ismethod(fn) and isinstance(fn.__func__, Primitive):
+        return replace(subject_of(fn.__func__, ()), bound=(_on_numpy(fn.__self__),))
     if not callable(fn):
         raise UsageError(f"there is nothing to check in a {type(fn).__name__}: pass a function")
     named = list(engines)
@@ -82,14 +96,42 @@ def subject_of(fn: Any, engines: Iterable[str]) -> Subject:
     return Subject(call, name, _location(definition), _parameters(definition), engine)
 
 
+def _on_numpy(instance: Any) -> Any:
+    """A `self` that is a tree is an argument like any other, whose arrays must be NumPy's."""
+    leaves, structure = flatten(instance)
+    for index, leaf in enumerate(leaves):
+        if structure and (engine := engine_of(leaf).name) != "numpy":
+            leaves[index] = load_driver(engine).numpy(leaf)
+    return unflatten(structure, leaves)
+
+
 def target_of(subject: Subject) -> str | None:
     """The `module:name` by which the command finds this primitive, if there is one."""
-    module = sys.modules.get(getattr(subject.primitive, "__module__", ""))
+    return subject.primitive and name_in(subject.primitive.__module__, subject.primitive)
+
+
+def name_in(module_name: str, fn: Any) -> str | None:
+    """The `module:name` of `fn`, if that module or one of its classes holds it."""
+    module = sys.modules.get(module_name)
     if module is None:
         return None
-    home = getattr(module, "__file__", None) if module.__name__ == "__main__" else module.__name__
-    names = [name for name, value in vars(module).items() if value is subject.fn]
+    home = getattr(module, "__file__", None) if module_name == "__main__" else module_name
+    names = [name for name, value in members(module) if value is fn]
     return f"{home}:{names[0]}" if home and names else None
+
+
+def members(module: ModuleType) -> Iterator[tuple[str, Any]]:
+    """What a module holds, and then what the classes that its package defines hold."""
+    package = module.__name__.partition(".")[0]
+    holders: list[tuple[str, Any]] = [("", module)]
+    for prefix, holder in holders:
+        for name, value in list(vars(holder).items()):
+            if type(value) in (staticmethod, classmethod):
+                value = value.__func__
+            yield prefix + name, value
+            is_own = issubclass(type(value), type) and value.__module__.partition(".")[0] == package
+            if is_own and all(value is not seen for _, seen in holders):
+                holders.append((f"{prefix}{name}.", value))
 
 
 def _location(fn: Any) -> str:

@@ -21,7 +21,7 @@ from interop import Primitive
 from interop.adapter import primitives_in
 from interop_conformance.entries import Entry
 from interop_conformance.errors import UsageError, describe_error
-from interop_conformance.subjects import Subject, subject_of
+from interop_conformance.subjects import Subject, members, subject_of
 
 LIBRARY = "interop.rules"
 
@@ -126,7 +126,22 @@ def _load(home: str) -> tuple[ModuleType, dict[str, Primitive[..., Any] | Subjec
         for name, value in getattr(source, "__dict__", {}).items()
         if type(value) is Subject and not name.startswith("_")
     }
-    return module, {**primitives, **glue}
+    public = [m for m in inside if m and "._" not in m.__name__.removeprefix(module.__name__)]
+    methods = {
+        name: value
+        for source in (*public, module)
+        for name, value in members(source)
+        if isinstance(value, Primitive) and "." in name and _is_public(source, name)
+    }
+    return module, {**primitives, **methods, **glue}
+
+
+def _is_public(module: ModuleType, method: str) -> bool:
+    """Whether its class is. The method itself may be `__call__`, or serve a public one."""
+    owner = method.partition(".")[0]
+    if hasattr(module, "__all__"):
+        return owner in module.__all__
+    return not owner.startswith("_")
 
 
 def _why_not(home: str, error: BaseException) -> str:

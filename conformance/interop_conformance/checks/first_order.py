@@ -17,20 +17,47 @@ from interop_conformance.oracle.directions import draw, group_leaves, projected
 from interop_conformance.oracle.probes import Probe
 from interop_conformance.vectors import Space, inner
 
+_SURROGATE = "the rule is a surrogate, so it is not compared with differences"
+
 
 def check_vjp(trial: Trial) -> None:
     leaves = first_order_leaves(trial, "vjp", "jvp")
     form = Reverse(trial, leaves)
-    _judge_groups(form)
+    if trial.is_surrogate:
+        trial.notes.append(_SURROGATE)
+    else:
+        _judge_groups(form)
     gradient = form.linearized[1](unit_weights(trial))
     _compare_engines(trial, "vjp", leaves, trial.inputs, projected(trial.problem, gradient))
+    if len(trial.outputs.leaves) > 1:
+        for output in trial.outputs.leaves:
+            _use_alone(form, output)
+
+
+def _use_alone(form: Reverse, output: int) -> None:
+    """An output that is not used has no cotangent at all, which a rule can tell from zeros."""
+    trial, outputs = form.trial, form.trial.outputs
+    weights = unit_weights(trial) * outputs.mask([output])
+    alone = trial.function(outputs=[trial.problem.floats[output]])
+    xs = trial.primals(trial.problem.x, form.tracked)
+    pullback = trial.driver.vjp(trial.tracking(form.tracked, whole=alone), xs)[1]
+    got = trial.vector(trial.inputs, pullback([trial.cotangents(weights)[output]]), form.tracked)
+    expected = form.linearized[1](weights)
+    # Zero times the infinite derivative of another output is NaN.
+    got, expected = (np.where(np.isfinite(expected), vector, 0) for vector in (got, expected))
+    got, expected = (projected(trial.problem, vector) for vector in (got, expected))
+    claim = f"the vjp is wrong when only {outputs.names[output]} is used"
+    require_same(trial, trial.inputs, got, expected, claim, form.tracked)
 
 
 def check_jvp(trial: Trial) -> None:
     leaves = first_order_leaves(trial, "jvp", "vjp")
     # An exact derivative may be infinite, which would spoil the others even with a zero tangent.
     together = measured(trial, leaves)
-    _judge_groups(Forward(trial, together), leaves)
+    if trial.problem.subject.surrogate:
+        trial.notes.append(_SURROGATE)
+    else:
+        _judge_groups(Forward(trial, together), leaves)
     if together:
         direction = draw(trial.problem, trial.oracle.sizes, trial.oracle.rng("engines"))
         tangent = np.where(np.isfinite(trial.problem.y), trial.jvp(together, direction)[1], 0)

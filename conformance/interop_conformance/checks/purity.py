@@ -60,7 +60,7 @@ def check_purity(trial: Trial) -> None:
 
 def _plain_function(trial: Trial) -> None:
     problem = trial.problem
-    if problem.subject.engine:
+    if problem.engine:
         return
     # LAPACK's wrappers overwrite an argument only if it is in Fortran order.
     for order in ("C", "F"):
@@ -97,7 +97,8 @@ def _reverse(trial: Trial, watch: _Watch, leaves: Leaves, fn: Any, xs: list[Arra
     weights = unit_weights(trial)
     first = pull(weights)
     _require_repeat(trial, trial.inputs, pull(weights), first, "the pullback is not repeatable")
-    _require_linear(trial, trial.inputs, pull, first, weights, unit_weights(trial, 1), leaves)
+    if not trial.is_surrogate:
+        _require_linear(trial, trial.inputs, pull, first, weights, unit_weights(trial, 1), leaves)
     trial.vjp(leaves, trial.oracle.neighbours(leaves)[0])[1](weights)
     watch.verify("a later call")
     claim = "the pullback gives another answer after a later call of the function"

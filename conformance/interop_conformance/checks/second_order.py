@@ -22,6 +22,8 @@ def check_second(trial: Trial) -> None:
     if not trial.problem.example.has_second_order:
         raise Idle("the example is marked first_order")
     modes = {mode: measured(trial, trial.supported(mode)) for mode in ("vjp", "jvp")}
+    if trial.is_surrogate:
+        raise UnsupportedError("the rule is a surrogate, so there is no derivative to compare with")
     if not any(modes.values()):
         first_order_leaves(trial, "vjp", "jvp")
         raise Idle("the example gives its first derivatives, so differences cannot give more")

@@ -2,88 +2,51 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 import numpy as np
 
 from interop import Array
-from interop_conformance.checks.agreement import require_same, unit_weights
+from interop_conformance.checks.programs import Program, programs_of
 from interop_conformance.checks.trial import Idle, Trial, reason_for, restricted
-from interop_conformance.checks.value import require_equal_discrete
-from interop_conformance.drivers import Arrays, Driver, Flat
+from interop_conformance.drivers import Flat
 from interop_conformance.oracle import Leaves
 
 
-@dataclass
-class Program:
-    """From the inputs, and then a cotangent if there is one, to the outputs and gradients.
-
-    With no `tracked` inputs it differentiates nothing, and gives the integer outputs instead.
-    """
-
-    trial: Trial
-    tracked: Leaves
-
-    def driven_by(self, driver: Driver, fn: Callable[..., object] | None = None) -> Flat:
-        problem, count = self.trial.problem, len(self.trial.inputs.leaves)
-        if not self.tracked:
-            return self.trial.function(fn, outputs=problem.floats + problem.discrete)
-        whole = self.trial.function(fn)
-
-        def program(arrays: Arrays) -> Arrays:
-            xs, primals = arrays[:count], [arrays[leaf] for leaf in self.tracked]
-            ys, pullback = driver.vjp(restricted(whole, xs, self.tracked), primals)
-            return [*ys, *pullback(arrays[count:])]
-
-        return program
-
-    def arguments(self, point: Array, row: int) -> list[Array]:
-        trial = self.trial
-        cotangents = trial.cotangents(unit_weights(trial, row)) if self.tracked else []
-        return [*trial.primals(point), *cotangents]
-
-    def require_eager(self, got: Arrays, arguments: Arrays, claim: str) -> None:
-        trial, count = self.trial, len(self.trial.outputs.leaves)
-        expected = self.driven_by(trial.driver)(arguments)
-        noisy = self.tracked or trial.inputs.leaves
-        values = [trial.vector(trial.outputs, arrays[:count]) for arrays in (got, expected)]
-        require_same(trial, trial.outputs, values[0], values[1], f"the value {claim}", noisy)
-        if self.tracked:
-            a, b = (trial.vector(trial.inputs, r[count:], self.tracked) for r in (got, expected))
-            require_same(trial, trial.inputs, a, b, f"the gradient {claim}", noisy)
-        else:
-            wanted = [trial.driver.numpy(array) for array in expected[count:]]
-            require_equal_discrete(trial, got[count:], wanted, f"the value {claim}")
-
-
-def _programs(trial: Trial) -> tuple[list[Program], list[Array]]:
-    """What to transform, and three points to run it at."""
+def _points(trial: Trial) -> list[Array]:
+    """Three points to run a transformed program at."""
     if not trial.inputs.leaves or not (trial.outputs.leaves or trial.problem.discrete):
         raise Idle("there is no float or complex argument to vary, or no array in the output")
-    tracked = trial.supported("vjp")
-    programs = [Program(trial, tracked)] if tracked else []
-    if not tracked or trial.problem.discrete:
-        programs.append(Program(trial, ()))
-    points = trial.oracle.neighbours(tracked)
+    points = trial.oracle.neighbours(trial.supported("vjp"))
     if trial.inputs.size and all(point is trial.problem.x for point in points):
         trial.notes.append("the function is defined at no point nearby, so only one was used")
-    return programs, [trial.problem.x, *points]
+    return [trial.problem.x, *points]
 
 
 def check_vmap(trial: Trial) -> None:
     """A batch of three points gives what a loop over them gives."""
     trial.driver.vmap(lambda xs: xs, [])  # An engine without it refuses before any work.
-    programs, points = _programs(trial)
-    leaves, primitive = trial.inputs.leaves, trial.problem.subject.primitive
+    points = _points(trial)
+    for program in programs_of(trial):
+        try:
+            for mapped in _mapped_inputs(program):
+                moving = trial.inputs.mask(mapped)
+                _map(program, [np.where(moving, point, points[0]) for point in points], mapped)
+        except Exception as error:
+            if program.mode != "jvp" or not trial.is_refusal(error):
+                raise
+            trial.notes.append(f"forward mode was not mapped: {reason_for(error)}")
+
+
+def _mapped_inputs(program: Program) -> list[Leaves]:
+    """The choices of inputs to map. Tangents and cotangents are always mapped."""
+    leaves, subject = program.trial.inputs.leaves, program.trial.problem.subject
     choices = [leaves]
     # Batching is the author's own code here, and may assume that every argument is mapped.
-    if len(leaves) > 1 and (trial.problem.subject.engine or (primitive and primitive.batched)):
-        choices += [(leaf,) for leaf in leaves[:4]]
-    for program in programs:
-        for mapped in choices:
-            moving = trial.inputs.mask(mapped)
-            _map(program, [np.where(moving, point, points[0]) for point in points], mapped)
+    if subject.engine or (subject.primitive and subject.primitive.batched):
+        if len(leaves) > 1:
+            choices += [(leaf,) for leaf in leaves[:4]]
+        if program.mode:
+            choices.append(())  # As jacfwd and jacrev do.
+    return choices
 
 
 def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
@@ -94,13 +57,13 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
         driver.array(np.stack([driver.numpy(array) for array in column])) if flag else column[0]
         for column, flag in zip(zip(*rows), flags)
     ]
-    nesting = driver.for_nesting("vmap", "vjp")
+    nesting = driver.for_nesting("vmap", program.mode or "vjp")
     batched = nesting.vmap(program.driven_by(nesting), flags)
     primitive = trial.problem.subject.primitive
     if primitive and not primitive.host:
         batched = driver.staged(batched)
     results = [driver.numpy(array) for array in batched(batch)]
-    names = ", ".join(trial.inputs.names[leaf] for leaf in mapped)
+    names = ", ".join(trial.inputs.names[leaf] for leaf in mapped) or "its seed alone"
     for index, row in enumerate(rows):
         got = [driver.array(result[index]) for result in results]
         program.require_eager(got, row, f"under vmap over {names} differs from a loop's")
@@ -109,7 +72,8 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
 def check_compile(trial: Trial) -> None:
     """Compiled at one point and run at another, it gives what eager calls give."""
     trial.driver.jit(lambda xs: xs)  # An engine without it refuses before any work.
-    programs, points = _programs(trial)
+    points = _points(trial)[:2]
+    programs = programs_of(trial, forward=False)
     try:
         for program in programs:
             _compile(program, points)
@@ -122,9 +86,31 @@ def check_compile(trial: Trial) -> None:
 
 def _compile(program: Program, points: list[Array]) -> None:
     trial, driver, subject = program.trial, program.trial.driver, program.trial.problem.subject
-    fn = driver.compile(subject.fn, whole=subject.primitive is not None, optimize=trial.inductor)
-    compiled = driver.jit(program.driven_by(driver, fn))
+    primitive = subject.primitive
+    whole = program.function(
+        driver.compile(subject.fn, whole=primitive is not None, optimize=trial.inductor)
+    )
+    compiled = driver.jit(program.driven_by(driver, whole))
     for row, when in enumerate(["when compiled", "when compiled and run at another point"]):
         got = compiled(program.arguments(points[row], row))
         claim = f"{when} differs from eager mode's"
         program.require_eager(got, program.arguments(points[row], row), claim)
+    # Compiled array code runs no Python, so it has nowhere to keep one call's state for the next.
+    if program.mode and (primitive is None or any(rule.host for rule in primitive.rules)):
+        _call_twice(program, driver.jit(whole), points)
+
+
+def _call_twice(program: Program, compiled: Flat, points: list[Array]) -> None:
+    """Both calls come before either pullback, as when a model uses the function twice."""
+    driver, count = program.trial.driver, len(program.trial.inputs.leaves)
+    rows = [program.arguments(point, row) for row, point in enumerate(points)]
+    calls = []
+    for row in rows:
+        primals = [row[leaf] for leaf in program.tracked]
+        ys, pullback = driver.vjp(restricted(compiled, row[:count], program.tracked), primals)
+        # Reading the outputs waits for a call that is still under way.
+        calls.append(([driver.array(driver.numpy(y)) for y in ys], pullback))
+    results = [[*ys, *pullback(row[count:])] for (ys, pullback), row in zip(calls, rows)]
+    for got, row in zip(results, rows):
+        claim = "of two compiled calls, made before either pullback, differs from eager mode's"
+        program.require_eager(got, row, claim)

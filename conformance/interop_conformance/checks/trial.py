@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from interop import Array, NoDerivativeError, RuleError, UnsupportedError
+from interop import Array, NoDerivativeError, RuleError, UnsupportedError, record
 from interop_conformance.drivers import Arrays, Driver, Flat
 from interop_conformance.errors import ShapeError
 from interop_conformance.oracle import Leaves, Oracle
@@ -42,6 +42,8 @@ class Trial:
         # Reasons why the running check can be no better than inconclusive.
         self.doubts: list[str] = []
         self._leaves: dict[str, tuple[Leaves, list[str]]] = {}
+        # Whether the pullback is not the derivative, by intent. It is known once one has run.
+        self.is_surrogate = self.problem.subject.surrogate
 
     @functools.cached_property
     def widened(self) -> Trial:
@@ -128,7 +130,9 @@ class Trial:
             lacking = "output" if self.inputs.leaves else "argument that varies (write 1.0, not 1)"
             raise Idle(f"nothing was differentiated: there is no float or complex {lacking}")
         if mode not in self._leaves:
-            self._leaves[mode] = available(self.inputs, self.inputs.leaves, self._attempt(mode))
+            with record() as ran:
+                self._leaves[mode] = available(self.inputs, self.inputs.leaves, self._attempt(mode))
+            self.is_surrogate |= any(getattr(run.rule, "surrogate", False) for run in ran)
         leaves, notes = self._leaves[mode]
         self.notes += notes
         if not leaves:

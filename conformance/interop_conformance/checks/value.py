@@ -1,10 +1,9 @@
-"""The checks `value` and `dtype`."""
+"""The check `value`."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -71,37 +70,3 @@ def require_equal_discrete(trial: Trial, got: Arrays, expected: Arrays, claim: s
             entry = name + (f"[{', '.join(map(str, where))}]" if where else "")
             found = Discrepancy(float(value[where]), float(wanted[where]), 0.0, output=entry)
             raise Failed(f"{claim}, at {entry}", found)
-
-
-def check_dtype(trial: Trial) -> None:
-    """Outputs have the plain function's shape and dtype, and each tangent its value's."""
-    problem, driver = trial.problem, trial.driver
-    x_names, y_names = trial.inputs.names, trial.outputs.names
-    # A Python number that the plain function returns has no dtype to hold the engine to.
-    expected = [
-        problem.returned[i].astype(y.dtype) if i in problem.numbers else problem.returned[i]
-        for i, y in zip(problem.floats, trial.values)
-    ]
-
-    def require(kind: str, names: list[str], arrays: Arrays, values: list[Any]) -> None:
-        for name, array, value in zip(names, map(driver.numpy, arrays), values):
-            if (array.shape, array.dtype) != (value.shape, value.dtype):
-                raise Failed(
-                    f"{kind}{name} is {array.dtype} of shape {array.shape}, "
-                    f"and should be {value.dtype} of shape {value.shape}"
-                )
-
-    require("", y_names, [driver.array(y) for y in trial.values], expected)
-    if leaves := trial.supported("vjp"):
-        xs = trial.primals(problem.x, leaves)
-        ys, pullback = driver.vjp(trial.tracking(leaves), xs)
-        require("under vjp, ", y_names, ys, expected)
-        gradients = pullback(trial.cotangents(np.ones(trial.outputs.size)))
-        require(
-            "the gradient of ", [x_names[i] for i in leaves], gradients, [*map(driver.numpy, xs)]
-        )
-    if leaves := trial.supported("jvp"):
-        xs, tangents = trial.primals(problem.x, leaves), trial.primals(trial.oracle.sizes, leaves)
-        ys, output_tangents = driver.jvp(trial.tracking(leaves), xs, tangents)
-        require("under jvp, ", y_names, ys, expected)
-        require("the tangent of ", y_names, output_tangents, expected)

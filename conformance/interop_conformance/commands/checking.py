@@ -12,8 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from interop_conformance.api import make_settings
-from interop_conformance.config import configured_targets
+from interop_conformance.api import check_of, make_settings, read_config
 from interop_conformance.entries import Entry
 from interop_conformance.errors import UsageError
 from interop_conformance.isolation.pool import default_workers, run_all
@@ -51,17 +50,20 @@ def _require_writable(path: Path) -> None:
 
 
 def _run_checks(options: argparse.Namespace, started: Process | None) -> Run:
-    settings = make_settings(options.engine, options.only, options.seed, options.inductor)
+    config = read_config(Path.cwd())
+    # --only narrows what the project requires, so that one result can be reproduced alone.
+    require = [
+        word for word in config.require if not options.only or check_of(word) in options.only
+    ]
+    require += options.require
+    settings = make_settings(options.engine, options.only, options.seed, options.inductor, require)
     if options.jobs is not None and options.jobs < 1:
         raise UsageError(f"--jobs is {options.jobs}: give at least 1")
     for argument in options.arg:
         parse_argument(argument)
     targets, root = options.targets, Path.cwd()
     if not targets and not options.installed:
-        try:
-            targets, root = configured_targets(root)
-        except ValueError as error:
-            raise UsageError(str(error)) from None
+        targets, root = config.targets, config.root
 
     run, functions = Run(settings), []
     with ExitStack() as stack:
@@ -113,7 +115,7 @@ def _examples(
     for function in functions:
         found, results = worker.examples(function)
         entries += [entry for entry in found if only in (None, entry.index)]
-        run.results += results
+        run.results += results if only is None or not found else []
     if not entries and not run.results:
         raise UsageError(f"nothing to check: there is no example {only}, counting from 0")
     return entries

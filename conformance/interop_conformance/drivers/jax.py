@@ -27,6 +27,7 @@ _OPTIONS_KNOWN = jax.__version__.startswith("0.10.")
 
 class JaxDriver(Driver):
     name = "jax"
+    has_strides = False
     _restored: dict[str, Any] | None = None
     refusals = (
         "forward-mode autodiff (jvp) to a custom_vjp",
@@ -75,6 +76,9 @@ class JaxDriver(Driver):
 
     def owns(self, fn: Any) -> bool:
         return isinstance(fn, jax.custom_vjp | jax.custom_jvp)
+
+    def is_layer(self, value: Any) -> bool:
+        return any(map(self.is_array, vars(value).values()))
 
 
 def _conjugated(arrays: Arrays) -> list[Array]:

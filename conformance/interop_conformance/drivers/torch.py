@@ -108,6 +108,9 @@ class TorchDriver(Driver):
     def owns(self, fn: Any) -> bool:
         return _function_class(fn) is not None
 
+    def is_layer(self, value: Any) -> bool:
+        return isinstance(value, torch.nn.Module) or any(map(self.is_array, vars(value).values()))
+
     def unwrap(self, fn: Any) -> tuple[Any, Any]:
         function = _function_class(fn)
         return (fn, fn) if function is None else (function.apply, function.forward)

@@ -19,6 +19,7 @@ from interop import Example
 from interop_conformance.drivers import load_driver
 from interop_conformance.entries import Entry
 from interop_conformance.errors import UsageError, describe_error
+from interop_conformance.reaching import has_conditions, unreached_rules
 from interop_conformance.results import Result, Settings
 from interop_conformance.running import Examination
 from interop_conformance.subjects import Subject
@@ -48,7 +49,7 @@ _REPLIES = _Replies()
 def _cases(function: Entry, settings: Settings) -> tuple[Subject, list[Example]]:
     subject = load_subject(function, settings.engines)
     if given := [word.removeprefix("--arg=") for word in function.target[1:]]:
-        return subject, [Example(*map(parse_argument, given))]
+        return subject, [subject.completed(Example(*map(parse_argument, given)))]
     return subject, subject.make_examples(settings.seed)
 
 
@@ -67,6 +68,15 @@ def examples(function: Entry, settings: Settings) -> list[Entry]:
     return [dataclasses.replace(function, index=i, label=example.label) for i, example in found]
 
 
+def unreached(function: Entry, settings: Settings) -> list[Result]:
+    subject, examples = _cases(function, settings)
+    if function.target[1:] or not has_conditions(subject):
+        return []
+    for engine in settings.engines:
+        load_driver(engine).warm_up(())
+    return unreached_rules(subject, examples, function, settings)
+
+
 def load(entry: Entry, engine: str, settings: Settings) -> None:
     load_driver(engine).warm_up(settings.checks)
     load_subject(entry, settings.engines)
@@ -81,7 +91,9 @@ def run(entry: Entry, step: tuple[str, str], settings: Settings) -> Result:
     return _examination(entry, settings).run(*step)
 
 
-_REQUESTS: dict[str, Any] = {f.__name__: f for f in (functions, examples, load, prepare, run)}
+_REQUESTS: dict[str, Any] = {
+    f.__name__: f for f in (functions, examples, unreached, load, prepare, run)
+}
 
 
 def _listen(source: IO[bytes], requests: queue.SimpleQueue[Any]) -> None:

@@ -78,12 +78,12 @@ class Worker:
             raise UsageError(f"cannot import {', '.join(targets)}: {error}") from None
 
     def examples(self, function: Entry) -> tuple[list[Entry], list[Result]]:
-        """The function's examples, or else the results that say why it has none."""
+        """The function's examples, and the results that say which are lacking."""
         steps = function.steps(self.settings)
         try:
             self.functions(function.target[:1])
             if found := self._ask(self.timeout, "examples", function, self.settings):
-                return found, []
+                return found, self._ask(self._import_timeout, "unreached", function, self.settings)
         except Raised as error:
             message = f"its examples cannot be made: {error}"
             return [], [function.result(self.settings, step, "fail", message) for step in steps]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import zlib
 from collections.abc import Iterator
 
@@ -40,6 +41,11 @@ class Oracle:
     def rng(self, *purpose: object) -> np.random.Generator:
         """Random numbers that do not depend on which other checks and engines are run."""
         return np.random.default_rng([self.seed, zlib.crc32(repr(purpose).encode())])
+
+    @functools.cached_property
+    def narrowed(self) -> Oracle:
+        """The oracle of the same example, rounded to single precision."""
+        return Oracle(self.problem.narrowed(), self.seed)
 
     def _widest(self) -> tuple[bool, Array, Array]:
         """Whether the function runs in double precision; its value, and that value's rounding."""
