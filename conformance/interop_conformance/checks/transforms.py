@@ -97,7 +97,7 @@ def _compile(program: Program, points: list[Array]) -> None:
         program.require_eager(got, program.arguments(points[row], row), claim)
     # Compiled array code runs no Python, so it has nowhere to keep one call's state for the next.
     if program.mode and (primitive is None or any(rule.host for rule in primitive.rules)):
-        _call_twice(program, driver.jit(whole), points)
+        _call_twice(program, driver.staged(whole), points)
 
 
 def _call_twice(program: Program, compiled: Flat, points: list[Array]) -> None:
