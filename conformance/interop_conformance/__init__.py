@@ -10,11 +10,18 @@ if TYPE_CHECKING:
     from interop_conformance.errors import UsageError
     from interop_conformance.results import Result
     from interop_conformance.subjects import glue
+    from interop_conformance.watching import Calls, watch
 
-__all__ = ["Report", "Result", "UsageError", "assert_conforms", "check", "glue"]
+__all__ = ["Calls", "Report", "Result", "UsageError", "assert_conforms", "check", "glue", "watch"]
 
 # Every pytest run imports this package for its plugin, so NumPy must wait until it is needed.
-_HOMES = {"Result": "results", "UsageError": "errors", "glue": "subjects"}
+_HOMES = {
+    "Result": "results",
+    "UsageError": "errors",
+    "glue": "subjects",
+    "Calls": "watching",
+    "watch": "watching",
+}
 
 
 def __getattr__(name: str) -> Any:

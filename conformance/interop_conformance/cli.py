@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -15,8 +16,9 @@ from interop_conformance.results import CHECKS
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     options = _parse(argv)
+    has_workers = options.command == "check" and not (options.run or options.replay)
     # The first worker does its imports while this process does its own.
-    with closing(Process()) if options.command == "check" else nullcontext() as started:
+    with closing(Process()) if has_workers else nullcontext() as started:
         from interop_conformance import commands
 
         return commands.run(options, started)
@@ -28,7 +30,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     _add_check(commands)
     _add_inspections(commands)
-    options, rest = parser.parse_known_args(argv)
+    words, for_script = list(sys.argv[1:] if argv is None else argv), []
+    if "--" in words and any(word.partition("=")[0] == "--run" for word in words):
+        end = words.index("--")
+        words, for_script = words[:end], words[end + 1 :]
+    options, rest = parser.parse_known_args(words, argparse.Namespace(script_arguments=for_script))
     if unknown := [word for word in rest if word.startswith("-") or "targets" not in options]:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if rest:
@@ -97,6 +103,22 @@ def _add_check(commands: Any) -> None:
     )
     for name in ("json", "junit", "html"):
         add(f"--{name}", type=Path, metavar="FILE", help="also write the report in this format")
+    _add_watching(check.add_argument_group("checking the calls that a program makes").add_argument)
+
+
+def _add_watching(add: Any) -> None:
+    add("--run", type=Path, metavar="SCRIPT", help="run it, with any arguments that follow --")
+    add("--save", type=Path, metavar="FOLDER", help="save the calls that fail there")
+    add("--replay", type=Path, metavar="FILE", help="check a saved call again")
+    add(
+        "--surrogate",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="repeatable: a function whose gradient is not its derivative, by intent",
+    )
+    add("--max-calls", type=int, metavar="N", help="to keep of each function (default: 8)")
+    add("--max-bytes", type=int, metavar="N", help="of arguments to keep (default: 256 MiB)")
 
 
 def _add_inspections(commands: Any) -> None:

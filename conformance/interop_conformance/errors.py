@@ -32,19 +32,19 @@ def describe_error(error: BaseException) -> str:
 
 def last_own_line(frames: Sequence[tuple[str, int | str]]) -> str:
     """A line that names the innermost of these frames, outermost first, that is the user's."""
-    own = [f"\n  at {file}:{line}" for file, line in frames if _is_users(file)]
+    own = [f"\n  at {file}:{line}" for file, line in frames if is_users(file)]
     return own[-1] if own else ""
 
 
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     """Whether `file` is in the rule library, or else neither installed nor part of interop."""
-    if file.startswith(_folder("interop") + "rules"):
+    if file.startswith(folder_of("interop") + "rules"):
         return True
     ours = ("interop", "interop_conformance", *(f"interop_{name}" for name in engine_names()))
     installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-    return not file.startswith((*installed, *map(_folder, ours)))
+    return not file.startswith((*installed, *map(folder_of, ours)))
 
 
-def _folder(package: str) -> str:
+def folder_of(package: str) -> str:
     spec = find_spec(package)
     return os.path.dirname(spec.origin) + os.sep if spec and spec.origin else "<"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import array_api_compat
 import numpy as np
 
-from interop import Array, Example
+from interop import Array, Example, Primitive
 from interop.adapter import engine_names
 from interop.tree import Structure, flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Driver, load_driver
@@ -96,9 +96,10 @@ class Problem:
 
     def _flatten_arguments(self) -> None:
         args, kwargs, parameters = self.example.args, self.example.kwargs, self.subject.parameters
-        if self.subject.primitive:
+        fn = self.subject.fn
+        if isinstance(fn, Primitive):
             # A ufunc would take one argument too many for its output, and write to it.
-            self.subject.primitive.signature.bind(args, dict(kwargs))
+            fn.signature.bind(args, dict(kwargs))
         named = {name: value for name, value in kwargs.items() if name in parameters}
         self._static = {name: value for name, value in kwargs.items() if name not in named}
         # One copy for all calls on an engine, which matches an unhashable value by identity.
@@ -115,7 +116,7 @@ class Problem:
             paths = leaf_paths(flatten(value)[1])
             self.positions += [position] * len(paths)
             self.names += [self._argument_name(position) + path for path in paths]
-        declared = self.subject.primitive.static if self.subject.primitive else ()
+        declared = fn.static if isinstance(fn, Primitive) else ()
         self.static = {i for i, position in enumerate(self.positions) if position in declared}
 
     def _tidied(self, leaf: Any) -> Any:

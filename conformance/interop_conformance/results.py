@@ -57,6 +57,8 @@ class Discrepancy:
     output: str | None = None
     cause: str | None = None
     curve: Curve | None = None
+    # The value of `entry`.
+    at: float | complex | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ class Result:
     reproduce: str = ""
     # Unchecked only in that this example gave the check nothing to do.
     idle: bool = False
+    # For a call that was watched: the `file:line` that made it, and its arrays in a few words.
+    caller: str | None = None
+    inputs: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -90,6 +95,8 @@ class Run:
     settings: Settings
     results: list[Result] = field(default_factory=list)
     interrupted: bool = False
+    # What there is to say that belongs to no one result.
+    remarks: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -52,7 +52,7 @@ class Examination:
     def oracle(self) -> Oracle | BaseException:
         """The oracle, or why there can be none."""
         try:
-            with _undisturbed(self.settings.engines):
+            with undisturbed(self.settings.engines):
                 problem = Problem(self.subject, self.example, self.wrt, self.heartbeat)
                 return Oracle(problem, self.settings.seed)
         except (Exception, SystemExit) as error:
@@ -81,7 +81,7 @@ class Examination:
 
     def _explained(self, problem: Result, trial: Trial) -> Result:
         """Any check can fail on a function that does not repeat, whatever its formula."""
-        with _undisturbed(self.settings.engines):
+        with undisturbed(self.settings.engines):
             cause = irregularity(trial)
         if cause is None:
             return problem
@@ -93,7 +93,7 @@ class Examination:
         result = functools.partial(self.entry.result, self.settings, (trial.driver.name, check))
         trial.notes, trial.doubts = list(trial.problem.notes), []
         extra: dict[str, Any] = {}
-        with _undisturbed(self.settings.engines), interop.record() as ran:
+        with undisturbed(self.settings.engines), interop.record() as ran:
             try:
                 BY_NAME[check](trial)
                 if check in _DERIVATIVE_CHECKS:
@@ -144,7 +144,7 @@ class Examination:
 
 
 @contextmanager
-def _undisturbed(engines: Sequence[str]) -> Iterator[None]:
+def undisturbed(engines: Sequence[str]) -> Iterator[None]:
     """Leave random seeds and settings as they were, and keep quiet about steps out of a domain."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     with ExitStack() as stack:

@@ -98,7 +98,7 @@ def functions_in(target: str) -> dict[str, Any]:
     home, name = _split(target)
     if name is not None:
         try:
-            found = functools.reduce(getattr, name.split("."), _load(home)[0])
+            found = functools.reduce(getattr, name.split("."), load_module(home))
             if callable(found) or isinstance(found, Subject):
                 return {name: found}
         except AttributeError:
@@ -107,6 +107,10 @@ def functions_in(target: str) -> dict[str, Any]:
     if name is not None and name not in public:
         raise UsageError(f"{home} has no function {name}: it holds {sorted(public) or 'none'}")
     return public if name is None else {name: public[name]}
+
+
+def load_module(home: str) -> ModuleType:
+    return _load(home)[0]
 
 
 @functools.cache

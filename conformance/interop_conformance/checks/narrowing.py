@@ -100,7 +100,15 @@ def describe(narrowed: Narrowed) -> tuple[str, Discrepancy]:
         entry=entry,
         output=output,
         curve=curve,
+        at=_value_at(inputs, form.trial.problem.x, narrowed.direction),
     )
+
+
+def _value_at(inputs: Space, x: Array, direction: Array) -> float | complex | None:
+    first, *others = np.flatnonzero(direction)
+    if others:
+        return None
+    return complex(x[first]) if inputs.is_complex[first] else float(x[first].real)
 
 
 def _name(space: Space, selected: Array, vector: Array) -> tuple[str, float]:

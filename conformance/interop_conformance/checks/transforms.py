@@ -88,7 +88,7 @@ def _compile(program: Program, points: list[Array]) -> None:
     trial, driver, subject = program.trial, program.trial.driver, program.trial.problem.subject
     primitive = subject.primitive
     whole = program.function(
-        driver.compile(subject.fn, whole=primitive is not None, optimize=trial.inductor)
+        driver.compile(subject.fn, whole=subject.fn is primitive, optimize=trial.inductor)
     )
     compiled = driver.jit(program.driven_by(driver, whole))
     for row, when in enumerate(["when compiled", "when compiled and run at another point"]):

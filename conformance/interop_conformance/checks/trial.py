@@ -132,7 +132,7 @@ class Trial:
         if mode not in self._leaves:
             with record() as ran:
                 self._leaves[mode] = available(self.inputs, self.inputs.leaves, self._attempt(mode))
-            self.is_surrogate |= any(getattr(run.rule, "surrogate", False) for run in ran)
+            self.is_surrogate |= any(run.rule.surrogate for run in ran)
         leaves, notes = self._leaves[mode]
         self.notes += notes
         if not leaves:

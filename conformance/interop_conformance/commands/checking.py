@@ -30,13 +30,35 @@ def check(options: argparse.Namespace, started: Process | None) -> int:
     files = {name: path for name in _FORMATS if (path := getattr(options, name))}
     for path in files.values():
         _require_writable(path)
-    run = _run_checks(options, started)
+    _require_one_source(options)
+    if options.run or options.replay:
+        from interop_conformance.commands import watching
+
+        run = watching.run_script(options) if options.run else watching.replay(options)
+    else:
+        run = _run_checks(options, started)
     try:
         for name, path in files.items():
             path.write_text(_FORMATS[name](run), encoding="utf-8")
     finally:
         terminal.show(run, Console())
     return 0 if run.ok else 1
+
+
+def _require_one_source(options: argparse.Namespace) -> None:
+    """The calls come from examples, a script or a file, and some options suit only one."""
+    given = {
+        "examples": options.targets or options.installed or options.arg or options.example,
+        "--run": options.run or options.save or options.max_calls or options.max_bytes,
+        "--replay": options.replay,
+    }
+    if sum(map(bool, given.values())) > 1:
+        raise UsageError(
+            "give targets, --run or --replay, and only the options of that one. A script's own "
+            "arguments follow --"
+        )
+    if (given["--run"] or options.surrogate) and not (options.run or options.replay):
+        raise UsageError("--save, --surrogate, --max-calls and --max-bytes go with --run SCRIPT")
 
 
 def _require_writable(path: Path) -> None:

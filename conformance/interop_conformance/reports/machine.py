@@ -23,6 +23,7 @@ def as_json(run: Run) -> str:
         "ok": run.ok,
         "interrupted": run.interrupted,
         **dataclasses.asdict(run.settings),
+        "remarks": run.remarks,
         "counts": run.counts(),
         "results": [{k: v for k, v in result.items() if k != "idle"} for result in results],
     }

@@ -33,6 +33,8 @@ def by_name(run: Run) -> dict[str, list[Result]]:
 def example_name(result: Result) -> str:
     if result.example is None:
         return ""
+    if result.caller is not None:
+        return f"call {result.example}"
     return f"example {result.example}" + (f" ({result.label})" if result.label else "")
 
 
@@ -58,7 +60,7 @@ def findings(run: Run) -> list[Finding]:
     grouped: dict[object, list[Result]] = {}
     for result in run.problems:
         # Numbers from two engines are the same story only if they print alike.
-        story = tuple(details(result)[:-1])
+        story = tuple(row for row in details(result) if row[0] != "reproduce")
         key = (result.name, result.example, result.status, result.message, story)
         grouped.setdefault(key, []).append(result)
     found = [Finding(results) for results in grouped.values()]
@@ -67,16 +69,20 @@ def findings(run: Run) -> list[Finding]:
 
 def details(result: Result) -> list[tuple[str, str]]:
     """The facts of a problem by name. The last is the command that reproduces it."""
-    rows = [("rule", result.location)]
+    rows = [("rule", result.location), ("called at", result.caller), ("input", result.inputs)]
     if found := result.discrepancy:
+        # A call that was watched has no example in which to look this up.
+        if result.inputs and found.at is not None:
+            rows.append(("where", f"{found.entry} = {found.at:.10g}"))
         rows += [
-            ("argument", found.argument or ""),
+            ("argument", found.argument),
             ("got", f"{found.got:.10g}"),
             ("expected", f"{found.expected:.10g}"),
             ("error bound", f"{found.bound:.1e}"),
-            ("likely cause", found.cause or ""),
+            ("likely cause", found.cause),
         ]
-    return [(name, text) for name, text in rows if text] + [("reproduce", result.reproduce)]
+    rows.append(("reproduce", result.reproduce))
+    return [(name, text) for name, text in rows if text]
 
 
 def as_paragraph(result: Result) -> str:
@@ -85,7 +91,8 @@ def as_paragraph(result: Result) -> str:
 
 
 def notes(run: Run) -> list[str]:
-    return list(dict.fromkeys(f"{r.name}: {note}" for r in run.results for note in r.notes))
+    noted = (f"{r.name}: {note}" for r in run.results for note in r.notes)
+    return [*dict.fromkeys(noted), *run.remarks]
 
 
 def summary(run: Run) -> str:

@@ -1,0 +1,97 @@
+"""Checks one kept call.
+
+An example's author says what a check may assume, and moves it off a kink. A program's call comes
+with no such help. So one that does not pass is tried again in the ways that an author would.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from interop import Array, Example
+from interop_conformance.entries import Entry
+from interop_conformance.oracle import Oracle
+from interop_conformance.problem import Wrt
+from interop_conformance.results import Result, Settings
+from interop_conformance.running import Examination, undisturbed
+from interop_conformance.subjects import Subject
+from interop_conformance.watching.replaying import Replay
+
+
+def examine(replay: Replay, subject: Subject, settings: Settings, wrt: Wrt) -> list[Result]:
+    call, engine = replay.call, replay.watcher.name
+    entry = Entry(subject.name, subject.location, call.number)
+    examinations: dict[tuple[int, ...], Examination] = {}
+    results = []
+    for check in settings.checks:
+        tracked = tuple(replay.tracked(check, wrt))
+        first = Examination(subject, replay.example(), entry, settings, tracked)
+        result = _settled(examinations.setdefault(tracked, first), engine, check)
+        notes = (*call.notes, *result.notes)
+        facts = {"caller": call.caller, "inputs": replay.summary(), "notes": notes}
+        results.append(dataclasses.replace(result, **facts))  # type: ignore[arg-type]
+    return results
+
+
+def _settled(first: Examination, engine: str, check: str) -> Result:
+    result = first.run(engine, check)
+    if result.ok or result.idle:
+        return result
+    for example, note in _other_ways(first, result):
+        again = Examination(first.subject, example, first.entry, first.settings, first.wrt)
+        if (outcome := again.run(engine, check)).status == "pass":
+            return dataclasses.replace(outcome, notes=(*outcome.notes, note))
+        if outcome.discrepancy and result.status == "fail" and not result.discrepancy:
+            result = outcome
+    if not isinstance(first.oracle, Oracle):
+        # The program made this call, so the fault is not the function's.
+        message = f"the call cannot be made again: {result.message}"
+        return dataclasses.replace(result, status="unchecked", message=message)
+    return result
+
+
+def _other_ways(first: Examination, result: Result) -> Iterator[tuple[Example, str]]:
+    example, oracle = first.example, first.oracle
+    arrays = example.args
+    if result.status == "fail" and not result.discrepancy:
+        wide = [x.astype(np.result_type(x, float)) if x.dtype.kind in "fc" else x for x in arrays]
+        # The checker has 64-bit types on, where JAX's default dtype is not the program's.
+        if first.subject.engine == "jax":
+            yield Example(*wide), "it was checked in double precision"
+    if not isinstance(oracle, Oracle):
+        return
+
+    constrained, kinds = example, []
+    for leaf in oracle.problem.varied:
+        if found := _structure(arrays[leaf]):
+            constrained = constrained.constrained(leaf, found[1])
+            kinds.append(f"{first.subject.parameters[leaf]} stays {found[0]}")
+    if kinds:
+        yield constrained, f"the derivative holds only while {' and '.join(kinds)}"
+
+    primitive = first.subject.primitive
+    declared = primitive.make_examples(np.random.default_rng(0)) if primitive else []
+    for reduction in dict.fromkeys(e.reduction for e in declared if e.reduction):
+        yield constrained.reduced(reduction), "its output was reduced as its examples' is"
+
+    if result.status == "inconclusive":
+        with undisturbed(first.settings.engines):
+            point = oracle.neighbours(oracle.problem.inputs.leaves)[0]
+        note = "differences cannot decide at one call, as at a kink, so a point nearby was checked"
+        yield Example(*oracle.problem.arguments(point, wide=False)), note
+
+
+def _structure(x: Array) -> tuple[str, Callable[[Array], Array]] | None:
+    """The set of matrices that `x` is in, for which alone its function may be written."""
+    if x.ndim < 2 or not 1 < x.shape[-1] == x.shape[-2]:
+        return None
+    rounding = 100 * np.finfo(x.dtype).eps * abs(x).max(initial=0)
+    if np.all(abs(x - x.mT.conj()) <= rounding):
+        return "symmetric", lambda d: (d + d.mT.conj()) / 2
+    for name, part in [("lower triangular", np.tril), ("upper triangular", np.triu)]:
+        if np.array_equal(part(x), x):
+            return name, part
+    return None

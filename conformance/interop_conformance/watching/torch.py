@@ -1,0 +1,201 @@
+"""Watching torch. Nearly all of this is private API, as torch has no hook for a `Function`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _functorch
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad
+from torch.autograd import function as functions
+
+from interop import Array
+from interop.tree import flatten
+from interop_conformance.watching.callers import caller_among
+from interop_conformance.watching.calls import Function, Operand
+from interop_conformance.watching.keeping import Alarm
+from interop_conformance.watching.patching import once_imported, patched
+from interop_conformance.watching.watcher import Listener, Run, Unreadable, Watcher, glue_function
+
+_COMPILED = (
+    "it was called with no values, as under torch.compile: run it eagerly, with "
+    'torch.compiler.set_stance("force_eager") or TORCH_COMPILE_DISABLE=1'
+)
+
+
+class TorchWatcher(Watcher):
+    name = "torch"
+
+    @contextmanager
+    def hooks(self, listener: Listener) -> Iterator[None]:
+        # `Function.apply` ends in one of these two. So they also see `f = F.apply` from earlier.
+        base, transformed = functions._SingleLevelFunction, functions.custom_function_call  # type: ignore[attr-defined]
+        inherited = vars(base).get("apply") or vars(torch._C._FunctionBase)["apply"]
+
+        def under_transform(kind: Any, *args: Any, **kwargs: Any) -> Any:
+            return _seen(listener, kind, functools.partial(transformed, kind))(*args, **kwargs)
+
+        with ExitStack() as stack:
+            stack.enter_context(patched(base, "apply", _Apply(listener, inherited)))
+            stack.enter_context(patched(functions, "custom_function_call", _eager(under_transform)))
+            hook_dynamo = lambda: stack.enter_context(_dynamo_hook(listener))  # noqa: E731
+            stack.enter_context(once_imported("torch._dynamo", hook_dynamo))
+            yield
+
+    def glue(self, fn: Any) -> Function | None:
+        is_torchs = fn.__module__.partition(".")[0] in ("torch", "interop_torch")
+        if is_torchs or not issubclass(fn, torch.autograd.Function):
+            return None
+        return glue_function(fn, self.name, [fn.backward, fn.vjp, fn.jvp, fn.forward])
+
+    def read(self, leaf: Any) -> Operand | None:
+        if not isinstance(leaf, torch.Tensor):
+            return None
+        modes, batches = set(), []
+        for x in _layers(leaf):
+            if _functorch.is_batchedtensor(x):
+                batches.append((_functorch.maybe_get_level(x), _functorch.maybe_get_bdim(x)))
+                continue
+            if x.requires_grad and torch.is_grad_enabled():
+                modes.add("vjp")
+        if _tangent(leaf) is not None:
+            modes.add("jvp")
+        if x.is_meta or torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python):
+            is_fake = x.is_meta or torch._guards.TracingContext.try_get() or _is_fake(x)
+            raise Unreadable(_COMPILED if is_fake else f"a {type(x).__name__} cannot be copied")
+        if x.layout != torch.strided or x.is_quantized or x.is_nested:
+            if modes:
+                raise Unreadable("it is differentiated in a tensor that is not dense")
+            return None
+        with _unseen():
+            # Half precision is too coarse to judge a rule in, and relies on autocast being on.
+            is_half = x.is_floating_point() and x.element_size() < 4
+            value = (x.detach().float() if is_half else x).numpy(force=True)
+            strides = torch.empty_like(x, device="meta").stride()
+        for count, (_, axis) in enumerate(reversed(batches)):
+            value = np.moveaxis(value, count + axis, count)
+        levels = tuple(level for level, _ in reversed(batches))
+        form = str(x.device), None if batches else strides
+        return Operand(value, tuple(sorted(modes)), form, levels)
+
+    def follow(self, function: Function, run: Run, leaves: Sequence[Any], alarm: Alarm) -> Any:
+        start = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
+        output = run(None)
+        ys = [y for y in flatten(output)[0] if isinstance(y, torch.Tensor)]
+        xs = [x for x in leaves if isinstance(x, torch.Tensor)]
+        self.judge(alarm, "jvp", [*map(_tangent, xs)], [*map(_tangent, ys)])
+        nodes = [layer.grad_fn for y in ys for layer in _layers(y)]
+        for index, node in enumerate(nodes):
+            # The nodes that this call made. One with nothing after it belongs to a leaf.
+            is_own = node is not None and node.next_functions and node._sequence_nr() >= start
+            if is_own and node not in nodes[:index]:
+                children = [child for child, _ in node.next_functions]
+                needed = [child is not None for child in children]
+                node.register_hook(functools.partial(self._after_backward, alarm, needed))
+                nodes += children
+        return output
+
+    def _after_backward(self, alarm: Alarm, needed: list[bool], results: Any, given: Any) -> None:
+        self.judge(alarm, "vjp", given, [result for result, need in zip(results, needed) if need])
+
+    def restore(self, x: Array, form: Any) -> Array:
+        """A copy, since a `Function` may work in place."""
+        device, strides = form
+        if strides is None:
+            return x.to(device, copy=True)
+        return x.new_empty_strided(x.shape, strides, device=device).copy_(x)
+
+    def for_checker(self, y: Any) -> Any:
+        if not isinstance(y, torch.Tensor):
+            return y
+        return y.cpu().float() if y.dtype == torch.bfloat16 else y.cpu()
+
+    def shared(self, leaves: Sequence[Any]) -> set[int]:
+        """Adjoint methods and reversible layers take a module, and its parameters beside it."""
+        owners = [leaf.__self__ if inspect.ismethod(leaf) else leaf for leaf in leaves]
+        modules = [owner for owner in owners if isinstance(owner, torch.nn.Module)]
+        parameters = {id(parameter) for module in modules for parameter in module.parameters()}
+        return {index for index, leaf in enumerate(leaves) if id(leaf) in parameters}
+
+    def reseed(self) -> None:
+        torch.default_generator.manual_seed(0)
+
+
+class _Apply:
+    """Stands where `Function.apply` looks for the method that it extends."""
+
+    def __init__(self, listener: Listener, inherited: Any) -> None:
+        self.listener, self.inherited = listener, inherited
+
+    def __get__(self, instance: Any, kind: Any) -> Any:
+        return _seen(self.listener, kind, self.inherited.__get__(instance, kind))
+
+
+def _seen(listener: Listener, kind: Any, apply: Callable[..., Any]) -> Callable[..., Any]:
+    if (function := watcher.glue(kind)) is None:
+        return apply
+    return _eager(lambda *args, **kwargs: listener.see(function, apply, args, kwargs))
+
+
+def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break Dynamo compiles each function that is called. Not this one, or its own."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(fn.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return fn
+
+
+_eager(_Apply.__get__)
+
+
+def _dynamo_hook(listener: Listener) -> Any:
+    """Dynamo reads a `Function` without calling it."""
+    from torch._dynamo.variables.misc import AutogradFunctionVariable
+
+    original = AutogradFunctionVariable.call_apply
+
+    def call_apply(variable: Any, translator: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(variable, translator, *args, **kwargs)
+        if function := watcher.glue(variable.fn_cls):
+            caller = caller_among([(translator.f_code.co_filename, translator.lineno)])
+            listener.miss(function, _COMPILED, caller)
+        return result
+
+    return patched(AutogradFunctionVariable, "call_apply", call_apply)
+
+
+def _layers(x: torch.Tensor) -> Iterator[torch.Tensor]:
+    """`x`, and what is under each of the wrappers of `torch.func`."""
+    yield x
+    while _functorch.is_functorch_wrapped_tensor(x):
+        x = _functorch.get_unwrapped(x)
+        yield x
+
+
+def _tangent(x: torch.Tensor) -> torch.Tensor | None:
+    if forward_ad._current_level < 0:
+        return None
+    with _unseen():
+        duals = [layer for layer in _layers(x) if not _functorch.is_batchedtensor(layer)]
+        tangents = (forward_ad.unpack_dual(layer).tangent for layer in duals)
+        return next((tangent for tangent in tangents if tangent is not None), None)
+
+
+def _is_fake(x: torch.Tensor) -> bool:
+    return bool(torch._subclasses.fake_tensor.is_fake(x))
+
+
+@contextmanager
+def _unseen() -> Iterator[None]:
+    """Out of sight of the program's transforms and modes, which may count or record operations."""
+    with torch._C._DisableFuncTorch(), torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
+        with torch._C._DisableTorchDispatch():  # type: ignore[attr-defined]
+            yield
+
+
+watcher = TorchWatcher()

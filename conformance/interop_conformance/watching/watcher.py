@@ -1,0 +1,145 @@
+"""What watching needs of an engine. Each of the three has a module here that provides it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from types import FunctionType
+from typing import Any, Protocol
+
+import numpy as np
+
+from interop import Array, Primitive
+from interop.tree import flatten, unflatten
+from interop_conformance.watching.calls import Function, Operand
+from interop_conformance.watching.keeping import Alarm
+
+ENGINES = ("torch", "jax", "autograd")
+# Makes the call, with the program's own arguments or with other leaves in place of theirs.
+Run = Callable[[Sequence[Any] | None], Any]
+
+
+class Unreadable(Exception):
+    """A call's arguments have no values to keep. The message says why, and what to do."""
+
+
+class Listener(Protocol):
+    """Where an engine's hooks send the calls that they intercept."""
+
+    def see(self, function: Function, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """`call(*args, **kwargs)`, which is a call of `function`."""
+
+    def miss(self, function: Function, reason: str, caller: str | None = None) -> None: ...
+
+
+class Watcher(ABC):
+    name: str
+
+    @abstractmethod
+    def hooks(self, listener: Listener) -> AbstractContextManager[Any]:
+        """Intercept the calls of this engine's glue."""
+
+    @abstractmethod
+    def glue(self, fn: Any) -> Function | None:
+        """`fn`, which is this engine's kind of glue, unless the engine itself wrote it."""
+
+    def function(self, fn: Any) -> Function | None:
+        return primitive_function(fn, self.name) if isinstance(fn, Primitive) else self.glue(fn)
+
+    @abstractmethod
+    def read(self, leaf: Any) -> Operand | None:
+        """The array under the engine's wrappers, or None for what is no array of its own."""
+
+    @abstractmethod
+    def follow(self, function: Function, run: Run, leaves: Sequence[Any], alarm: Alarm) -> Any:
+        """Make the call, so that `alarm` sounds if its derivative turns out not to be finite."""
+
+    def restore(self, x: Array, form: Any) -> Array:
+        """The checker's array `x`, as the program had it."""
+        return x
+
+    def for_checker(self, y: Any) -> Any:
+        """An output, as the checker's arrays are."""
+        return y
+
+    def shared(self, leaves: Sequence[Any]) -> set[int]:
+        """The places of arrays that the function can reach through another argument too."""
+        return set()
+
+    def reseed(self) -> None:  # noqa: B027
+        """Make the engine's own random numbers the same for each call."""
+
+    def are_finite(self, tree: Any) -> bool:
+        """Whether no array in `tree` is known to hold NaN or infinity."""
+        try:
+            operands = [self.read(leaf) for leaf in flatten(tree)[0]]
+        except Unreadable:
+            return True
+        return all(np.isfinite(operand.value).all() for operand in operands if operand)
+
+    def judge(self, alarm: Alarm, mode: str, given: Any, results: Any) -> None:
+        if not self.are_finite(results) and self.are_finite(given):
+            alarm.sound(mode)
+
+
+def load_watcher(engine: str) -> Watcher:
+    watcher: Watcher = importlib.import_module(f"{__package__}.{engine}").watcher
+    return watcher
+
+
+def primitive_function(primitive: Primitive[..., Any], engine: str) -> Function | None:
+    """The primitive, unless it is a constant or part of interop's own working."""
+    module = primitive.__module__
+    if module.startswith(("interop._", f"interop_{engine}.")) or not primitive.differentiable:
+        return None
+    # A method goes by its class too.
+    name = primitive.__qualname__.rpartition("<locals>.")[2]
+    return Function(primitive, engine, name, primitive.location, module)
+
+
+def glue_function(fn: Any, engine: str, rules: Iterable[Any]) -> Function | None:
+    """`fn`, unless its `rules` are the engine's own work or its adapter's."""
+    pending = list(rules)
+    for rule in pending:
+        if isinstance(rule, FunctionType):
+            rule = inspect.unwrap(rule) if _is_engines(rule, engine) else rule
+        if isinstance(rule, FunctionType) and not _is_engines(rule, engine):
+            code = rule.__code__
+            location = f"{code.co_filename}:{code.co_firstlineno}"
+            name = getattr(fn, "__name__", rule.__name__)
+            return Function(fn, engine, name, location, rule.__globals__.get("__name__", ""))
+        # An engine wraps what it is given, as `defvjp` does, so look inside its wrappers.
+        pending += [part for part in _parts(rule) if all(part is not seen for seen in pending)]
+    return None
+
+
+def _is_engines(rule: FunctionType, engine: str) -> bool:
+    return rule.__globals__.get("__name__", "").partition(".")[0] in (engine, f"interop_{engine}")
+
+
+def _parts(rule: Any) -> list[Any]:
+    if isinstance(rule, FunctionType):
+        return list(inspect.getclosurevars(rule).nonlocals.values())
+    if isinstance(rule, functools.partial):
+        return [rule.func, *rule.args]
+    if type(rule) in (tuple, list, dict):
+        return flatten(rule)[0]
+    if callable(rule) and not isinstance(rule, type):
+        return [getattr(rule, "__wrapped__", None), getattr(rule, "__func__", type(rule).__call__)]
+    return []
+
+
+def with_leaves(args: Any, kwargs: Any, leaves: Sequence[Any]) -> tuple[Any, Any]:
+    """The arguments with other leaves. One whose leaves are all the same is the same object."""
+    remaining = iter(leaves)
+
+    def rebuilt(argument: Any) -> Any:
+        old, structure = flatten(argument)
+        new = [next(remaining) for _ in old]
+        return argument if all(a is b for a, b in zip(old, new)) else unflatten(structure, new)
+
+    return [rebuilt(a) for a in args], {name: rebuilt(a) for name, a in kwargs.items()}
