@@ -27,7 +27,7 @@ EXPORTS = {
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",
     "interop_autograd": "engine register register_all",
-    "interop_conformance": "Report Result UsageError assert_conforms check glue",
+    "interop_conformance": "Calls Report Result UsageError assert_conforms check glue watch",
 }
 ENGINES = {"interop_torch": "torch", "interop_jax": "jax", "interop_autograd": "autograd"}
 

@@ -84,8 +84,8 @@ def subject_of(fn: Any, engines: Iterable[str]) -> Subject:
         return fn
     if isinstance(fn, Primitive):
         return Subject(fn, fn.__name__, fn.location, tuple(fn.signature.names), primitive=fn)
-    if inspect.ismethod(fn) and isinstance(fn.__func__, Primitive):
-        return replace(subject_of(fn.__func__, ()), bound=(_on_numpy(fn.__self__),))
+    if inspect.ismethod(fn) and isinstance(method := getattr(fn, "primitive", None), Primitive):
+        return replace(subject_of(method, ()), bound=(_on_numpy(fn.__self__),))
     if not callable(fn):
         raise UsageError(f"there is nothing to check in a {type(fn).__name__}: pass a function")
     named = list(engines)
@@ -122,14 +122,14 @@ def name_in(module_name: str, fn: Any) -> str | None:
 
 def members(module: ModuleType) -> Iterator[tuple[str, Any]]:
     """What a module holds, and then what the classes that its package defines hold."""
-    package = module.__name__.partition(".")[0]
+    package = module.__name__.partition(".")[0] + "."
     holders: list[tuple[str, Any]] = [("", module)]
     for prefix, holder in holders:
         for name, value in list(vars(holder).items()):
             if type(value) in (staticmethod, classmethod):
                 value = value.__func__
             yield prefix + name, value
-            is_own = issubclass(type(value), type) and value.__module__.partition(".")[0] == package
+            is_own = issubclass(type(value), type) and f"{value.__module__}.".startswith(package)
             if is_own and all(value is not seen for _, seen in holders):
                 holders.append((f"{prefix}{name}.", value))
 

@@ -1,6 +1,7 @@
 """Right reverse rules over scale, size and dtype, and wrong ones made from them by mutation.
 
 The tests and benchmarks/checkers.py both score checkers on these. Everything is NumPy.
+`SETTINGS` has rules that are right on their example as given, and wrong on a variation of it.
 """
 
 from collections.abc import Callable
@@ -280,3 +281,80 @@ def generate(seed, count):
     rng = np.random.default_rng(seed)
     rights = [family(rng) for family in FAMILIES for _ in range(count)]
     return [case for right in rights for case in (right, *mutants(right, rng))]
+
+
+def batching(f, slope, wrong):
+    """The frule sums over the batch too."""
+    function = interop.primitive(
+        lambda x: f(x).sum(-1),
+        host=True,
+        batched=True,
+        out=lambda x: interop.Spec(x.shape[:-1], x.dtype),
+    )
+    function.rrule(lambda x: (f(x).sum(-1), lambda dy: dy[..., None] * slope(x)))
+
+    @function.frule
+    def _(tangents, x):
+        y = f(x).sum(-1)
+        return y, 0 * y + (tangents[0] * slope(x)).sum(None if wrong else -1)
+
+    return function
+
+
+def unused_output(f, slope, wrong):
+    """The pullback gives up if the first output is not used."""
+    function, zero = interop.primitive(lambda x: (f(x), 3 * x), host=True), interop.ZeroTangent
+
+    def pull(x, first, second):
+        if first is zero:
+            return zero if wrong else 3 * second
+        return first * slope(x) + (0 if second is zero else 3 * second)
+
+    function.rrule(lambda x: ((f(x), 3 * x), lambda dy: pull(x, *dy)), lazy=True)
+    return function
+
+
+def unreached_rule(f, slope, wrong):
+    """The rule for matrices has no example, and is wrong."""
+    function = interop.primitive(lambda x: f(x), host=True, elementwise=True)
+    function.partials(lambda y, x: slope(x))
+    function.partials(lambda y, x: slope(x) + wrong, when=lambda x: x.ndim == 2)
+    if not wrong:
+        function.examples(lambda rng: [interop.Example(_unit(rng, (2, 2)))])
+    return function
+
+
+def _as_doubles(x):
+    """What a C function of `double *` sees."""
+    return np.frombuffer(x.tobytes().ljust(8 * x.size, b"\0")).reshape(x.shape)
+
+
+def other_precision(f, slope, wrong):
+    """The pullback reads a float32 cotangent as float64."""
+    read = _as_doubles if wrong else np.asarray
+    function = interop.primitive(lambda x: f(x), host=True, elementwise=True)
+    function.rrule(lambda x: (f(x), lambda dy: read(dy) * slope(x)))
+    return function
+
+
+def strided_input(f, slope, wrong):
+    """The function reads memory in order, which only interop's host code may do."""
+
+    def in_order(x):
+        return np.lib.stride_tricks.as_strided(x, strides=[x.itemsize]) if wrong else x
+
+    inner = interop.primitive(lambda x: f(x), host=True, elementwise=True)
+    inner.partials(lambda y, x: slope(x))
+    return interop.primitive(lambda x: inner(in_order(x) if type(x) is np.ndarray else x))
+
+
+SETTINGS = [batching, unused_output, unreached_rule, other_precision, strided_input]
+
+
+def in_setting(setting, rng, wrong):
+    """A primitive with an example."""
+    _, f, slope = _pick(rng)
+    function, x = setting(f, slope, wrong), _unit(rng, rng.choice([2, 5, 30]))
+    given = function.make_examples(rng)
+    function.examples(lambda rng: [interop.Example(x), *given])
+    return function

@@ -95,10 +95,16 @@ def _judge_groups(together: Form, leaves: Leaves = ()) -> None:
         if group != together.tracked:
             forms.append(dataclasses.replace(together, tracked=group, signs=(1, -1)[len(forms) :]))
         for form, probe in itertools.product(forms, trial.oracle.probes(group)):
-            if isinstance(form, Reverse) and not np.isfinite(probe.reading(1).value).all():
-                _judge_infinite(form, probe)
-            else:
-                judge(form, probe)
+            try:
+                if isinstance(form, Reverse) and not np.isfinite(probe.reading(1).value).all():
+                    _judge_infinite(form, probe)
+                else:
+                    judge(form, probe)
+            except Failed as failure:
+                if form is not forms[0]:
+                    names = ", ".join(trial.inputs.names[leaf] for leaf in group)
+                    failure.args = (f"{failure}, when only {names} is tracked",)
+                raise
 
 
 def _judge_infinite(form: Reverse, probe: Probe) -> None:

@@ -87,9 +87,9 @@ def check_compile(trial: Trial) -> None:
 def _compile(program: Program, points: list[Array]) -> None:
     trial, driver, subject = program.trial, program.trial.driver, program.trial.problem.subject
     primitive = subject.primitive
-    whole = program.function(
-        driver.compile(subject.fn, whole=subject.fn is primitive, optimize=trial.inductor)
-    )
+    # Glue may break the graph, and so does a module that holds tensors.
+    unbroken = primitive is not None and trial.problem.engine is None
+    whole = program.function(driver.compile(subject.fn, whole=unbroken, optimize=trial.inductor))
     compiled = driver.jit(program.driven_by(driver, whole))
     for row, when in enumerate(["when compiled", "when compiled and run at another point"]):
         got = compiled(program.arguments(points[row], row))

@@ -70,8 +70,8 @@ def _execute(script: Path, module: ModuleType) -> str | None:
     except KeyboardInterrupt:
         return "was interrupted"
     except Exception as error:
-        assert error.__traceback__ is not None
-        traceback.print_exception(error.with_traceback(error.__traceback__.tb_next))
+        frames = error.__traceback__
+        traceback.print_exception(error.with_traceback(frames and frames.tb_next))
         return f"raised {type(error).__name__}"
     return None
 

@@ -106,12 +106,14 @@ class TorchDriver(Driver):
             torch.compile(abs, backend="aot_eager")
 
     def owns(self, fn: Any) -> bool:
-        return _function_class(fn) is not None
+        return isinstance(fn, torch.nn.Module) or _function_class(fn) is not None
 
     def is_layer(self, value: Any) -> bool:
         return isinstance(value, torch.nn.Module) or any(map(self.is_array, vars(value).values()))
 
     def unwrap(self, fn: Any) -> tuple[Any, Any]:
+        if isinstance(fn, torch.nn.Module):
+            return fn, fn.forward
         function = _function_class(fn)
         return (fn, fn) if function is None else (function.apply, function.forward)
 

@@ -31,7 +31,7 @@ class AutogradWatcher(Watcher):
 
     def glue(self, fn: Any) -> Function | None:
         rules = [table.get(fn) for table in (core.primitive_vjps, core.primitive_jvps)]
-        return glue_function(fn, self.name, rules)
+        return glue_function(fn, self.name, rules, core.__name__)
 
     def read(self, leaf: Any) -> Operand | None:
         modes = set()

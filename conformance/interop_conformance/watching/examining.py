@@ -20,17 +20,27 @@ from interop_conformance.running import Examination, undisturbed
 from interop_conformance.subjects import Subject
 from interop_conformance.watching.replaying import Replay
 
+# Checking takes some hundreds of bytes for each entry of the arguments.
+MOST_ENTRIES = 2**23
+
 
 def examine(replay: Replay, subject: Subject, settings: Settings, wrt: Wrt) -> list[Result]:
     call, engine = replay.call, replay.watcher.name
     entry = Entry(subject.name, subject.location, call.number)
+    entries = sum(operand.value.size for operand in replay.operands if operand.is_inexact)
     examinations: dict[tuple[int, ...], Examination] = {}
     results = []
     for check in settings.checks:
         tracked = tuple(replay.tracked(check, wrt))
         first = Examination(subject, replay.example(), entry, settings, tracked)
-        result = _settled(examinations.setdefault(tracked, first), engine, check)
-        notes = (*call.notes, *result.notes)
+        if entries > MOST_ENTRIES:
+            message = (
+                f"it has {entries:,} entries, and {MOST_ENTRIES:,} is the most: run it smaller"
+            )
+            result = entry.result(settings, (engine, check), "unchecked", message)
+        else:
+            result = _settled(examinations.setdefault(tracked, first), engine, check)
+        notes = (*call.notes, *replay.notes, *result.notes)
         facts = {"caller": call.caller, "inputs": replay.summary(), "notes": notes}
         results.append(dataclasses.replace(result, **facts))  # type: ignore[arg-type]
     return results
@@ -50,7 +60,32 @@ def _settled(first: Examination, engine: str, check: str) -> Result:
         # The program made this call, so the fault is not the function's.
         message = f"the call cannot be made again: {result.message}"
         return dataclasses.replace(result, status="unchecked", message=message)
-    return result
+    return _unless_unread(first, first.oracle, result)
+
+
+def _unless_unread(first: Examination, oracle: Oracle, result: Result) -> Result:
+    """Some glue is handed its value and its gradient, and takes an array only to attach them."""
+    problem = oracle.problem
+    with undisturbed(first.settings.engines):
+        unread = [leaf for leaf in problem.inputs.leaves if _is_unread(oracle, leaf)]
+    if not unread or result.check not in ("vjp", "jvp"):
+        return result
+    others = [index for leaf, index in enumerate(problem.varied) if leaf not in unread]
+    again = Examination(first.subject, first.example, first.entry, first.settings, others)
+    if others and not (outcome := _settled(again, result.engine, result.check)).ok:
+        return outcome
+    names = ", ".join(problem.inputs.names[leaf] for leaf in unread)
+    message = (
+        f"it gives a derivative for {names}, which it does not read. If its value is computed "
+        "outside it, call interop_conformance.check on the function around it"
+    )
+    return dataclasses.replace(result, status="unchecked", message=message, discrepancy=None)
+
+
+def _is_unread(oracle: Oracle, leaf: int) -> bool:
+    x, within = oracle.problem.x, oracle.problem.inputs.mask([leaf])
+    outputs = (oracle.evaluate(np.where(within, value, x)) for value in (np.nan, np.inf, -np.inf))
+    return bool(within.any()) and all(np.array_equal(y, oracle.center) for y in outputs)
 
 
 def _other_ways(first: Examination, result: Result) -> Iterator[tuple[Example, str]]:
@@ -80,8 +115,13 @@ def _other_ways(first: Examination, result: Result) -> Iterator[tuple[Example, s
     if result.status == "inconclusive":
         with undisturbed(first.settings.engines):
             point = oracle.neighbours(oracle.problem.inputs.leaves)[0]
+        nearby = Example(*oracle.problem.arguments(point, wide=False))
         note = "differences cannot decide at one call, as at a kink, so a point nearby was checked"
-        yield Example(*oracle.problem.arguments(point, wide=False)), note
+        yield nearby, note
+        # A constraint moves all of an array at once, and not each order of magnitude in turn.
+        for leaf in oracle.problem.varied:
+            nearby = nearby.constrained(leaf, np.asarray)
+        yield nearby, f"{note}, where its smallest entries count for little"
 
 
 def _structure(x: Array) -> tuple[str, Callable[[Array], Array]] | None:

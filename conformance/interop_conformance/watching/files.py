@@ -6,7 +6,6 @@ The function is imported again, so a replay shows whether it has been mended.
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import pickle
 import re
@@ -18,7 +17,7 @@ from interop.tree import flatten, unflatten
 from interop_conformance.errors import UsageError, describe_error
 from interop_conformance.subjects import name_in
 from interop_conformance.targets import functions_in, load_module
-from interop_conformance.watching.calls import Call, Function, Operand
+from interop_conformance.watching.calls import Call, Operand
 from interop_conformance.watching.watcher import load_watcher
 
 FORMAT_VERSION = 1

@@ -39,7 +39,7 @@ class JaxWatcher(Watcher):
 
     def glue(self, fn: Any) -> Function | None:
         rule = fn.jvp if isinstance(fn, jax.custom_jvp) else fn.bwd
-        return glue_function(fn, self.name, [rule, fn.fun])
+        return glue_function(fn, self.name, [rule, fn.fun], jax.custom_vjp.__call__.__module__)
 
     def read(self, leaf: Any) -> Operand | None:
         if not isinstance(leaf, jax.Array):
@@ -66,7 +66,7 @@ class JaxWatcher(Watcher):
             self._run_again(run, leaves, tracked, alarm)
             return run(None)
         taps = _Taps(self, alarm)
-        # Last first, so that the cotangents are added up in the order in which they would have been.
+        # Last first, so that cotangents are added in the order in which they would have been.
         tapped = {i: taps.tap(leaves[i], is_input=True) for i in reversed(tracked)}
         ys, structure = flatten(run([tapped.get(i, x) for i, x in enumerate(leaves)]))
         return unflatten(structure, [taps.tap(y, False) if _opened(y)[1] else y for y in ys])
@@ -85,6 +85,20 @@ class JaxWatcher(Watcher):
 
             tangents = jax.jvp(function, constants, [jnp.ones_like(x) for x in constants])[1]
             self.judge(alarm, _opened(leaves[tracked[0]])[1][0], (), tangents)
+
+    def quickened(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """Run eagerly, a function with a loop in it is compiled again at every call."""
+        compiled: Any = jax.jit(lambda *xs: fn(*xs))
+
+        def call(*xs: Array) -> Any:
+            nonlocal compiled
+            if compiled and not any(isinstance(x, jax.core.Tracer) for x in xs):
+                with suppress(Exception):
+                    return compiled(*xs)
+                compiled = None
+            return fn(*xs)
+
+        return call
 
     def restore(self, x: Array, form: Any) -> Array:
         return x if form is None else jax.random.wrap_key_data(x, impl=form)

@@ -14,8 +14,8 @@ from interop import Primitive, engine_of
 from interop.adapter import Engine
 from interop.tree import Structure, flatten
 from interop_conformance.errors import describe_error
-from interop_conformance.watching.calls import Call, Function, joined
 from interop_conformance.watching.callers import caller_among
+from interop_conformance.watching.calls import Call, Function, joined
 from interop_conformance.watching.keeping import Alarm, Keeper
 from interop_conformance.watching.patching import once_imported, patched
 from interop_conformance.watching.watcher import (

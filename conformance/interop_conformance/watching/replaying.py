@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 import random
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from interop import Array, Example
+from interop import Array, Example, namespace
 from interop.tree import flatten, leaf_paths, unflatten
 from interop_conformance.drivers import Arrays, load_driver
 from interop_conformance.problem import Wrt
 from interop_conformance.subjects import Subject, subject_of
 from interop_conformance.watching.calls import Call, span_of
 from interop_conformance.watching.watcher import load_watcher
+
+# Differences take some thousands of bytes for each entry of the output.
+MOST_OUTPUTS = 2**15
+_INEXACT = ("real floating", "complex floating")
 
 
 class Place(NamedTuple):
@@ -36,6 +42,7 @@ class Replay:
         places = list(self._places())
         self.places = [places[index] for index in call.operands]
         self.names = tuple(place.argument + place.path for place in self.places)
+        self.notes: set[str] = set()
 
     def _places(self) -> Iterator[Place]:
         args, kwargs = unflatten(self.call.structure, self.call.leaves)
@@ -51,7 +58,7 @@ class Replay:
         function = self.call.function
         return dataclasses.replace(
             self.defined,
-            fn=self,
+            fn=self.watcher.quickened(self),
             name=name,
             location=function.location,
             parameters=self.names,
@@ -83,6 +90,21 @@ class Replay:
         return "; ".join(parts)
 
     def __call__(self, *arrays: Array) -> Any:
+        outputs, structure = flatten(self._mapped(arrays))
+        return unflatten(structure, [self._folded(y) for y in outputs])
+
+    def _folded(self, y: Any) -> Any:
+        """A large output as sums of its entries with random signs, so that each still counts."""
+        size = math.prod(getattr(y, "shape", ()))
+        if size < 2 * MOST_OUTPUTS or not namespace(y).isdtype(y.dtype, _INEXACT):
+            return y
+        terms, rest = divmod(size, MOST_OUTPUTS)
+        self.notes.add("a large output was checked as sums of its entries, with random signs")
+        signs = load_driver(self.watcher.name).array(_signs(terms))
+        sums = (y.reshape(-1)[rest:].reshape(signs.shape) * signs).sum(0)
+        return {"sums": sums, "first": y.reshape(-1)[:rest]} if rest else {"sums": sums}
+
+    def _mapped(self, arrays: Sequence[Array]) -> Any:
         mapped = [bool(operand.levels) for operand in self.operands]
         if not any(mapped):
             return self._once(arrays)
@@ -106,3 +128,8 @@ class Replay:
         self.watcher.reseed()
         outputs, structure = flatten(self.defined.fn(*args, **kwargs))
         return unflatten(structure, [self.watcher.for_checker(y) for y in outputs])
+
+
+@functools.lru_cache(maxsize=2)
+def _signs(terms: int) -> Array:
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.int8), (terms, MOST_OUTPUTS))

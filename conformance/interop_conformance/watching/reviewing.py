@@ -18,7 +18,10 @@ from interop_conformance.watching.keeping import History, Keeper, NotFinite
 from interop_conformance.watching.observing import unobserved
 from interop_conformance.watching.replaying import Replay
 
-_NOTHING = "no primitive and no hand-written gradient was called"
+_NOTHING = (
+    "no primitive and no hand-written gradient was called{}. Code that was compiled earlier is not "
+    'seen: run it under jax.disable_jit() or torch.compiler.set_stance("force_eager")'
+)
 _HOW_TO_SAVE = "save the call, with --save FOLDER or calls.check(save=FOLDER), to replay it"
 _INTENT = (
     "A gradient that is not the derivative by intent, as a straight-through one is not, can be "
@@ -51,7 +54,7 @@ class Review:
             results += checked
             remarks += [f"{name}: {remark}" for remark in _remarks(history, count)]
         if not histories:
-            remarks.append(_NOTHING + f" with {keyword!r} in its name" * bool(keyword))
+            remarks.append(_NOTHING.format(f" with {keyword!r} in its name" * bool(keyword)))
         elif results and not keeper.differentiates and any(h.kept for h in histories):
             remarks.append("the program differentiated none of these, so every float was varied")
         if any(result.check == "vjp" and result.discrepancy for result in results):
@@ -141,8 +144,8 @@ def _remarks(history: History, checked: int) -> list[str]:
         remarks.append(
             f"call {history.kept[checked - 1].number} failed, so no later one was checked"
         )
-    elif history.crowded_out:
-        remarks.append(f"{checked} of its {history.count} calls were kept and checked")
+    if history.crowded_out:
+        remarks.append(f"{len(history.kept)} of its {history.count} calls were kept")
     if history.with_nan:
         remarks.append(f"{history.with_nan} calls had NaN in their arguments, and were not kept")
     return remarks

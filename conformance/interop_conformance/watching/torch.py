@@ -52,7 +52,8 @@ class TorchWatcher(Watcher):
         is_torchs = fn.__module__.partition(".")[0] in ("torch", "interop_torch")
         if is_torchs or not issubclass(fn, torch.autograd.Function):
             return None
-        return glue_function(fn, self.name, [fn.backward, fn.vjp, fn.jvp, fn.forward])
+        written = glue_function(fn, self.name, [fn.backward, fn.vjp, fn.jvp, fn.forward])
+        return written or Function(fn, self.name, fn.__name__, "", fn.__module__)
 
     def read(self, leaf: Any) -> Operand | None:
         if not isinstance(leaf, torch.Tensor):
@@ -144,7 +145,7 @@ def _seen(listener: Listener, kind: Any, apply: Callable[..., Any]) -> Callable[
 
 
 def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break Dynamo compiles each function that is called. Not this one, or its own."""
+    """Keep Dynamo, which compiles whatever is called after a graph break, out of `fn`."""
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(fn.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return fn
@@ -180,10 +181,9 @@ def _layers(x: torch.Tensor) -> Iterator[torch.Tensor]:
 def _tangent(x: torch.Tensor) -> torch.Tensor | None:
     if forward_ad._current_level < 0:
         return None
-    with _unseen():
-        duals = [layer for layer in _layers(x) if not _functorch.is_batchedtensor(layer)]
-        tangents = (forward_ad.unpack_dual(layer).tangent for layer in duals)
-        return next((tangent for tangent in tangents if tangent is not None), None)
+    duals = [layer for layer in _layers(x) if not _functorch.is_batchedtensor(layer)]
+    tangents = (forward_ad.unpack_dual(layer).tangent for layer in duals)
+    return next((tangent for tangent in tangents if tangent is not None), None)
 
 
 def _is_fake(x: torch.Tensor) -> bool:
@@ -193,9 +193,9 @@ def _is_fake(x: torch.Tensor) -> bool:
 @contextmanager
 def _unseen() -> Iterator[None]:
     """Out of sight of the program's transforms and modes, which may count or record operations."""
-    with torch._C._DisableFuncTorch(), torch._C.DisableTorchFunction():  # type: ignore[attr-defined]
-        with torch._C._DisableTorchDispatch():  # type: ignore[attr-defined]
-            yield
+    guards: Any = torch._C
+    with guards._DisableFuncTorch(), guards.DisableTorchFunction(), guards._DisableTorchDispatch():
+        yield
 
 
 watcher = TorchWatcher()

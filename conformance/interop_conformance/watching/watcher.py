@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from types import FunctionType
+from types import CellType, FunctionType
 from typing import Any, Protocol
 
 import numpy as np
@@ -66,6 +67,10 @@ class Watcher(ABC):
         """An output, as the checker's arrays are."""
         return y
 
+    def quickened(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn`, for the hundreds of calls that finite differences make."""
+        return fn
+
     def shared(self, leaves: Sequence[Any]) -> set[int]:
         """The places of arrays that the function can reach through another argument too."""
         return set()
@@ -101,36 +106,40 @@ def primitive_function(primitive: Primitive[..., Any], engine: str) -> Function 
     return Function(primitive, engine, name, primitive.location, module)
 
 
-def glue_function(fn: Any, engine: str, rules: Iterable[Any]) -> Function | None:
-    """`fn`, unless its `rules` are the engine's own work or its adapter's."""
-    pending = list(rules)
-    for rule in pending:
-        if isinstance(rule, FunctionType):
-            rule = inspect.unwrap(rule) if _is_engines(rule, engine) else rule
-        if isinstance(rule, FunctionType) and not _is_engines(rule, engine):
-            code = rule.__code__
-            location = f"{code.co_filename}:{code.co_firstlineno}"
-            name = getattr(fn, "__name__", rule.__name__)
-            return Function(fn, engine, name, location, rule.__globals__.get("__name__", ""))
-        # An engine wraps what it is given, as `defvjp` does, so look inside its wrappers.
-        pending += [part for part in _parts(rule) if all(part is not seen for seen in pending)]
+def glue_function(
+    fn: Any, engine: str, rules: Iterable[Any], wrappers: str = ""
+) -> Function | None:
+    """`fn`, unless its `rules` are the engine's own work or its adapter's.
+
+    `wrappers` is the module in which the engine wraps the rules that it is given, in closures.
+    """
+    pending = [fn, *rules]
+    for rule in itertools.islice(pending, 1, None):
+        parts = []
+        if isinstance(rule, functools.partial):
+            parts = [rule.func, *rule.args]
+        elif type(rule) in (tuple, list, dict):
+            parts = flatten(rule)[0]
+        elif callable(rule) and hasattr(rule, "__wrapped__"):
+            parts = [rule.__wrapped__]
+        elif not isinstance(rule, FunctionType):
+            parts = [getattr(rule, "__func__", inspect.getattr_static(rule, "__call__", None))]
+        elif (module := rule.__globals__.get("__name__", "")) == wrappers:
+            parts = [cell.cell_contents for cell in rule.__closure__ or () if _is_filled(cell)]
+        elif module.partition(".")[0] not in (engine, f"interop_{engine}"):
+            is_named = hasattr(fn, "__name__") and fn.__module__ != wrappers
+            location = f"{rule.__code__.co_filename}:{rule.__code__.co_firstlineno}"
+            return Function(fn, engine, (fn if is_named else rule).__name__, location, module)
+        pending += [part for part in parts if all(part is not seen for seen in pending)]
     return None
 
 
-def _is_engines(rule: FunctionType, engine: str) -> bool:
-    return rule.__globals__.get("__name__", "").partition(".")[0] in (engine, f"interop_{engine}")
-
-
-def _parts(rule: Any) -> list[Any]:
-    if isinstance(rule, FunctionType):
-        return list(inspect.getclosurevars(rule).nonlocals.values())
-    if isinstance(rule, functools.partial):
-        return [rule.func, *rule.args]
-    if type(rule) in (tuple, list, dict):
-        return flatten(rule)[0]
-    if callable(rule) and not isinstance(rule, type):
-        return [getattr(rule, "__wrapped__", None), getattr(rule, "__func__", type(rule).__call__)]
-    return []
+def _is_filled(cell: CellType) -> bool:
+    try:
+        cell.cell_contents  # noqa: B018
+    except ValueError:
+        return False
+    return True
 
 
 def with_leaves(args: Any, kwargs: Any, leaves: Sequence[Any]) -> tuple[Any, Any]:
