@@ -107,7 +107,7 @@ def _on_numpy(instance: Any) -> Any:
 
 def target_of(subject: Subject) -> str | None:
     """The `module:name` by which the command finds this primitive, if there is one."""
-    return subject.primitive and name_in(subject.primitive.__module__, subject.primitive)
+    return name_in(getattr(subject.primitive, "__module__", ""), subject.primitive)
 
 
 def name_in(module_name: str, fn: Any) -> str | None:

@@ -15,7 +15,7 @@ def caller_among(frames: Iterable[tuple[str, int]]) -> str:
 
     `frames` begin with the innermost.
     """
-    lines = []
+    lines: list[str] = []
     for file, line in frames:
         if _is_own(file):
             return ", from ".join([*lines, f"{file}:{line}"])

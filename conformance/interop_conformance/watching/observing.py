@@ -111,13 +111,12 @@ class Observer:
         if function.engine not in ENGINES:
             raise Unreadable(f"calls on {function.engine} cannot be watched: give it examples")
         watcher = load_watcher(function.engine)
-        shared, notes = watcher.shared(leaves), ()
-        if shared:
-            notes = ("the parameters that it also reaches through a module are not checked",)
+        shared = watcher.shared(leaves)
+        notes = ("the parameters that it also reaches through a module are not checked",)
         read = {i: watcher.read(leaf) for i, leaf in enumerate(leaves) if i not in shared}
         operands = joined({i: operand for i, operand in read.items() if operand})
         others = [None if i in operands else leaf for i, leaf in enumerate(leaves)]
-        call = Call(function, structure, others, operands, _caller(), notes=notes)
+        call = Call(function, structure, others, operands, _caller(), notes=notes * bool(shared))
         self.keeper.offer(call)
         if call.modes and call.is_finite and self.keeper.not_finite is None:
             return Alarm(self.keeper, call)

@@ -108,7 +108,8 @@ class Replay:
         mapped = [bool(operand.levels) for operand in self.operands]
         if not any(mapped):
             return self._once(arrays)
-        driver, seen = load_driver(self.watcher.name), []
+        driver = load_driver(self.watcher.name)
+        seen: list[Any] = []
 
         def flat(xs: Arrays) -> Arrays:
             seen[:] = flatten(self._once(xs))

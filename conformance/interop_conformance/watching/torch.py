@@ -91,7 +91,7 @@ class TorchWatcher(Watcher):
         ys = [y for y in flatten(output)[0] if isinstance(y, torch.Tensor)]
         xs = [x for x in leaves if isinstance(x, torch.Tensor)]
         self.judge(alarm, "jvp", [*map(_tangent, xs)], [*map(_tangent, ys)])
-        nodes = [layer.grad_fn for y in ys for layer in _layers(y)]
+        nodes: list[Any] = [layer.grad_fn for y in ys for layer in _layers(y)]
         for index, node in enumerate(nodes):
             # The nodes that this call made. One with nothing after it belongs to a leaf.
             is_own = node is not None and node.next_functions and node._sequence_nr() >= start
