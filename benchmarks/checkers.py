@@ -1,6 +1,6 @@
 """Scores `interop_conformance.check` beside the three engines' gradient checkers.
 
-    python benchmarks/checkers.py [--only rates|speed] [--count N] [--seed N]
+    python benchmarks/checkers.py [--only rates|variations|speed] [--count N] [--seed N]
 
 Every checker runs at its default tolerances, on first-order reverse mode, on the same NumPy
 function and rule wrapped in its own engine's way. The rules are in tests/conformance/.
@@ -136,6 +136,23 @@ def rates(count, seed):
     table(["Caught / false alarms", *CHECKERS], rows)
 
 
+def variations(count, seed):
+    """Faults that the example as given does not show, so no other checker is asked."""
+    families, rows = runpy.run_path(TESTS / "families.py"), []
+    for setting in families["SETTINGS"]:
+        refused = []
+        for wrong in (True, False):
+            rng = np.random.default_rng(seed)
+            functions = [families["in_setting"](setting, rng, wrong) for _ in range(count)]
+            checks = ["vjp", "vmap", "dtype"]
+            refused.append(sum(not check(f, engines="torch", checks=checks) for f in functions))
+        rows.append([setting.__doc__, *(f"{number} of {count}" for number in refused)])
+    right = [case for case in families["generate"](seed, count) if not case.mutation]
+    alarms = sum(not check(c.primitive(), c.x, engines="autograd", checks="dtype") for c in right)
+    rows.append(["None: `dtype` on the right rules above.", "", f"{alarms} of {len(right)}"])
+    table(["Fault", "Caught", "False alarms"], rows)
+
+
 def speed():
     """Both checkers on the same torch function of 2,000 inputs, taking turns."""
 
@@ -177,16 +194,18 @@ def speed():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=["rates", "speed"])
+    parser.add_argument("--only", choices=["rates", "variations", "speed"])
     parser.add_argument("--count", type=int, default=20, help="right rules in each family")
     parser.add_argument("--seed", type=int, default=1000)
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore")
     print(f"{platform.machine()}, torch {torch.__version__}, JAX {jax.__version__}\n")
-    if options.only != "speed":
+    if options.only in (None, "rates"):
         rates(options.count, options.seed)
-    if options.only != "rates":
+    if options.only in (None, "variations"):
+        variations(options.count, options.seed)
+    if options.only in (None, "speed"):
         speed()
 
 

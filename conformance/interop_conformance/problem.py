@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import array_api_compat
@@ -74,9 +75,10 @@ class Problem:
     def _engine_of_layers(self) -> str | None:
         """That of an argument such as a torch module, which a method has for `self`."""
         objects = [leaf for leaf in self.leaves if hasattr(leaf, "__dict__")]
-        for name in filter(sys.modules.get, engine_names()):
-            if objects and any(map(load_driver(name).is_layer, objects)):
-                return name
+        for name in filter(sys.modules.get, engine_names() if objects else []):
+            with suppress(UsageError):  # An engine that cannot be used is reported elsewhere.
+                if any(map(load_driver(name).is_layer, objects)):
+                    return name
         return None
 
     def _evaluate(self) -> None:

@@ -15,6 +15,7 @@ from conformance.handwritten import glue, glue_with_both_modes, jax_forward_glue
 from conformance.subjects import X
 from engines import COMPILING, FUNCTIONAL, NAMES, grad, to_numpy
 from interop_conformance import UsageError, watch
+from interop_conformance.reports import html, machine
 
 pytestmark = pytest.mark.slow
 each_kind = pytest.mark.parametrize("make", [glue, glue_with_both_modes, primitive])
@@ -485,6 +486,53 @@ def test_a_sum_over_entries_next_to_a_kink_is_no_alarm(engine, factor, status):
     with watch() as calls:
         grad(engine, glue(engine, total, lambda np, x: factor * np.sign(x)))(np.r_[X, 1e-13])
     assert verdicts(calls.check()) == {"total": status}
+
+
+@engines.each(sorted({*NAMES, *FUNCTIONAL}))
+def test_trees_unused_outputs_and_second_order_are_undisturbed(engine):
+    pair = interop.primitive(lambda p: (p["w"] ** 3 * p["b"][0], p["w"] + 1))
+
+    @pair.rrule
+    def _(p):
+        w, (b,) = p["w"], p["b"]
+        return pair(p), lambda dy: {"w": 3 * dy[0] * w**2 * b + dy[1], "b": [dy[0] * w**3]}
+
+    f = glue_with_both_modes(engine, sine, cosine)
+    first = grad(engine, lambda p: f(pair(p)[0]))
+    second, p = grad(engine, lambda p: first(p)["w"]), engine.array({"w": X, "b": [X - 1]})
+    with watch() as calls:
+        got = second(p)
+    engines.assert_close(got, second(p), rtol=0)
+    assert verdicts(calls.check()) == {"<lambda>": "pass", "sine": "pass"}, calls.check()
+
+
+@engines.each(["torch"])
+def test_batched_gradients_and_checkpoints_are_undisturbed(engine):
+    from torch.utils.checkpoint import checkpoint
+
+    f, x = glue(engine, sine, cosine), engine.array(X).requires_grad_()
+    with watch() as calls:
+        jacobian = engine.torch.autograd.functional.jacobian(f, x, vectorize=True)
+        for reentrant in (True, False):
+            checkpoint(f, x, use_reentrant=reentrant).sum().backward()
+    engines.assert_close([jacobian, x.grad], [np.diag(np.cos(X)), 2 * np.cos(X)])
+    assert verdicts(calls.check()) == {"sine": "pass"}
+
+
+@engines.each(["autograd"])
+def test_every_format_shows_the_call(engine):
+    with watch() as calls:
+        grad(engine, glue(engine, square, cosine))(X)
+    for render in (html.as_html, machine.as_json, machine.as_junit):
+        assert "x: float64[3] from 0.6 to 1.3" in render(calls.check())
+
+
+@engines.each(["autograd"])
+def test_a_call_of_a_local_function_says_why_it_is_not_saved(engine, tmp_path):
+    with watch() as calls:
+        grad(engine, glue(engine, square, cosine))(X)
+    (failure,) = calls.check(save=tmp_path).problems
+    assert "define square at the top level" in failure.reproduce
 
 
 def _once():

@@ -18,8 +18,9 @@ Layout = Callable[[Array, Callable[[Array], Array]], Array]
 
 
 def _strided(x: Array, copy: Callable[[Array], Array]) -> Array:
-    # Code that reads the gaps finds other entries, so an index stays valid.
-    return copy(np.stack([x, np.flip(x)], axis=-1))[..., 0]
+    # Code that reads the gaps finds numbers of the same sign, or an index that is valid.
+    gaps = 0.75 * x if x.dtype.kind in "fc" else np.zeros_like(x)
+    return copy(np.stack([x, gaps], axis=-1))[..., 0]
 
 
 def _transposed(x: Array, copy: Callable[[Array], Array]) -> Array:

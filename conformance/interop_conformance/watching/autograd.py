@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from autograd import core
-from autograd.tracer import getval, isbox, new_box
+from autograd.tracer import Box, getval, isbox, new_box
 
 from interop.tree import flatten, unflatten
 from interop_conformance.watching.calls import Function, Operand
@@ -88,7 +88,9 @@ def _seeing(listener: Listener, original: Callable[..., None]) -> Any:
 def _boxed(tree: Any, node: Any) -> Any:
     leaves, structure = flatten(getval(tree))
     values = map(getval, leaves)
-    return unflatten(structure, [new_box(x, 0, node) for x in values])
+    return unflatten(
+        structure, [new_box(x, 0, node) if type(x) in Box.type_mappings else x for x in values]
+    )
 
 
 watcher = AutogradWatcher()

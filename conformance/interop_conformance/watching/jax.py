@@ -170,7 +170,7 @@ _tap = Primitive("watch")
 _tap.def_impl(lambda x, *, see: x)
 _tap.def_abstract_eval(lambda x, *, see: x)
 mlir.register_lowering(_tap, lambda context, x, *, see: [x])
-batching.defvectorized(_tap)
+batching.primitive_batchers[_tap] = lambda xs, axes, *, see: (_tap.bind(*xs, see=see), axes[0])
 ad.primitive_jvps[_tap] = _push
 ad.primitive_transposes[_tap] = _pull
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from interop_conformance.watching.calls import Call, Function
 
-# What a call takes up besides its arrays, roughly.
-_OVERHEAD = 4096
+# A call also refers to objects whose size is unknown, so their number has a limit too.
+MOST_RECENT = 1000
 
 
 @dataclass
@@ -116,9 +116,9 @@ class Keeper:
     def _remember(self, call: Call) -> None:
         if call.modes and self.not_finite is None:
             self._recent.append(call)
-            self._bytes["recent"] += call.nbytes + _OVERHEAD
-            while self._bytes["recent"] > self.max_bytes and len(self._recent) > 1:
-                self._bytes["recent"] -= self._recent.popleft().nbytes + _OVERHEAD
+            self._bytes["recent"] += call.nbytes
+            while self._bytes["recent"] > self.max_bytes or len(self._recent) > MOST_RECENT:
+                self._bytes["recent"] -= self._recent.popleft().nbytes
 
     def _keep(self, history: History, call: Call) -> None:
         if any(other.kind == call.kind and other.digest == call.digest for other in history.kept):

@@ -46,11 +46,16 @@ class Review:
             for history in keeper.histories()
             if keyword in history.function.name and history.function.engine in self.settings.engines
         ]
-        results, remarks = [], []
+        results: list[Result] = []
+        remarks, interrupted = [], False
         for history, name in zip(histories, _distinct_names(histories)):
             if (found := keeper.not_finite) and found.function.key == history.function.key:
                 results.append(self._not_finite(found, name))
-            checked, count = self._check_history(history, name)
+            try:
+                checked, count = self._check_history(history, name)
+            except KeyboardInterrupt:
+                interrupted = True
+                break
             results += checked
             remarks += [f"{name}: {remark}" for remark in _remarks(history, count)]
         if not histories:
@@ -59,7 +64,7 @@ class Review:
             remarks.append("the program differentiated none of these, so every float was varied")
         if any(result.check == "vjp" and result.discrepancy for result in results):
             remarks.append(_INTENT)
-        return self.as_run(results, remarks)
+        return dataclasses.replace(self.as_run(results, remarks), interrupted=interrupted)
 
     def as_run(self, results: list[Result], remarks: Sequence[str] = ()) -> Run:
         checks = tuple(check for check in CHECKS if any(r.check == check for r in results))
@@ -100,7 +105,7 @@ class Review:
         result = _result(found.function, name, found.mode, "fail", message, found.caller)
         result = dataclasses.replace(result, example=found.number)
         if found.call is None:
-            note = "its arguments were not kept: raise max_bytes (--max-bytes)"
+            note = "not kept, as the call was too large or too many came after it"
             return dataclasses.replace(result, inputs=note)
         result = dataclasses.replace(result, inputs=Replay(found.call).summary())
         return self._with_command(result, found.call)

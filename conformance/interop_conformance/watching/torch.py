@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,11 @@ class TorchWatcher(Watcher):
     def follow(self, function: Function, run: Run, leaves: Sequence[Any], alarm: Alarm) -> Any:
         start = torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
         output = run(None)
+        with suppress(Exception):  # The program must go on, whatever this call returns.
+            self._hook_nodes(leaves, output, start, alarm)
+        return output
+
+    def _hook_nodes(self, leaves: Sequence[Any], output: Any, start: int, alarm: Alarm) -> None:
         ys = [y for y in flatten(output)[0] if isinstance(y, torch.Tensor)]
         xs = [x for x in leaves if isinstance(x, torch.Tensor)]
         self.judge(alarm, "jvp", [*map(_tangent, xs)], [*map(_tangent, ys)])
@@ -100,7 +105,6 @@ class TorchWatcher(Watcher):
                 needed = [child is not None for child in children]
                 node.register_hook(functools.partial(self._after_backward, alarm, needed))
                 nodes += children
-        return output
 
     def _after_backward(self, alarm: Alarm, needed: list[bool], results: Any, given: Any) -> None:
         self.judge(alarm, "vjp", given, [result for result, need in zip(results, needed) if need])

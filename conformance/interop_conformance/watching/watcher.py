@@ -82,7 +82,7 @@ class Watcher(ABC):
         """Whether no array in `tree` is known to hold NaN or infinity."""
         try:
             operands = [self.read(leaf) for leaf in flatten(tree)[0]]
-        except Unreadable:
+        except Exception:  # This runs in the program's backward pass, which must go on.
             return True
         return all(np.isfinite(operand.value).all() for operand in operands if operand)
 
