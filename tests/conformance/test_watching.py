@@ -98,7 +98,10 @@ def hooks():
     found = [interop.adapter.Engine.call, list(sys.meta_path)]
     if torch := sys.modules.get("torch"):
         functions = torch.autograd.function
-        found += [dict(vars(functions._SingleLevelFunction)), functions.custom_function_call]
+        found += [functions.custom_function_call]
+        found += [
+            dict(vars(kind)) for kind in (functions.FunctionMeta, functions.BackwardCFunction)
+        ]
     if jax := sys.modules.get("jax"):
         found += [jax.custom_vjp.__call__, jax.custom_jvp.__call__]
     if autograd := sys.modules.get("autograd"):
@@ -533,6 +536,19 @@ def test_a_call_of_a_local_function_says_why_it_is_not_saved(engine, tmp_path):
         grad(engine, glue(engine, square, cosine))(X)
     (failure,) = calls.check(save=tmp_path).problems
     assert "define square at the top level" in failure.reproduce
+
+
+@engines.each(["torch"])
+def test_plain_forward_mode_of_a_function(engine):
+    f = glue(engine, root, lambda np, x: 0.5 / np.sqrt(x))
+    with watch(max_calls=1) as calls:
+        for x in (X, X - 0.6):
+            engine.driver.jvp(lambda xs: [f(*xs)], [engine.array(x)], [engine.array(X)])
+    assert [(r.check, r.example, r.status) for r in calls.check().results] == [
+        ("jvp", 2, "fail"),
+        ("value", 1, "pass"),
+        ("jvp", 1, "pass"),
+    ]
 
 
 def _once():

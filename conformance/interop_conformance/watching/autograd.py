@@ -49,14 +49,16 @@ class AutogradWatcher(Watcher):
         inputs = [x._node for x in leaves if isbox(x)]
         nodes = [y._node for y in flatten(output)[0] if isbox(y)]
         for index, node in enumerate(nodes):
-            if node in inputs or node in nodes[:index]:
-                continue
-            if isinstance(node, core.JVPNode):
-                self.judge(alarm, "jvp", [getattr(n, "g", None) for n in inputs], node.g)
-            else:
-                node.vjp = functools.partial(self._pull, node.vjp, alarm)
-                nodes += node.parents
+            if node not in inputs and node not in nodes[:index]:
+                self.hook(node, inputs, alarm)
+                nodes += getattr(node, "parents", ())
         return output
+
+    def hook(self, node: Any, inputs: Sequence[Any], alarm: Alarm) -> None:
+        if isinstance(node, core.JVPNode):
+            self.judge(alarm, "jvp", [getattr(other, "g", None) for other in inputs], node.g)
+        else:
+            node.vjp = functools.partial(self._pull, node.vjp, alarm)
 
     def _pull(self, vjp: Callable[[Any], Any], alarm: Alarm, cotangent: Any) -> list[Any]:
         results = list(vjp(cotangent))
@@ -79,8 +81,8 @@ def _seeing(listener: Listener, original: Callable[..., None]) -> Any:
             boxed = list(args)
             for position, parent in zip(tracked, parents):
                 boxed[position] = _boxed(args[position], parent)
-            # The call is over, so all that is left to run is to point to its node.
-            listener.see(function, lambda *_, **__: new_box(0.0, 0, node), boxed, kwargs)
+            attach = functools.partial(watcher.hook, node, parents)
+            listener.see(function, lambda *_, **__: value, boxed, kwargs, attach)
 
     return init
 

@@ -81,7 +81,14 @@ class Observer:
         if self._is_listening():
             self.keeper.miss(function, caller or _caller(), reason)
 
-    def see(self, function: Function, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def see(
+        self,
+        function: Function,
+        call: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        attach: Callable[[Alarm], object] | None = None,
+    ) -> Any:
         if not self._is_listening():
             return call(*args, **kwargs)
 
@@ -94,13 +101,14 @@ class Observer:
             alarm = None
             try:
                 leaves, structure = flatten((tuple(args), dict(kwargs)))
-                alarm = self._offer(function, leaves, structure)
+                if (alarm := self._offer(function, leaves, structure)) and attach:
+                    attach(alarm)
             except Unreadable as why:
                 self.keeper.miss(function, _caller(), str(why))
             except Exception as error:
                 reason = f"its arguments cannot be read: {describe_error(error)}"
                 self.keeper.miss(function, _caller(), reason)
-            if alarm is None:
+            if alarm is None or attach:
                 return run(None)
             return load_watcher(function.engine).follow(function, run, leaves, alarm)
         finally:

@@ -24,8 +24,7 @@ _NOTHING = (
 )
 _HOW_TO_SAVE = "save the call, with --save FOLDER or calls.check(save=FOLDER), to replay it"
 _INTENT = (
-    "A gradient that is not the derivative by intent, as a straight-through one is not, can be "
-    "named with --surrogate NAME or calls.check(surrogates=[NAME])."
+    "If a gradient differs from the derivative by intent, give --surrogate NAME or surrogates="
 )
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -34,16 +37,9 @@ class TorchWatcher(Watcher):
 
     @contextmanager
     def hooks(self, listener: Listener) -> Iterator[None]:
-        # `Function.apply` ends in one of these two. So they also see `f = F.apply` from earlier.
-        base, transformed = functions._SingleLevelFunction, functions.custom_function_call  # type: ignore[attr-defined]
-        inherited = vars(base).get("apply") or vars(torch._C._FunctionBase)["apply"]
-
-        def under_transform(kind: Any, *args: Any, **kwargs: Any) -> Any:
-            return _seen(listener, kind, functools.partial(transformed, kind))(*args, **kwargs)
-
         with ExitStack() as stack:
-            stack.enter_context(patched(base, "apply", _Apply(listener, inherited)))
-            stack.enter_context(patched(functions, "custom_function_call", _eager(under_transform)))
+            for owner, name, hook in _function_hooks(listener):
+                stack.enter_context(patched(owner, name, _eager(hook)))
             hook_dynamo = lambda: stack.enter_context(_dynamo_hook(listener))  # noqa: E731
             stack.enter_context(once_imported("torch._dynamo", hook_dynamo))
             yield
@@ -101,13 +97,16 @@ class TorchWatcher(Watcher):
             # The nodes that this call made. One with nothing after it belongs to a leaf.
             is_own = node is not None and node.next_functions and node._sequence_nr() >= start
             if is_own and node not in nodes[:index]:
-                children = [child for child, _ in node.next_functions]
-                needed = [child is not None for child in children]
-                node.register_hook(functools.partial(self._after_backward, alarm, needed))
-                nodes += children
+                self.hook(node, alarm)
+                nodes += [child for child, _ in node.next_functions]
 
-    def _after_backward(self, alarm: Alarm, needed: list[bool], results: Any, given: Any) -> None:
-        self.judge(alarm, "vjp", given, [result for result, need in zip(results, needed) if need])
+    def hook(self, node: Any, alarm: Alarm) -> None:
+        needed = [child is not None for child, _ in node.next_functions]
+
+        def after_backward(results: Any, given: Any) -> None:
+            self.judge(alarm, "vjp", given, list(itertools.compress(results, needed)))
+
+        node.register_hook(_eager(after_backward))
 
     def restore(self, x: Array, form: Any) -> Array:
         """A copy, since a `Function` may work in place."""
@@ -132,20 +131,81 @@ class TorchWatcher(Watcher):
         torch.default_generator.manual_seed(0)
 
 
-class _Apply:
-    """Stands where `Function.apply` looks for the method that it extends."""
+def _function_hooks(listener: Listener) -> list[tuple[Any, str, Callable[..., Any]]]:
+    """What to replace, in order to see each call of a `Function`.
 
-    def __init__(self, listener: Listener, inherited: Any) -> None:
-        self.listener, self.inherited = listener, inherited
+    Not `apply`, which may have been bound earlier, as in `swish = Swish.apply`, and is written in
+    C from torch 2.14. But it makes a context, and then looks up the `forward` to call.
+    """
+    contexts: Any = functions.BackwardCFunction
+    metaclass: Any = functions.FunctionMeta
+    init, get, apply_jvp = contexts.__init__, metaclass.__getattribute__, contexts.apply_jvp
+    transformed = vars(functions)["custom_function_call"]
+    thread = threading.local()
+    alarms: weakref.WeakKeyDictionary[Any, Alarm] = weakref.WeakKeyDictionary()
 
-    def __get__(self, instance: Any, kind: Any) -> Any:
-        return _seen(self.listener, kind, self.inherited.__get__(instance, kind))
+    def begin(ctx: Any) -> None:
+        init(ctx)
+        thread.call = ctx, _Modes.now()
+
+    def look_up(kind: Any, name: str) -> Any:
+        if name != "forward" or not (call := vars(thread).pop("call", None)):
+            return get(kind, name)
+        value = get(kind, name)
+        function = watcher.glue(kind) if call[0]._forward_cls is kind else None
+        return functools.partial(forward, function, value, *call) if function else value
+
+    def forward(
+        function: Function, own: Any, ctx: Any, outside: _Modes, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        inside, start = _Modes.now(), int(bool(args) and args[0] is ctx)
+
+        def call(*_: Any, **__: Any) -> Any:
+            with inside.restored():
+                return own(*args, **kwargs)
+
+        def attach(alarm: Alarm) -> None:
+            alarms[ctx] = alarm
+            watcher.hook(ctx, alarm)
+
+        with outside.restored():
+            return listener.see(function, call, args[start:], kwargs, attach)
+
+    def push(ctx: Any, *tangents: Any) -> Any:
+        results = apply_jvp(ctx, *tangents)
+        if alarm := alarms.get(ctx):
+            watcher.judge(alarm, "jvp", tangents, results)
+        return results
+
+    def transform(kind: Any, *args: Any, **kwargs: Any) -> Any:
+        call = functools.partial(transformed, kind)
+        if function := watcher.glue(kind):
+            return listener.see(function, call, args, kwargs)
+        return call(*args, **kwargs)
+
+    _eager(forward)
+    return [
+        (contexts, "__init__", begin),
+        (metaclass, "__getattribute__", look_up),
+        (contexts, "apply_jvp", push),
+        (functions, "custom_function_call", transform),
+    ]
 
 
-def _seen(listener: Listener, kind: Any, apply: Callable[..., Any]) -> Callable[..., Any]:
-    if (function := watcher.glue(kind)) is None:
-        return apply
-    return _eager(lambda *args, **kwargs: listener.see(function, apply, args, kwargs))
+class _Modes(NamedTuple):
+    """Whether each mode is on. Both are off inside a `forward`, which hides what is tracked."""
+
+    reverse: bool
+    forward: bool
+
+    @classmethod
+    def now(cls) -> _Modes:
+        return cls(torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled())
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        with torch.set_grad_enabled(self.reverse), forward_ad._set_fwd_grad_enabled(self.forward):
+            yield
 
 
 def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -153,9 +213,6 @@ def _eager(fn: Callable[..., Any]) -> Callable[..., Any]:
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(fn.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return fn
-
-
-_eager(_Apply.__get__)
 
 
 def _dynamo_hook(listener: Listener) -> Any:

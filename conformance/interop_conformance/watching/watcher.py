@@ -31,8 +31,18 @@ class Unreadable(Exception):
 class Listener(Protocol):
     """Where an engine's hooks send the calls that they intercept."""
 
-    def see(self, function: Function, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """`call(*args, **kwargs)`, which is a call of `function`."""
+    def see(
+        self,
+        function: Function,
+        call: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        attach: Callable[[Alarm], object] | None = None,
+    ) -> Any:
+        """`call(*args, **kwargs)`, which is a call of `function`.
+
+        `attach` takes the place of `Watcher.follow`, where the hook has the call's node at hand.
+        """
 
     def miss(self, function: Function, reason: str, caller: str | None = None) -> None: ...
 
