@@ -32,6 +32,8 @@ class Subject:
     engine: str | None = None
     source: Examples | None = None
     surrogate: bool = False
+    # Whether a pullback may use up what its call saved, so that each needs a call of its own.
+    pulls_once: bool = False
     # What `fn` is, or stands for.
     primitive: Primitive[..., Any] | None = None
     # The `self` of a bound method, which goes before any arguments that are given.

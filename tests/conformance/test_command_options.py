@@ -27,7 +27,7 @@ class Settings:
 def power(x, settings):
     return x**settings.power
 
-autograd.extend.defvjp(power, lambda y, x, s: lambda dy: dy * 2 * y / x)
+autograd.extend.defvjp(power, lambda y, x, s: lambda dy: dy * 2 * np.divide(y, x))
 
 if __name__ == "__main__":
     os.chdir("..")
@@ -89,6 +89,14 @@ def test_a_failing_call_is_saved_and_replayed_until_it_is_mended(command, tmp_pa
     assert (status, "constant factor 0.6666667" in again, "gradient 4" in again) == (1, True, False)
     script.write_text(SCRIPT.replace("dy * 2", "dy * s.power"))
     assert command(*reproduction(text))[0] == 0
+
+
+def test_a_derivative_that_is_not_finite_is_replayed(command, tmp_path):
+    (tmp_path / "train.py").write_text(SCRIPT.replace("1.5, Settings(int(", "0.0, Settings(float("))
+    status, text = command("--run", "train.py", "--save", "out", "--", "0.5")
+    assert (status, "the first call whose derivative was NaN" in text) == (1, True), text
+    status, text = command(*reproduction(text))
+    assert (status, "NaN or infinite at x" in text) == (1, True), text
 
 
 def test_a_script_that_raises_has_its_calls_checked_and_is_not_ok(command, tmp_path):

@@ -352,7 +352,7 @@ def test_torch_functions_as_people_write_them(engine, factor, status):
 
         @staticmethod
         def backward(ctx, dy):
-            return factor * dy * ctx.mask
+            return vars(ctx).pop("mask") * factor * dy  # It can run only once.
 
     class Loss(torch.autograd.Function):
         @staticmethod

@@ -111,10 +111,16 @@ class Trial:
     def vjp(self, tracked: Leaves, point: Array = None) -> tuple[Array, Callable[[Array], Array]]:
         xs = self.primals(self.problem.x if point is None else point)
         ys, pullback = self.driver.vjp(self.tracking(tracked, xs), [xs[i] for i in tracked])
-        return (
-            self.vector(self.outputs, ys),
-            lambda weights: self.vector(self.inputs, pullback(self.cotangents(weights)), tracked),
-        )
+        is_spent = False
+
+        def pull(weights: Array) -> Array:
+            nonlocal is_spent
+            if is_spent:
+                return self.vjp(tracked, point)[1](weights)
+            is_spent = self.problem.subject.pulls_once
+            return self.vector(self.inputs, pullback(self.cotangents(weights)), tracked)
+
+        return self.vector(self.outputs, ys), pull
 
     def jvp(self, tracked: Leaves, direction: Array) -> tuple[Array, Array]:
         xs, tangents = self.primals(self.problem.x, tracked), self.primals(direction, tracked)

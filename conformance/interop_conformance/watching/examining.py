@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from interop import Array, Example
+from interop_conformance.checks.trial import Trial
+from interop_conformance.drivers import load_driver
 from interop_conformance.entries import Entry
 from interop_conformance.oracle import Oracle
 from interop_conformance.problem import Wrt
@@ -50,6 +52,9 @@ def _settled(first: Examination, engine: str, check: str) -> Result:
     result = first.run(engine, check)
     if result.ok or result.idle:
         return result
+    if result.status == "inconclusive" and (where := _not_finite(first, engine, check)):
+        message = f"the {check} is NaN or infinite at {where}, on finite input"
+        return dataclasses.replace(result, status="fail", message=message)
     for example, note in _other_ways(first, result):
         again = Examination(first.subject, example, first.entry, first.settings, first.wrt)
         if (outcome := again.run(engine, check)).status == "pass":
@@ -61,6 +66,23 @@ def _settled(first: Examination, engine: str, check: str) -> Result:
         message = f"the call cannot be made again: {result.message}"
         return dataclasses.replace(result, status="unchecked", message=message)
     return _unless_unread(first, first.oracle, result)
+
+
+def _not_finite(examination: Examination, engine: str, check: str) -> str | None:
+    """The entries of the derivative that would spoil the program's, right or wrong."""
+    oracle = examination.oracle
+    if check not in ("vjp", "jvp") or not isinstance(oracle, Oracle):
+        return None
+    if not all(np.isfinite(array).all() for array in examination.example.args):
+        return None
+    trial = Trial(oracle, load_driver(engine), inductor=False)
+    with undisturbed([engine]):
+        leaves = trial.differentiable(check)
+        if check == "vjp":
+            space, derivative = trial.inputs, trial.vjp(leaves)[1](np.ones(trial.outputs.size))
+        else:
+            space, derivative = trial.outputs, trial.jvp(leaves, oracle.sizes)[1]
+    return None if np.isfinite(derivative).all() else space.entries(~np.isfinite(derivative))
 
 
 def _unless_unread(first: Examination, oracle: Oracle, result: Result) -> Result:

@@ -64,6 +64,8 @@ class Replay:
             parameters=self.names,
             engine=function.engine,
             surrogate=surrogate,
+            # Fused kernels do that to save memory. JAX's arrays cannot be overwritten.
+            pulls_once=function.engine != "jax",
         )
 
     def example(self) -> Example:
