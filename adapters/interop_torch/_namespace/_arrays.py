@@ -21,9 +21,7 @@ all = _unary(_torch.all)
 any = _unary(_torch.any)
 broadcast_to = _unary(_torch.broadcast_to)
 expand_dims = _unary(_torch.expand_dims)
-max = _unary(_torch.max)
 mean = _unary(_torch.mean, _floating)
-min = _unary(_torch.min)
 prod = _unary(_torch.prod)
 reshape = _unary(_torch.reshape)
 sum = _unary(_torch.sum)
@@ -121,6 +119,21 @@ def vecdot(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
             f"vecdot needs vectors of one length, not {x1.shape[-1]} and {x2.shape[-1]}"
         )
     return torch.sum(conj(x1) * x2, -1, dtype=x1.dtype)
+
+
+def _every_axis(x: Tensor, axis: Axes) -> Axes:
+    """ONNX's exporter cannot translate `amax` or `amin` with no axes."""
+    return tuple(range(x.ndim)) if axis is None else axis
+
+
+@_unary
+def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return _torch.max(x, axis=_every_axis(x, axis), keepdims=keepdims)
+
+
+@_unary
+def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Any:
+    return _torch.min(x, axis=_every_axis(x, axis), keepdims=keepdims)
 
 
 def cumulative_prod(

@@ -87,6 +87,23 @@ def test_onnx_gets_the_operations_of_array_code(exporter):
 
 
 @pytest.mark.slow
+def test_onnx_gets_a_gradient_in_the_model_from_the_rule():
+    square = interop.primitive(lambda x: interop.stop_gradient(x) ** 2)
+    square.partials(lambda y, x: 2 * x)
+
+    def force(x):
+        return torch.autograd.grad((square(x) + x).sum(), x)[0]
+
+    assert_close(through_onnx(force, X, "dynamo"), 2 * X + 1)
+
+
+@pytest.mark.slow
+def test_onnx_gets_the_extremes_of_a_whole_array():
+    spread = interop.primitive(lambda x: interop.namespace(x).max(x) - interop.namespace(x).min(x))
+    assert_close(through_onnx(spread, X, "dynamo"), np.ptp(X))
+
+
+@pytest.mark.slow
 def test_onnx_gets_a_loop():
     assert_close(through_onnx(square_root, 100 * X**2, "dynamo"), 10 * abs(X))
 
