@@ -11,7 +11,7 @@ from typing import Any
 from interop import Example
 from interop.adapter import engine_names
 from interop_conformance.config import Configured, configured
-from interop_conformance.drivers import choose_engines
+from interop_conformance.drivers import choose_engines, load_driver, usable_engines
 from interop_conformance.entries import NO_EXAMPLES, Entry
 from interop_conformance.errors import UsageError
 from interop_conformance.problem import Wrt
@@ -65,6 +65,8 @@ def check(
         if subject.engine not in settings.engines:
             raise UsageError(f"{subject.name} is a function of {subject.engine}: name that engine")
         settings = dataclasses.replace(settings, engines=(subject.engine,))
+    usable = usable_engines(settings.engines, load_driver, are_named=engines is not None)
+    settings = dataclasses.replace(settings, engines=usable)
     if wrt is not None and not isinstance(wrt, str | int):
         wrt = tuple(wrt)
 

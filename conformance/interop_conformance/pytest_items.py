@@ -68,6 +68,7 @@ def collect(session: pytest.Session, targets: Sequence[str]) -> list[Check]:
         path = [str(config.invocation_params.dir), str(config.rootpath), *sys.path]
         worker = Worker(settings, config.option.interop_timeout or TIMEOUT, path)
         config.add_cleanup(worker.close)
+        settings = worker.drop_unusable_engines(are_named=bool(option.interop_engine))
         shared = {"parent": session, "worker": worker, "losses": Losses()}
         for function in worker.functions(targets):
             entries, results = worker.examples(function)

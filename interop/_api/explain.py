@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import MethodType
 from typing import Any, NamedTuple
 
@@ -80,16 +81,27 @@ def explain(
     kwargs = kwargs or {}
     owner = find_engine(args, kwargs)
     names = [engine] if engine else [owner.name] if owner else installed_engines() or engine_names()
+    decides = given and any(rule.when for rule in f.rules)
+    delegates = given and f.differentiable and not (f.rules or f.host)
+    if decides or delegates:  # Only these need an adapter.
+        names = _usable(names) or names
     verdicts: list[Verdict] = []
     for name in names:
-        if given and any(rule.when for rule in f.rules):
+        if decides:
             choice = load_engine(name).bind(f, args, kwargs)[0].choice
         else:
             choice = Choice([r for r in f.rules if not r.when and not exclusion(f, r, name)])
         verdicts += [_verdict(f, choice, name, mode, given) for mode in MODES]
-    delegates = given and f.differentiable and not (f.rules or f.host)
     inner = _inner_rules(f, args, kwargs, names[0]) if delegates else ()
     return Explanation(f, tuple(verdicts), inner)
+
+
+def _usable(names: list[str]) -> list[str]:
+    usable = []
+    for name in names:
+        with suppress(RuleError):
+            usable.append(load_engine(name).name)
+    return usable
 
 
 def _verdict(

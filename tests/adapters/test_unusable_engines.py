@@ -72,6 +72,7 @@ def test_only_its_own_arrays_meet_the_error(tmp_path, fault):
         halve = lambda x, p: x / 2 + p[0]
         solve = lambda p: implicit.fixed_point(halve, 0.0, (p, jax.Device()))
         assert abs(autograd.grad(solve)(1.0) - 2) < 1e-12
+        assert "autograd" in str(interop.explain(rules.cube, np.ones(2)))
         with interop.opt_out(rules.cube):
             assert autograd.grad(interop_autograd.register_all(rules).cube)(1.0) == 3
         for _ in range(2):
@@ -89,7 +90,7 @@ def test_only_its_own_arrays_meet_the_error(tmp_path, fault):
     assert [line[: len(message)] for line in result.stdout.splitlines()] == [message] * 3
 
 
-@pytest.mark.parametrize("fault", ["old"])
+@pytest.mark.parametrize("fault", ["old", "broken"])
 def test_the_command_reports_it_and_checks_the_others(tmp_path, fault):
     message = install(tmp_path, fault)
     command = "-m", "interop_conformance", "check", "rules", "--only", "vjp"
@@ -98,6 +99,16 @@ def test_the_command_reports_it_and_checks_the_others(tmp_path, fault):
     assert f"{len({*NAMES} - {'jax'})} pass" in result.stdout
     named = run(tmp_path, *command, "--engine", "jax")
     assert (named.returncode, named.stderr.count(message)) == (2, 1)
+
+
+def test_python_and_pytest_check_the_others(tmp_path):
+    message = install(tmp_path, "broken")
+    code = "import rules, interop_conformance as c; c.assert_conforms(rules.cube, checks='vjp')"
+    result = run(tmp_path, "-c", code)
+    assert (result.returncode, result.stderr.count(message)) == (0, 1), result.stderr
+    result = run(tmp_path, "-m", "pytest", "--interop-target", "rules", "-k", "vjp")
+    assert result.returncode == 0, result.stdout
+    assert message in result.stdout + result.stderr
 
 
 def test_an_engine_that_is_only_imported_has_no_adapter_loaded(tmp_path):

@@ -96,6 +96,8 @@ def _run_checks(options: argparse.Namespace, started: Process | None) -> Run:
 
         try:
             workers = [start(started)]
+            settings = workers[0].drop_unusable_engines(are_named=bool(options.engine))
+            run.settings = settings
             if options.installed:
                 targets = targets + _importable(workers[0], run)
             if targets or not options.installed:

@@ -6,7 +6,6 @@ A driver is an entry point in the group `interop.drivers`, under its engine's na
 from __future__ import annotations
 
 import functools
-import logging
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -168,5 +167,5 @@ def usable_engines(
         raise UsageError("\n".join(reasons.values()))
     for name, reason in reasons.items():
         # Not a warning, which a project's filters may turn into a failure.
-        logging.getLogger("interop").warning("interop leaves out %s: %s", name, reason)
+        print(f"interop leaves out {name}: {reason}", file=sys.stderr)
     return tuple(name for name in names if name not in reasons)

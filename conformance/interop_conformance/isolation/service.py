@@ -77,6 +77,10 @@ def unreached(function: Entry, settings: Settings) -> list[Result]:
     return unreached_rules(subject, examples, function, settings)
 
 
+def try_engine(engine: str) -> None:
+    load_driver(engine)
+
+
 def load(entry: Entry, engine: str, settings: Settings) -> None:
     load_driver(engine).warm_up(settings.checks)
     load_subject(entry, settings.engines)
@@ -92,7 +96,7 @@ def run(entry: Entry, step: tuple[str, str], settings: Settings) -> Result:
 
 
 _REQUESTS: dict[str, Any] = {
-    f.__name__: f for f in (functions, examples, unreached, load, prepare, run)
+    f.__name__: f for f in (functions, examples, unreached, try_engine, load, prepare, run)
 }
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import queue
 import threading
 from collections.abc import Sequence
 from typing import Any
 
+from interop_conformance.drivers import usable_engines
 from interop_conformance.entries import NO_EXAMPLES, Entry
 from interop_conformance.errors import UsageError
 from interop_conformance.isolation.process import Process
@@ -69,6 +71,19 @@ class Worker:
             raise UsageError(answer) if kind == "usage" else Raised(answer)
         process.done |= {once} - {None}
         return answer
+
+    def drop_unusable_engines(self, *, are_named: bool) -> Settings:
+        """The settings from now on. Only an import tells whether an engine is broken or too new."""
+
+        def load(engine: str) -> None:
+            try:
+                self._ask(self._import_timeout, "try_engine", engine)
+            except Raised as error:
+                raise UsageError(f"cannot import {engine}: {error}") from None
+
+        usable = usable_engines(self.settings.engines, load, are_named=are_named)
+        self.settings = dataclasses.replace(self.settings, engines=usable)
+        return self.settings
 
     def functions(self, targets: Sequence[str], *selection: Any) -> list[Entry]:
         try:
