@@ -12,12 +12,13 @@ from interop._api.explain import Explanation, Verdict
 from interop._api.register import Registered
 from interop._format.opt_out import OptOut
 from interop._format.precedence import Rule
-from interop._format.primitive import lookup
+from interop._format.primitive import Method, lookup
 from interop._format.record import RuleRun
 from interop._values.tangents import NotImplementedTangent, ZeroTangent
 
 __all__ = [
     "Explanation",
+    "Method",
     "NotImplementedTangent",
     "OptOut",
     "Registered",

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import FrameType
 from typing import (
+    TYPE_CHECKING,
     Any,
     Generic,
     ParamSpec,
@@ -138,7 +139,7 @@ class Primitive(Generic[P, R]):
         self.host = isinstance(fn, np.ufunc) if host is None else host
         self.elementwise = self.ufunc is not None if elementwise is None else elementwise
         self.signature = Signature(fn, self.__name__)
-        self._method = as_function(self) if is_method(fn, self.signature) else None
+        self._set_binding(is_method(fn, self.signature))
         self.out = None if out is None else self.signature.adapt(out, "out=")
         self.batched = (
             batched if isinstance(batched, bool) else self._positions(batched, "batched=")
@@ -165,14 +166,18 @@ class Primitive(Generic[P, R]):
             return self._on_numpy(args, kwargs)  # type: ignore[no-any-return]
         return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
 
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None) -> Primitive[..., R]: ...
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is None or self._method is None:
-            return self
-        return self._method.__get__(instance, owner)
+    def _set_binding(self, binds: bool) -> None:
+        self._method: Any = as_function(self) if binds else None
+        if binds:
+            self.__class__ = Method
+
+    if TYPE_CHECKING:  # A type checker cannot tell which primitives are a `Method`.
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> Primitive[..., R]: ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def _on_numpy(self, args: Any, kwargs: Any) -> Any:
         if self.ufunc is not None:
@@ -396,7 +401,7 @@ class Primitive(Generic[P, R]):
             migrations[old](state)
         binds = state.pop("is_method")
         vars(self).update(state, choices={}, compiled_by=set())
-        self._method = as_function(self) if binds else None
+        self._set_binding(binds)
         # The function is not inspected again: it may belong to an object that is still loading.
         self.signature = Signature.__new__(Signature)
         vars(self.signature).update(state["signature"])
@@ -404,6 +409,16 @@ class Primitive(Generic[P, R]):
 
     def __deepcopy__(self, memo: object) -> Primitive[P, R]:
         return self
+
+
+class Method(Primitive[P, R]):
+    """A primitive that binds `self`.
+
+    No other has `__get__`, since torch 2.11 cannot compile an attribute of an object that has it.
+    """
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self._method.__get__(instance, owner)
 
 
 def _is_strided(leaf: Any) -> bool:
@@ -427,7 +442,7 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
 
 
-contents.readers[Primitive] = _read
+contents.readers[Primitive] = contents.readers[Method] = _read
 
 
 def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:

@@ -46,6 +46,11 @@ def _plain_namedtuple(name: str, fields: tuple[str, ...]) -> type:
     return namedtuple(name, fields)
 
 
+@dynamo_constant  # torch 2.11 cannot ask this of a namedtuple's class.
+def _can_be_made(kind: type) -> bool:
+    return hasattr(kind, "_make")
+
+
 def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     """One level of a container, or None for a leaf."""
     kind = type(value)
@@ -54,7 +59,7 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     family = None if kind in LEAF_TYPES else _family(kind)
     if family is None:
         return None
-    if family == "namedtuple" and not hasattr(kind, "_make"):
+    if family == "namedtuple" and not _can_be_made(kind):
         kind = _plain_namedtuple(kind.__name__, kind._fields)
     if family in ("sequence", "namedtuple"):
         return (family, kind, None), value
