@@ -81,7 +81,7 @@ def test_primitives_by_value_have_every_attribute(loaded):
         elif hasattr(value, "func"):
             value = value.func, value.args, value.keywords
         if isinstance(value, dict):
-            varying = "location", "replaced", "choices", "compiled_by"
+            varying = "__doc__", "location", "replaced", "choices", "compiled_by"
             return {k: k in varying or attributes(v) for k, v in value.items()}
         return [*map(attributes, value)] if isinstance(value, tuple) else value
 
