@@ -9,12 +9,14 @@ from .failure import (
     require,
     require_repeated,
 )
-from .packing import Field, Packing, flat_problem
+from .packing import Bound, Field, Packing, bound_between, flat_problem
 
 __all__ = [
+    "Bound",
     "ConvergenceError",
     "Field",
     "Packing",
+    "bound_between",
     "check_options",
     "eager_count",
     "flat_problem",

@@ -188,6 +188,37 @@ class Field:
         return _copy(self.range.pack(image, x))
 
 
+@dataclass(frozen=True)
+class Bound:
+    """A user's `fn(x, params)` as a function of the array `x`, and as a tree like a `Field`."""
+
+    fn: Callable[..., Any]
+    params: Any
+
+    def __call__(self, x: Array) -> Any:
+        return interop.call_with_inner_ad(self._on_a_copy, x)
+
+    def _on_a_copy(self, x: Array) -> Any:
+        leaves, structure = flatten(_floating(_applied(self.fn, _copy(x), params=self.params), x))
+        return unflatten(structure, [_copy(v) if _is_number(v) else v for v in leaves])
+
+
+def bound_between(
+    function: str, fn: Callable[..., Any], params: Any, **ends: Any
+) -> tuple[Bound, list[Array]]:
+    """The argument `f` with its parameters, and the ends of its interval as real arrays."""
+    for name, end in ends.items():
+        is_real = isinstance(end, numbers.Real)
+        if hasattr(end, "dtype"):
+            is_real = not interop.namespace(end).isdtype(end.dtype, "complex floating")
+        if not is_real:
+            raise interop.RuleError(
+                f"{function}: argument '{name}' is {end!r}. Pass a real number or array."
+            )
+    fn, params, arrays = with_captured(function, "f", fn, _opened(params), list(ends.values()))
+    return Bound(fn, params), _floating(arrays, (fn, params))
+
+
 def flat_problem(
     function: str,
     name: str,
