@@ -14,19 +14,20 @@ EXPORTS = {
     """,
     "interop.tree": "Structure flatten leaf_paths unflatten",
     "interop.adapter": """
-        Call Engine Flat HostJob Like Node Pullback engine_names flatten formulas importing_engine
-        installed_engines lapack linearize load_engine pick place present primitives_in push
-        registration require_engine tracing unflatten
+        Call DelegatingEngine Engine Flat HostJob Like Node Plan Pullback engine_names flatten
+        formulas importing_engine installed_engines lapack linearize load_engine pick place present
+        primitives_in push registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
         LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob Overlay PullJob
         Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
         instances is_equivalent lift_captured private_copy pull_back push_forward
         redirect_updates refuse_undeclared_complex running_name tokens transposing
+        Closure closure_over owned running stackable
     """,
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",
-    "interop_autograd": "engine register register_all",
+    "interop_autograd": "AutogradEngine engine register register_all",
     "interop_conformance": "Calls Report Result UsageError assert_conforms check glue watch",
 }
 ENGINES = {"interop_torch": "torch", "interop_jax": "jax", "interop_autograd": "autograd"}

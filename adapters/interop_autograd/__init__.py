@@ -3,8 +3,8 @@
 from interop.adapter import importing_engine, registration
 
 with importing_engine("autograd"):
-    from interop_autograd._engine import engine
+    from interop_autograd._engine import AutogradEngine, engine
 
 register, register_all = registration(engine)
 
-__all__ = ["engine", "register", "register_all"]
+__all__ = ["AutogradEngine", "engine", "register", "register_all"]

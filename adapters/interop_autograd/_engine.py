@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from autograd import builtins
 
-from interop import Array
+from interop import Array, Primitive
 from interop.adapter import Call, Engine, Flat, HostJob, Node, pick, place
-from interop.adapter.staging import Overlay
+from interop.adapter.staging import Overlay, running
 from interop_autograd import _elementwise, _namespace, _tracing
 from interop_autograd._internals import (
     ArrayBox,
@@ -36,6 +36,8 @@ _ESCAPED = re.compile(
 
 
 class AutogradEngine(Engine):
+    """A subclass with another `name`, and "autograd" as its `library`, computes for that engine."""
+
     name = "autograd"
     has_forward_mode = True
     xp = _namespace
@@ -51,6 +53,13 @@ class AutogradEngine(Engine):
         if trace_count() > _tracing.opened.get():
             return _boxes.overlay, _updates.overlay
         return ()
+
+    def acting(self) -> Engine:
+        engine = running.get()
+        return cast(Engine, engine) if engine and engine.library == self.name else self
+
+    def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        return Engine.call(self.acting(), primitive, args, kwargs)
 
     def owns(self, kind: type) -> bool:
         return kind is ArrayBox

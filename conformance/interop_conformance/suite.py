@@ -25,6 +25,7 @@ def formula(xp: Any, x: Array, w: Array) -> Array:
 
 def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(rng.uniform(size=3), rng.uniform(size=(2, 1)) + 0.5j)
+    yield Example(rng.uniform(size=3), rng.uniform(size=(2, 1))).named("real")
 
 
 def _named(name: str, host: bool) -> AnyPrimitive:

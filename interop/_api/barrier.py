@@ -35,7 +35,7 @@ def refuse_bypass(
     differentiate the function's own code."""
     named = [(primitive.signature.name(at), value) for at, value in enumerate(args)]
     for name, value in [*named, *kwargs.items()]:
-        held = Graph([value], lambda part: owner_name(type(part)) == engine.name).stopped
+        held = Graph([value], lambda part: owner_name(type(part)) == engine.library).stopped
         if any(map(engine.may_be_tracked, held)):
             why = (
                 f"it holds arrays that {engine.name} is tracking, where the rules cannot reach "

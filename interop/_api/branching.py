@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from interop._api.loops import while_loop
-from interop._api.running import namespace
+from interop._api.running import engine_for, namespace
 from interop._base.backend import NUMPY
 from interop._base.discovery import loaded, owner_name
 from interop._base.errors import RuleError
@@ -24,7 +24,9 @@ def concrete(x: Array) -> bool | int | None:
     """
     owner = owner_name(type(x))
     if owner is None:
-        backend, x = NUMPY, np.asarray(x)
+        # NumPy's arrays are the running engine's own if it is autograd, or computes with autograd.
+        engine, x = engine_for("concrete", []), np.asarray(x)
+        backend = engine if engine and np.ndarray in engine.array_types else NUMPY
     else:
         backend = loaded[owner]
     # A float would be a constant from here on, and its derivative would be lost without a word.

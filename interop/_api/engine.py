@@ -36,11 +36,17 @@ class Engine(Autodiff[Call]):
 
     def __init__(self) -> None:
         self.array_types = set()
+        self.library = self.name
 
     def __repr__(self) -> str:
         return f"<engine {self.name}>"
 
     # ---- What an adapter provides, besides the members of the base classes ----
+
+    @property
+    @abstractmethod
+    def xp(self) -> Any:
+        """The engine's Array API namespace. A class attribute will do."""
 
     @abstractmethod
     def owns(self, kind: type) -> bool:
@@ -57,6 +63,10 @@ class Engine(Autodiff[Call]):
     @abstractmethod
     def may_be_tracked(self, x: Array) -> bool:
         """False only if the engine will never ask for a derivative with respect to `x`."""
+
+    def acting(self) -> Engine:
+        """The engine that runs code on this one's arrays now: another, if that is its `library`."""
+        return self
 
     def is_compiling(self) -> bool:
         """Whether the code that is running now is being traced for a compiler."""

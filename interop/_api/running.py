@@ -24,7 +24,7 @@ def engine_for(function: str, values: Sequence[Any]) -> Engine | None:
             if name is not None and owner is not None and owner != name:
                 raise _two_engines(function, name, owner)
             name = name or owner
-    return None if name is None else cast(Engine, loaded[name])
+    return None if name is None else cast(Engine, loaded[name]).acting()
 
 
 def _two_engines(function: str, one: str, other: str) -> RuleError:
@@ -37,7 +37,7 @@ def namespace(*arrays: Any) -> Any:
     Inside an array rule it is that of the engine running the rule, whatever the arrays' types.
     """
     if (name := running_name()) is not None:
-        return loaded[name].xp
+        return cast(Engine, loaded[name]).acting().xp
     engine = engine_for("namespace", arrays)
     if engine is not None:
         return engine.xp

@@ -35,15 +35,18 @@ def private_copy(array: Array) -> Array:
 
 
 class Backend:
-    """An array library. This class is NumPy, on which host code runs; engines extend it."""
+    """An array library. The defaults are those of NumPy, on which host code runs."""
 
     name = "numpy"
     """The library's top-level module, which for an engine is also the name of its entry point."""
 
+    library = "numpy"
+    """The engine whose arrays it computes with: itself, unless it works for a delegating engine."""
+
     array_types: set[type] = {np.ndarray, np.float64, np.complex128}  # noqa: RUF012
     """Types known to be this library's arrays."""
 
-    xp: Any = np
+    xp: Any
     """The Array API namespace."""
 
     like: Callable[[Array], Like] = operator.attrgetter("shape", "dtype", "device")
@@ -190,4 +193,8 @@ class Backend:
         """Drop compiled code, since a primitive that lists this engine in `compiled_by` changed."""
 
 
-NUMPY = Backend()
+class _NumPy(Backend):
+    xp = np
+
+
+NUMPY: Backend = _NumPy()

@@ -127,6 +127,6 @@ def _may_be_registered(name: str, kind: type) -> bool:
 
 @dynamo_constant
 def running_name() -> str | None:
-    """The engine that is running a rule or a primitive's array code in this thread."""
+    """The engine on whose arrays a rule or a primitive's array code runs in this thread."""
     engine = running.get()
-    return engine.name if engine else None
+    return engine.library if engine else None

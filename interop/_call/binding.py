@@ -76,15 +76,22 @@ def _key(values: Any, array_types: set[type], arrays: list[Array], depth: int) -
     return tuple(key)
 
 
-def _make_plan(
+def take_operands(
     primitive: Primitive[..., Any], engine: Backend, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Plan, list[Array]]:
+    """A plan in which no rule is chosen yet, and the operands."""
     if kwargs or len(args) != primitive.signature.arity:
         args, kwargs = primitive.signature.bind(args, kwargs)
     layout, positional = _take_positional(primitive, engine, args)
     keywords, others, kwargs = _take_keywords(primitive, engine, kwargs)
-    xs = positional + others
     plan = Plan(primitive, _NO_RULES, len(positional), layout, keywords, kwargs, False, False)
+    return plan, positional + others
+
+
+def _make_plan(
+    primitive: Primitive[..., Any], engine: Backend, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Plan, list[Array]]:
+    plan, xs = take_operands(primitive, engine, args, kwargs)
     choice = primitive.choose(engine.name, lambda: plan.arguments(list(map(engine.spec, xs))))
     return plan._replace(
         choice=choice,
@@ -151,7 +158,7 @@ def _take_keywords(
     places = [place for place, leaf in enumerate(leaves) if owner_name(type(leaf))]
     layout, arrays = Layout(structure, leaves, places), [leaves[place] for place in places]
     for path, array in zip(layout.paths(), arrays):
-        if owner_name(type(array)) != engine.name:
+        if owner_name(type(array)) != engine.library:
             raise _unusable(primitive, engine, keyword_label(path), array)
     return layout, arrays, {name: value for name, value in kwargs.items() if name not in holding}
 

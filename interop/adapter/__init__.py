@@ -4,6 +4,7 @@ An engine that puts work off, or compiles it, needs `interop.adapter.staging` to
 """
 
 from interop._api import tape as tracing
+from interop._api.delegation import DelegatingEngine
 from interop._api.engine import Engine, load_engine
 from interop._api.modes import linearize, push
 from interop._api.register import primitives_in, registration
@@ -12,6 +13,7 @@ from interop._base.discovery import engine_names, installed_engines
 from interop._base.support import importing_engine, require_engine
 from interop._call.call import Call
 from interop._call.engine import Flat
+from interop._call.plan import Plan
 from interop._host.jobs import HostJob
 from interop._modes.pullback import Pullback
 from interop._values.masks import pick, place, present
@@ -20,11 +22,13 @@ from interop._xp import formulas, lapack
 
 __all__ = [
     "Call",
+    "DelegatingEngine",
     "Engine",
     "Flat",
     "HostJob",
     "Like",
     "Node",
+    "Plan",
     "Pullback",
     "engine_names",
     "flatten",

@@ -2,16 +2,18 @@
 
 from interop._api.loops import LOOP_HAS_NO_DERIVATIVE
 from interop._base.backend import PROBE, private_copy
-from interop._base.discovery import dynamo_constant, running_name
+from interop._base.discovery import dynamo_constant, running, running_name
 from interop._base.overlay import Overlay
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._host import tokens
+from interop._host.batching import stackable
+from interop._host.copies import owned
 from interop._host.jobs import LinearizeJob, PullJob
 from interop._host.outputs import refuse_undeclared_complex
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
-from interop._state.closures import is_equivalent, lift_captured
+from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
 from interop._state.snapshot import Snapshot
@@ -21,6 +23,7 @@ from interop._xp.updates import redirect_updates
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
     "PROBE",
+    "Closure",
     "CompiledSnapshot",
     "Layout",
     "Lifted",
@@ -30,18 +33,22 @@ __all__ = [
     "Snapshot",
     "being_transposed",
     "by_running_again",
+    "closure_over",
     "dynamo_constant",
     "if_repeated",
     "if_same_value",
     "instances",
     "is_equivalent",
     "lift_captured",
+    "owned",
     "private_copy",
     "pull_back",
     "push_forward",
     "redirect_updates",
     "refuse_undeclared_complex",
+    "running",
     "running_name",
+    "stackable",
     "tokens",
     "transposing",
 ]

@@ -70,12 +70,11 @@ def measured(trial: Trial, leaves: Leaves) -> Leaves:
 
 
 def first_order_leaves(trial: Trial, mode: str, other_mode: str) -> Leaves:
+    trial.require_some_mode()
     try:
         leaves = trial.differentiable(mode)
     except Exception as error:
-        primitive = trial.problem.subject.primitive
-        constant = primitive is not None and not primitive.differentiable
-        if trial.is_refusal(error) and not constant and not trial.supported(other_mode):
+        if trial.is_refusal(error) and not trial.supported(other_mode):
             raise Idle(f"nothing was differentiated, as neither mode is there: {error}") from error
         raise
     require_entries(trial, leaves)

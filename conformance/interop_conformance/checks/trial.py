@@ -127,11 +127,18 @@ class Trial:
         ys, output_tangents = self.driver.jvp(self.tracking(tracked), xs, tangents)
         return self.vector(self.outputs, ys), self.vector(self.outputs, output_tangents)
 
-    def differentiable(self, mode: str) -> Leaves:
-        """The inputs that have a derivative in "vjp" or "jvp". The others are noted."""
+    def require_some_mode(self) -> None:
+        """Refuse what has no derivative on this engine, whichever rules were written."""
         primitive = self.problem.subject.primitive
         if primitive and not primitive.differentiable:
             raise UnsupportedError(f"{primitive.__name__} is declared differentiable=False")
+        is_complex = any(dtype.kind == "c" for dtype in (*self.inputs.dtypes, *self.outputs.dtypes))
+        if is_complex and not self.driver.differentiates_complex:
+            raise UnsupportedError(f"{self.driver.name} has no complex derivatives")
+
+    def differentiable(self, mode: str) -> Leaves:
+        """The inputs that have a derivative in "vjp" or "jvp". The others are noted."""
+        self.require_some_mode()
         if not self.inputs.leaves or not self.outputs.leaves:
             lacking = "output" if self.inputs.leaves else "argument that varies (write 1.0, not 1)"
             raise Idle(f"nothing was differentiated: there is no float or complex {lacking}")

@@ -36,6 +36,8 @@ class Driver(ABC):
     refusals: tuple[str, ...] = ()
     # Whether a slice or a transpose is a view, which code may mistake for a contiguous array.
     has_strides = True
+    # Whether it has derivatives of complex outputs, and in complex arguments.
+    differentiates_complex = True
 
     @abstractmethod
     def array(self, value: Array) -> Array:
