@@ -7,9 +7,8 @@ from interop._base.overlay import Overlay
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._host import tokens
-from interop._host.batching import stackable
 from interop._host.copies import owned
-from interop._host.jobs import LinearizeJob, PullJob
+from interop._host.jobs import LinearizeJob, PullJob, ValueJob
 from interop._host.outputs import refuse_undeclared_complex
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
@@ -31,6 +30,7 @@ __all__ = [
     "Overlay",
     "PullJob",
     "Snapshot",
+    "ValueJob",
     "being_transposed",
     "by_running_again",
     "closure_over",
@@ -48,7 +48,6 @@ __all__ = [
     "refuse_undeclared_complex",
     "running",
     "running_name",
-    "stackable",
     "tokens",
     "transposing",
 ]
