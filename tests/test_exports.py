@@ -23,7 +23,7 @@ EXPORTS = {
         Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
         instances is_equivalent lift_captured private_copy pull_back push_forward
         redirect_updates refuse_undeclared_complex running_name tokens transposing
-        Closure closure_over owned running ValueJob
+        Closure closure_over owned running ValueJob run_ufunc
     """,
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",

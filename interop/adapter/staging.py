@@ -10,6 +10,7 @@ from interop._host import tokens
 from interop._host.copies import owned
 from interop._host.jobs import LinearizeJob, PullJob, ValueJob
 from interop._host.outputs import refuse_undeclared_complex
+from interop._host.threads import run_ufunc
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
@@ -46,6 +47,7 @@ __all__ = [
     "push_forward",
     "redirect_updates",
     "refuse_undeclared_complex",
+    "run_ufunc",
     "running",
     "running_name",
     "tokens",
