@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from interop.adapter import Call, Pullback, linearize, push
+from interop.adapter import Call, Pullback, linearize, pick, place, present, push
 from interop.adapter.staging import by_running_again
 from interop_torch._attach import Tensors, attach, attach_rerun
 from interop_torch._derivatives import ByRule, ByValue, pushed
@@ -101,7 +101,9 @@ def _forward(call: Call, duals: Tensors, xs: Tensors, tangents: Tensors) -> list
             dys = attach_rerun(
                 call, lambda v: push(call, v[:count], v[count:])[1], xs + tangents, dys
             )
-    ys = _apart_wrapped(ys, xs)
+    ys, live = _apart_wrapped(ys, xs), present(dys)
+    others = [*xs, *ys, *pick(tangents, present(tangents))]
+    dys = place(_apart_wrapped(pick(dys, live), others), live)
     if is_tracked([*xs, *ys]):
         ys = _by_value(call, xs, ys)
     return [

@@ -26,6 +26,7 @@ from interop_torch._internals import (
     unwrap_if_dead,
     vmaps_are_outermost,
     will_be_used,
+    without_autocast,
 )
 from interop_torch._limits import refuse_functionalize
 from interop_torch._tracking import constants, detached, in_reverse_mode, is_tracked, untracked
@@ -59,7 +60,7 @@ class Derivative:
         if absent or True not in needs:
             return [None] * len(needs)
         counts = list(map(edit_count, cotangents))
-        if self.autocast or self.transposed:
+        if self.autocast or self.transposed or any_autocast():
             with self.as_when_made():
                 results = self.vjp(inputs, kept, cotangents, needs)
         else:
@@ -73,6 +74,7 @@ class Derivative:
     def as_when_made(self) -> Iterator[None]:
         """A pullback mixes dtypes as its function did, and a regress goes on where it left off."""
         with contextlib.ExitStack() as stack:
+            stack.enter_context(without_autocast())
             for device, dtype in self.autocast or ():
                 stack.enter_context(torch.autocast(device, dtype))
             stack.callback(being_transposed.reset, being_transposed.set(self.transposed))

@@ -18,7 +18,10 @@ from interop_torch import _apply, _autodiff, _compile, _export, _host, _loops, _
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._elementwise import trace
 from interop_torch._internals import (
+    REAL_TENSORS,
+    any_autocast,
     edit_count,
+    has_no_values,
     in_compiler,
     in_dual_level,
     in_functorch,
@@ -29,6 +32,7 @@ from interop_torch._internals import (
     is_unwrapped,
     layers,
     outside_innermost_mode,
+    without_autocast,
 )
 from interop_torch._namespace import _updates
 from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
@@ -63,6 +67,12 @@ class TorchEngine(Engine):
             proxy = _export.symbolic_call(primitive, args, kwargs)
             if proxy is not None:
                 return proxy
+        if not is_untransformed() and _export.outlives_python([]):
+            args, kwargs = _export.with_sizes_fixed((tuple(args), kwargs))
+        # torch's own linear algebra keeps its precision too.
+        if any_autocast() and primitive.__module__.startswith("interop.rules."):
+            with without_autocast():
+                return Engine.call(self, primitive, args, kwargs)
         return Engine.call(self, primitive, args, kwargs)
 
     def are_constants(self, xs: Sequence[Tensor]) -> bool:
@@ -152,7 +162,7 @@ class TorchEngine(Engine):
         return is_unwrapped(x) and not x.requires_grad and not in_forward_mode([x])
 
     def edits(self, x: Tensor) -> int | None:
-        if not is_unwrapped(x):
+        if type(x) not in REAL_TENSORS or has_no_values(x):
             return None
         return 0 if x.is_inference() else edit_count(x)
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Call, flatten, load_engine
+from interop.adapter import Call, flatten, load_engine, unflatten
 from interop.adapter.staging import Layout, Snapshot
 from interop_torch import _apply
 from interop_torch._internals import (
@@ -65,6 +65,18 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
 
 
 _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
+
+
+def with_sizes_fixed(tree: Any) -> Any:
+    """A symbolic number is static, like any other, so the graph serves only for its value."""
+    leaves, structure = flatten(tree)
+    if not any(isinstance(leaf, _SYMBOLS) for leaf in leaves):
+        return tree
+    fix = torch.fx.experimental.symbolic_shapes.guard_scalar
+    return unflatten(structure, [fix(x) if isinstance(x, _SYMBOLS) else x for x in leaves])
+
+
+_SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:

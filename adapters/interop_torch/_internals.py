@@ -18,6 +18,9 @@ in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
 # One call in place of one for each type of device.
 any_autocast: Callable[[], bool] = torch._C._is_any_autocast_enabled
 
+# For every type of device at once.
+without_autocast = torch._C._DisableAutocast
+
 # Without the public one's test for TorchScript, since it is asked on every call.
 is_jit_tracing: Callable[[], bool] = torch._C._is_tracing
 

@@ -13,6 +13,7 @@ from interop._format.precedence import Rule
 from interop._modes import frule, partials, rrule
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, transpose, transposing
+from interop._state.origins import is_stateless
 from interop._state.snapshot import Snapshot
 
 
@@ -23,6 +24,9 @@ def linearize_on(
     ys, residual, pullback = _run_once(call, rule, backend, xs)
     shared = pullback.shared
     if shared is None or not shared.may_hide_state:
+        return ys, residual, pullback
+    # The library's solvers test their callers' functions, and by more than the outputs.
+    if rule is not None and is_stateless(rule.module) and not shared.has_opaque_object:
         return ys, residual, pullback
     residual, rerun = by_running_again(pullback, xs, ys)
     rerun.call = call if call.snapshot else call.watching(call.state())

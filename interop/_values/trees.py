@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections import defaultdict, namedtuple
+import weakref
+from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -51,6 +52,43 @@ def _can_be_made(kind: type) -> bool:
     return hasattr(kind, "_make")
 
 
+_PLAIN = (list, dict, OrderedDict, defaultdict)
+
+
+def _attributes(container: Any) -> dict[str, Any]:
+    """Those of a list or a dict, apart from any that are other names for its items."""
+    keys = container if isinstance(container, dict) else ()
+    return {k: v for k, v in getattr(container, "__dict__", {}).items() if k not in keys}
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithAttributes:
+    """Stands for a subclass of a container. Its instances have these attributes, as statics."""
+
+    kind: type
+    attributes: dict[str, Any] = dataclasses.field(hash=False)
+
+    @property
+    def __name__(self) -> str:
+        return self.kind.__name__
+
+    def __call__(self, items: Any) -> Any:
+        for name, value in self.attributes.items():
+            if any(hasattr(leaf, "dtype") for leaf in flatten(value)[0]):
+                raise RuleError(
+                    f"a {self.__name__} holds an array in its attribute '{name}', and only its "
+                    "items are part of a tree: make that an item, or use a dataclass"
+                )
+        container = self.kind(items)
+        vars(container).update(self.attributes)
+        return container
+
+
+_assembled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By id, the dataclasses that `join` has made with more attributes than fields. In a tangent that
+came through `__post_init__`, such attributes mean nothing."""
+
+
 def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     """One level of a container, or None for a leaf."""
     kind = type(value)
@@ -61,6 +99,8 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
         return None
     if family == "namedtuple" and not _can_be_made(kind):
         kind = _plain_namedtuple(kind.__name__, kind._fields)
+    if family in ("sequence", "dict") and kind not in _PLAIN and (extra := _attributes(value)):
+        kind = _WithAttributes(kind, extra)  # type: ignore[assignment]
     if family in ("sequence", "namedtuple"):
         return (family, kind, None), value
     if family == "dict":
@@ -88,6 +128,8 @@ def join(node: Node, children: list[Any]) -> Any:
         value = object.__new__(kind)
         for name, child in zip(keys, children):
             object.__setattr__(value, name, child)
+        if len(keys) > len(field_names(kind)):
+            _assembled[id(value)] = value
         return value
     return loaded[family].close(node, children)
 
@@ -167,7 +209,7 @@ def children_like(node: Node, count: int, value: Any, missing: Any) -> Sequence[
     if family not in ("dict", "dataclass"):
         return children if len(children) == count and node[0] != "dict" else None
     given = dict(zip(keys, children))
-    if family == "dataclass":
+    if family == "dataclass" and id(value) not in _assembled:
         given = {name: given[name] for name in field_names(kind)}
     names = _child_names(node, count)
     if names is None or not given.keys() <= set(names):

@@ -7,6 +7,7 @@ from typing import Any
 import array_api_compat.numpy.linalg as _numpy
 import numpy as np
 
+from interop import UnsupportedError as _UnsupportedError
 from interop.adapter import formulas as _formulas
 from interop.adapter import lapack as _lapack
 from interop_autograd import _namespace as _xp
@@ -97,6 +98,13 @@ def slogdet(x: Array, /) -> Any:
 
 def _pinv_tangent(t: Array, y: Array, a: Array, *, rtol: Array) -> Array:
     # Golub and Pereyra's formula, for a change that keeps the rank.
+    if rtol is not None:
+        matrix = value_of(a)
+        if np.any(np.linalg.matrix_rank(matrix, rtol=rtol) < np.linalg.matrix_rank(matrix)):
+            raise _UnsupportedError(
+                "linalg.pinv has no derivative here where rtol drops a singular value that is not "
+                "zero: use interop.rules.linalg.pinv"
+            )
     left = matmul(y, _adjoint(matmul(t, y)))
     right = matmul(_adjoint(matmul(y, t)), y)
     return left + right - matmul(matmul(left, a) + matmul(y, t), y) - matmul(y, matmul(a, right))

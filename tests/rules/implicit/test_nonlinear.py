@@ -277,3 +277,19 @@ def test_a_large_root_at_zero(engine):
     x, pullback = engine.vjp(lambda p: root(lambda x, p: a @ x + x**3 - p, start, p), 0 * start)
     assert abs(to_numpy(x)).max() < 1e-15
     assert_close(pullback(start), np.linalg.solve(matrix.T, np.ones(100)), rtol=1e-9)
+
+
+@each(["torch", "autograd"])
+def test_forward_mode_at_a_solution_that_is_not_isolated(engine):
+    """Any state whose two entries are equal is a fixed point, and which one depends on `k`."""
+
+    def consensus(k):
+        def step(x, k):
+            return x[0] + k * (x[1] - x[0]), x[1] + 0.2 * (x[0] - x[1])
+
+        return fixed_point(step, (1.0, 0.0), k)[0]
+
+    k = engine.array(np.array(0.3))
+    assert_close(consensus(k), 0.4)
+    with pytest.raises(ConvergenceError, match="not singular"):
+        engine.jvp(consensus, k, k)
