@@ -10,7 +10,7 @@ from typing import Any
 
 import interop
 from interop import stored
-from interop._format.primitive import migrations
+from interop._format.pickling import migrations
 
 
 class _Signature:
@@ -53,8 +53,8 @@ def _to_plain_data(state: dict[str, Any]) -> None:
 
 
 def _without_contracts(state: dict[str, Any]) -> None:
-    """Format 2 had no methods."""
-    state["is_method"] = False
+    """Format 2 had no contracts, so a gufunc implied no signature."""
+    state.update(is_gufunc=False, contract=None)
 
 
 migrations[1] = _to_plain_data

@@ -11,8 +11,9 @@ from interop._api.barrier import barrier
 from interop._api.explain import Explanation, Verdict
 from interop._api.register import Registered
 from interop._format.opt_out import OptOut
+from interop._format.pickling import lookup
 from interop._format.precedence import Rule
-from interop._format.primitive import Method, lookup
+from interop._format.primitive import Method
 from interop._format.record import RuleRun
 from interop._values.tangents import NotImplementedTangent, ZeroTangent
 

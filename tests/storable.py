@@ -82,6 +82,29 @@ def unnamed():
     return {"array": array, "host": host, "ufunc": ufunc, "constant": constant}
 
 
+def with_contracts():
+    """What format 3 added."""
+    options = {"signature": "(n)->(n)", "dtype": float, "nan_on": ZeroDivisionError}
+    kernel = interop.primitive(reciprocal, **options).finite_differences()
+    clipped = interop.primitive(cube)
+    clipped.rrule(cube_rrule, surrogate=True)
+    method = interop.primitive(Gain.power)
+    return {"kernel": kernel, "surrogate": clipped, "method": method, "bound": Gain().apply}
+
+
+def reciprocal(x):
+    return np.array([1 / value for value in x.tolist()])
+
+
+class Gain:
+    def power(self, x):
+        return x**2
+
+    @interop.primitive
+    def apply(self, x):
+        return 2 * x
+
+
 def raised(fn, *args, **kwargs):
     try:
         fn(*args, **kwargs)
@@ -272,6 +295,7 @@ def write(folder):
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
     torch.export.save(program, folder / "guarded.pt2")
+    (folder / "contracts.pickle").write_bytes(pickle.dumps(with_contracts()))
     (folder / "report.pickle").write_bytes(pickle.dumps(report()))
     (folder / "report.json").write_text(as_json(report()))
     calls = [

@@ -2,14 +2,16 @@
 
 import importlib
 import inspect
+import tomllib
+from pathlib import Path
 
 import pytest
 
 EXPORTS = {
     "interop": """
-        Array Example NoDerivativeError Primitive RuleError Spec Thunk UnsupportedError ZeroTangent
-        accumulate call_with_inner_ad closure concrete constant engine_of explain frule_via_ad
-        namespace not_implemented opt_out primitive record rrule_via_ad stop_gradient
+        Array ArrayT Example NoDerivativeError Primitive RuleError Spec Thunk UnsupportedError
+        ZeroTangent accumulate call_with_inner_ad closure concrete constant engine_of explain
+        frule_via_ad namespace not_implemented opt_out primitive record rrule_via_ad stop_gradient
         trace_elementwise tree unthunk while_loop with_fallback
     """,
     "interop.tree": "Structure flatten leaf_paths unflatten",
@@ -51,3 +53,18 @@ def test_each_function_and_class_has_a_docstring(module):
             assert value.__doc__, name
             # A dataclass or a namedtuple that has none is given its signature.
             assert not value.__doc__.startswith(f"{name}("), name
+
+
+def test_the_version_is_the_distributions():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    assert importlib.import_module("interop").__version__ == project["project"]["version"]
+
+
+@pytest.mark.slow
+def test_a_typed_consumer_gets_back_its_own_kind_of_array(monkeypatch):
+    mypy = pytest.importorskip("mypy.api")
+    for engine in "torch", "jax":
+        pytest.importorskip(engine)
+    monkeypatch.chdir(Path(__file__).parents[1])  # For the project's settings, and its cache.
+    report, _, status = mypy.run(["--strict", "tests/data/typed_consumer.py"])
+    assert status == 0, report

@@ -21,7 +21,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import interop
 import interop_conformance
 import storable
-from engines import assert_close, derivative, each, grad
+from engines import assert_close, derivative, each, grad, to_numpy
 from interop.rules import basic, special, stable
 from interop_conformance.reports.machine import as_json
 
@@ -104,6 +104,18 @@ def test_primitives_by_value_use_their_rules(loaded, engine):
     assert_close(grad(engine, lambda t: ufunc(t=t))(x), 2 / np.sqrt(np.pi) * np.exp(-(X**2)))
     assert_close(grad(engine, lambda x: x * constant(x))(x), 2 * X**3)
     assert len(array.make_examples(np.random.default_rng(0))) == 1
+
+
+@each()
+def test_contracts_methods_and_surrogates(engine):
+    assert private_names(pickle.dumps(storable.with_contracts())) == []
+    loaded = pickle.loads((DATA / "3/contracts.pickle").read_bytes())
+    slope = grad(engine, loaded["kernel"])(engine.array(np.float32([X, 0 * X])))
+    np.testing.assert_allclose(to_numpy(slope), np.float32([-(X**-2), X * np.nan]), strict=True)
+    with pytest.raises(interop.UnsupportedError, match="surrogate"):
+        derivative(engine, loaded["surrogate"])(engine.array(X))
+    assert_close(type("Other", (), {"power": loaded["method"]})().power(X), X**2)
+    assert_close(loaded["bound"](X), 2 * X)
 
 
 def test_values(loaded):
@@ -262,7 +274,7 @@ def test_a_library_function_is_exported_by_its_public_module():
 def test_a_traced_gradient_names_no_part_of_a_rule():
     traced = storable.Traced(stable.logaddexp, interop.Example(X, -X))
     module = make_fx(traced.gradient)(*traced.inputs)
-    assert "_share" in module.code
+    assert "interop.call.default('logaddexp:" in module.code
     assert "interop.rules.stable._" not in module.code
     assert_close(module(*traced.inputs), (scipy.special.expit(2 * X), scipy.special.expit(-2 * X)))
 

@@ -9,6 +9,7 @@ from interop._base.backend import Backend
 from interop._base.discovery import owner_name
 from interop._base.errors import NoDerivativeError
 from interop._base.spec import Array
+from interop._call.names import name_of
 from interop._format.primitive import Primitive, primitive
 from interop._state.graph import Graph
 from interop._values.trees import flatten, unflatten
@@ -41,7 +42,7 @@ def refuse_bypass(
                 f"it holds arrays that {engine.name} is tracking, where the rules cannot reach "
                 "them. Pass interop.closure of it, or the arrays themselves"
             )
-            stop = functools.partial(barrier, function=primitive.__name__, argument=name, why=why)
+            stop = functools.partial(barrier, function=name_of(primitive), argument=name, why=why)
             leaves, structure = flatten(y)
             return unflatten(structure, [stop(v) if owner_name(type(v)) else v for v in leaves])
     return y

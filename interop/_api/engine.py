@@ -13,11 +13,13 @@ from interop._base.discovery import running
 from interop._base.spec import Array
 from interop._call.binding import bind
 from interop._call.call import Call
+from interop._call.constants import tables
 from interop._call.diagnosis import run_users_code
 from interop._call.engine import Autodiff, Flat
 from interop._call.outputs import output_arrays
 from interop._format.primitive import Primitive
-from interop._host.jobs import HostJob, ValueJob, host_value
+from interop._host import runs
+from interop._host.jobs import HostJob, ValueJob
 
 
 class Engine(Autodiff[Call]):
@@ -108,7 +110,10 @@ class Engine(Autodiff[Call]):
     ) -> tuple[Call, list[Array]]:
         """A call on this engine, and its operands."""
         plan, xs = bind(primitive, self, args, kwargs)
-        return Call(plan, self), self.prepare(xs, plan.has_host_code)
+        call = Call(plan, self)
+        if tables:
+            call.constants = {i: tables[id(x)] for i, x in enumerate(xs) if id(x) in tables}
+        return call, self.prepare(xs, plan.has_host_code)
 
     def call(self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """`primitive(*args, **kwargs)` as a differentiable function of this engine."""
@@ -133,7 +138,16 @@ class Engine(Autodiff[Call]):
         else:
             return self.apply_without_rules(call, xs)
         call.remember(xs)
+        if primitive.contract and primitive.contract.nan_on and call.choice.array_reverse:
+            return list(map(self._with_nan_derivatives, ys))
         return ys
+
+    def _with_nan_derivatives(self, y: Array) -> Array:
+        """An array rule does not know that the kernel failed, and may have no use for its value."""
+        if not self.is_inexact(y):
+            return y
+        value = self.stop_gradient(y)
+        return y * self.xp.where(self.xp.isnan(value), value, self.xp.ones_like(value))
 
     def _apply_widened(self, call: Call, xs: list[Array]) -> list[Array]:
         narrow = {x.dtype for x in xs if self.is_inexact(x)}
@@ -157,7 +171,7 @@ class Engine(Autodiff[Call]):
 
     def value_on_host(self, call: Call, xs: list[Array]) -> list[Array]:
         """The primitive's own code on NumPy arrays."""
-        return host_value(call, xs)
+        return runs.value(call, xs)
 
     def refuse_bypass(
         self, primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any], y: Any

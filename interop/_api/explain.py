@@ -49,6 +49,8 @@ class Explanation(NamedTuple):
         primitive = self.primitive
         kind = "host" if primitive.host else "array"
         yield f"{primitive.__name__}: {kind} code at {primitive.location}"
+        if primitive.contract is not None:
+            yield f"  it {primitive.contract!r}"
         for verdict in self.verdicts:
             yield f"  {verdict.engine}, {verdict.mode} mode: {verdict.outcome}"
             for rule, reason in verdict.others:
@@ -116,6 +118,8 @@ def _verdict(
             pass
         elif not any(rule is eligible for eligible in choice.eligible):
             reason = "its when= is false here" if given else "its when= needs arguments to decide"
+        elif rule is choice.differences:
+            reason = "they serve whatever the rules lack" + ", and second order" * (higher is None)
         elif rule is higher:
             reason = "serves the higher orders, since the host rule serves the first"
         else:
@@ -127,6 +131,8 @@ def _verdict(
 def _outcome(f: Primitive[..., Any], winner: Rule | None, mode: Mode) -> str:
     if winner is not None and winner.refuses(mode):
         return f"an error, since nothing is derived from the {winner!r}"
+    if winner is not None and winner.kind == "differences":
+        return f"by {winner!r}"
     if winner is not None:
         return f"{'written in' if mode in winner.modes else 'derived from'} the {winner!r}"
     if not f.differentiable:
@@ -140,6 +146,7 @@ def _defeat(rule: Rule, winner: Rule | None, mode: Mode) -> str:
     if winner is None or (rule.host and mode not in rule.modes):
         return "a host rule gives only the mode that it is written in"
     reasons = (
+        "differences come last",
         "nothing is derived from a surrogate",
         "less specific: the winner names this engine",
         "less specific: the winner has a when=",

@@ -80,5 +80,6 @@ def _no_rule(call: Call, mode: Mode) -> UnsupportedError:
     return UnsupportedError(
         f"{call.name} is host code, which {engine} cannot differentiate, and {others} for {mode} "
         f"mode. Write @{call.name}.{kind}, or an array rule (host=False), which gives both modes. "
-        "Until then, another function's rule that calls it has no second order."
+        f"Or call {call.name}.finite_differences(). Until then, another function's rule that calls "
+        "it has no second order."
     )

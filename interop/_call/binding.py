@@ -12,12 +12,16 @@ from interop._base.backend import Backend
 from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
 from interop._base.spec import Array
+from interop._call.constants import tables
+from interop._call.names import name_of
 from interop._call.plan import Plan, keyword_label
+from interop._call.slots import fill_slots
+from interop._format.contract import Contract
 from interop._format.precedence import Choice
 from interop._format.primitive import Primitive
 from interop._values.arguments import StaticLeaf, subclass_advice, take_arrays
 from interop._values.layout import Layout
-from interop._values.trees import MAX_DEPTH, flatten
+from interop._values.trees import MAX_DEPTH, flatten, unflatten
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 _MAX_PLANS = 256
@@ -82,9 +86,17 @@ def take_operands(
     """A plan in which no rule is chosen yet, and the operands."""
     if kwargs or len(args) != primitive.signature.arity:
         args, kwargs = primitive.signature.bind(args, kwargs)
+    slots = None
+    if primitive.contract is not None:
+        args, slots = fill_slots(primitive, args, kwargs)
+        kwargs = _in_working_precision(primitive.contract, kwargs) if primitive.host else kwargs
+    if tables:
+        args = _with_constants(primitive, engine, args)
     layout, positional = _take_positional(primitive, engine, args)
     keywords, others, kwargs = _take_keywords(primitive, engine, kwargs)
-    plan = Plan(primitive, _NO_RULES, len(positional), layout, keywords, kwargs, False, False)
+    plan = Plan(primitive, _NO_RULES, len(positional), layout, keywords, kwargs, [(None, None)])
+    if slots is not None:
+        plan = plan._replace(cores=[*map(slots.get, plan.positions()), *[None] * len(others)])
     return plan, positional + others
 
 
@@ -101,6 +113,31 @@ def _make_plan(
 
 
 _NO_RULES = Choice([])
+
+
+def _in_working_precision(contract: Contract, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A NumPy array that is passed by keyword is static, and so is not cast with the operands."""
+    cast = dict(kwargs)
+    for name, value in kwargs.items():
+        if type(value) is np.ndarray:
+            cast[name] = value.astype(contract.working_dtype(value.dtype), copy=False)
+    return cast
+
+
+def _with_constants(
+    primitive: Primitive[..., Any], engine: Backend, args: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """A large NumPy array that is declared constant becomes the engine's only once."""
+    free = {at: value for at, value in enumerate(args) if at not in primitive.static}
+    leaves, structure = flatten(free)
+    places = [i for i, x in enumerate(leaves) if id(x) in tables and isinstance(x, np.ndarray)]
+    if not places or not all(
+        engine.is_on_cpu(x) for x in leaves if owner_name(type(x)) == engine.name
+    ):
+        return args
+    for place in places:
+        leaves[place] = tables[id(leaves[place])].on(engine)
+    return tuple((dict(enumerate(args)) | unflatten(structure, leaves)).values())
 
 
 def _are_immutable(values: Sequence[Any]) -> bool:
@@ -135,7 +172,7 @@ def _as_tree(primitive: Primitive[..., Any], engine: Backend, position: int, val
         return value
     if not _has_engine_array(value):
         return StaticLeaf(value) if is_static else np.asarray(value)
-    argument = f"argument '{primitive.signature.name(position)}' of {primitive.__name__}"
+    argument = f"argument '{primitive.signature.name(position)}' of {name_of(primitive)}"
     if is_static:
         raise RuleError(
             f"{argument} is static, but was given a {engine.name} array. Pass a Python value; "
@@ -164,7 +201,7 @@ def _take_keywords(
 
 
 def _unusable(primitive: Primitive[..., Any], engine: Backend, label: str, array: Any) -> RuleError:
-    name, owner = primitive.__name__, owner_name(type(array))
+    name, owner = name_of(primitive), owner_name(type(array))
     if owner is None:
         return RuleError(f"argument '{label}' of {name} is {subclass_advice(array)}")
     return RuleError(

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from interop._base.errors import RuleError
 from interop._base.spec import Array
+from interop._call.constants import Table
 from interop._call.engine import Autodiff
+from interop._call.names import name_of
 from interop._call.plan import Plan
 from interop._state.compiled import CompiledSnapshot
 from interop._state.snapshot import Change, Snapshot, snapshot_of
@@ -19,21 +21,31 @@ T = TypeVar("T")
 class Call:
     """A `Plan` on an engine, and the two things that only running it can tell."""
 
-    __slots__ = ("_old_code", "choice", "engine", "output", "plan", "primitive", "snapshot")
+    __slots__ = (
+        "_old_code",
+        "choice",
+        "constants",
+        "engine",
+        "name",
+        "output",
+        "plan",
+        "primitive",
+        "snapshot",
+    )
 
-    def __init__(self, plan: Plan, engine: Autodiff[Call]) -> None:
+    def __init__(self, plan: Plan, engine: Autodiff[Call], name: str | None = None) -> None:
         self.plan, self.engine = plan, engine
+        self.name = name or name_of(plan.primitive)
+        """What errors call it."""
         self.primitive, self.choice = plan.primitive, plan.choice
         self.output: Layout | None = None
         """The tree of the result, once something has computed or declared it."""
         self.snapshot: Snapshot | None = None
         """The state that the call left, if its code may run again later."""
+        self.constants: dict[int, Table] = {}
+        """The operands that are large arrays declared constant."""
         self._old_code: dict[int, Any] = {}
         """By the id of the function or of a rule, a copy that sees the state of the first run."""
-
-    @property
-    def name(self) -> str:
-        return self.primitive.__name__
 
     def value(self, xs: list[Array]) -> list[Array]:
         """The primitive's own code, with no rule involved."""
@@ -75,8 +87,9 @@ class Call:
 
     def watching(self, snapshot: Snapshot | None) -> Call:
         """This call, to run on the state in `snapshot`; with None, on the state that it finds."""
-        call = Call(self.plan, self.engine)
+        call = Call(self.plan, self.engine, self.name)
         call.output, call.snapshot, call._old_code = self.output, snapshot, self._old_code
+        call.constants = self.constants
         return call
 
     def as_it_was(self, changes: set[Change], fn: Callable[[Call], T]) -> T:
@@ -97,7 +110,7 @@ class Call:
         return self.plan.statics(), self._current(self._written_code())
 
     def _on(self, statics: list[Any], code: list[Any]) -> Call:
-        call = Call(self.plan.with_statics(statics), self.engine)
+        call = Call(self.plan.with_statics(statics), self.engine, self.name)
         call.output, call._old_code = self.output, dict(zip(map(id, self._written_code()), code))
         return call
 

@@ -19,7 +19,6 @@ TANGENTS_ARE_A_TUPLE = (
 _HINTS = {
     r"'Thunk'": "A Thunk can only be returned: do the arithmetic inside it.",
     r"'_ZeroTangent'": "With lazy=True, test each tangent with `is interop.ZeroTangent` first.",
-    r"read-only": "Host code gets read-only arrays: copy one before writing to it.",
 }
 
 T = TypeVar("T")

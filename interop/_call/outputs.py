@@ -23,8 +23,8 @@ _STATIC_OUTPUTS = (type(None), int, str, enum.Enum, np.dtype, slice)
 def other_output(call: Call, path: str, detail: str) -> RuleError:
     return RuleError(
         f"output{path} of {call.name} is {detail}. The function, its rules and its out= "
-        "must all give the same tree of outputs; without out=, compiled elementwise code "
-        "is taken to have one."
+        "must all give the same tree of outputs. For compiled code, declare several outputs with "
+        "signature=, such as '(),()->(),()', or with out=."
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from interop._base.spec import Array
+from interop._format.cores import Core
 from interop._format.precedence import Choice
 from interop._format.primitive import Primitive
 from interop._values.layout import Layout
@@ -28,8 +29,12 @@ class Plan(NamedTuple):
     """Of the keyword arguments that hold arrays, if any do."""
     kwargs: dict[str, Any]
     """The other keyword arguments."""
-    has_host_code: bool
-    has_mutable_statics: bool
+    latest: list[Any]
+    """A place in which host code notes what it has worked out from the operands' shapes."""
+    cores: list[Core | None] | None = None
+    """With a signature, the core shape of each operand that it covers."""
+    has_host_code: bool = False
+    has_mutable_statics: bool = False
 
     @property
     def operands(self) -> int:

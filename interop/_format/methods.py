@@ -7,16 +7,14 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from interop._format.signature import Signature
 
-
-def is_method(fn: Callable[..., Any], signature: Signature) -> bool:
+def is_method(fn: Callable[..., Any]) -> bool:
     """Whether `fn` was written as a method. Any other primitive in a class stays unbound."""
     if not isinstance(fn, FunctionType):
         return False
     scope = fn.__qualname__.rpartition(".")[0]
     is_in_class = scope != "" and not scope.endswith(">")  # Not `<locals>`, nor a comprehension.
-    return is_in_class or signature.names[:1] == ("self",)
+    return is_in_class or fn.__code__.co_varnames[:1] == ("self",)
 
 
 def as_function(primitive: Callable[..., Any]) -> Callable[..., Any]:

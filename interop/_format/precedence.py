@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from interop._base.errors import RuleError
 
 Mode: TypeAlias = Literal["reverse", "forward"]
-Kind: TypeAlias = Literal["rrule", "frule", "partials"]
+Kind: TypeAlias = Literal["rrule", "frule", "partials", "differences"]
 
 _WRITTEN: dict[Kind, frozenset[Mode]] = {
     "rrule": frozenset({"reverse"}),
     "frule": frozenset({"forward"}),
     "partials": frozenset({"reverse", "forward"}),
+    "differences": frozenset({"reverse", "forward"}),
 }
 
 
@@ -59,6 +60,7 @@ class Rule(NamedTuple):
         return (
             self.when is None
             and other.when is None
+            and (self.kind == "differences") == (other.kind == "differences")
             and (self.host, self.engines) == (other.host, other.engines)
             and bool(self.modes & other.modes)
         )
@@ -73,9 +75,12 @@ class Rule(NamedTuple):
     def rank(self, mode: Mode) -> tuple[bool, ...]:
         """Greater wins. Between equals a host rule serves first order, which it is written for."""
         specific = self.engines is not None, self.when is not None
-        return not self.refuses(mode), *specific, mode in self.modes, self.host
+        is_exact = self.kind != "differences"
+        return is_exact, not self.refuses(mode), *specific, mode in self.modes, self.host
 
     def __repr__(self) -> str:
+        if self.kind == "differences":
+            return f"finite differences, asked for at {self.location}"
         return f"{'host ' * self.host}{'surrogate ' * self.surrogate}{self.kind} at {self.location}"
 
 
@@ -132,6 +137,7 @@ class Choice:
         self.reverse, self.forward = best(eligible, "reverse"), best(eligible, "forward")
         # What takes over from a host rule beyond first order.
         self.array_reverse, self.array_forward = best(arrays, "reverse"), best(arrays, "forward")
+        self.differences = next((rule for rule in eligible if rule.kind == "differences"), None)
         self.any_host = len(arrays) < len(eligible)
         self.plans: dict[Any, Any] = {}
         """For each kind of call that these rules have served, what was decided for it."""

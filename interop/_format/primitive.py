@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import importlib
 import inspect
-import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -15,6 +12,7 @@ from types import FrameType
 from typing import (
     TYPE_CHECKING,
     Any,
+    ClassVar,
     Generic,
     ParamSpec,
     Self,
@@ -26,12 +24,22 @@ from typing import (
 )
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from interop._base.backend import private_copy
 from interop._base.discovery import engine_names, loaded, owner_name
 from interop._base.errors import RuleError
+from interop._format.contract import Contract
 from interop._format.examples import Example
 from interop._format.methods import as_function, is_method
+from interop._format.pickling import (
+    FORMAT_VERSION,
+    copies_code_of,
+    globals_of,
+    lookup,
+    migrations,
+    name_in,
+)
 from interop._format.precedence import (
     Choice,
     Kind,
@@ -41,8 +49,9 @@ from interop._format.precedence import (
     source_location,
     with_rule,
 )
-from interop._format.signature import Signature, without_scipy_dispatch
-from interop._state import clock, contents
+from interop._format.signature import Signature
+from interop._format.ufuncs import is_ufunc, without_scipy_dispatch
+from interop._state import contents
 from interop._state.contents import Contents
 from interop._state.origins import is_stateless
 from interop._values.dispatch import find_engine
@@ -61,14 +70,6 @@ instances: weakref.WeakValueDictionary[int, Primitive[..., Any]] = weakref.WeakV
 """Every primitive, by its id."""
 
 
-FORMAT_VERSION = 3
-"""Of a primitive pickled by value. It rises when a primitive, its signature or a rule gains or
-loses an attribute."""
-
-migrations: dict[int, Callable[[dict[str, Any]], None]] = {}
-"""By version, what edits a pickled state into the next. They are in `interop._migrations`."""
-
-
 ufunc_runner: ContextVar[Callable[[np.ufunc, Any], Any] | None] = ContextVar(
     "interop.ufunc_runner", default=None
 )
@@ -78,7 +79,10 @@ ufunc_runner: ContextVar[Callable[[np.ufunc, Any], Any] | None] = ContextVar(
 class PrimitiveOptions(TypedDict, total=False):
     host: bool | None
     elementwise: bool | None
+    signature: str | None
     out: Callable[..., Any] | None
+    dtype: DTypeLike | None
+    nan_on: type[Exception] | Iterable[type[Exception]]
     batched: bool | str | Iterable[str]
     static: str | Iterable[str]
     accuracy: float | None
@@ -107,6 +111,9 @@ class Primitive(Generic[P, R]):
     __name__: str
     __qualname__: str
 
+    under_contract: ClassVar[Callable[[Any, Any, Any], Any]]
+    """How a NumPy caller's arguments reach a kernel that has a contract: `_api.on_numpy`."""
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         instances[id(self)] = self
@@ -119,7 +126,10 @@ class Primitive(Generic[P, R]):
         *,
         host: bool | None = None,
         elementwise: bool | None = None,
+        signature: str | None = None,
         out: Callable[..., Any] | None = None,
+        dtype: DTypeLike | None = None,
+        nan_on: type[Exception] | Iterable[type[Exception]] = (),
         batched: bool | str | Iterable[str] = False,
         static: str | Iterable[str] = (),
         accuracy: float | None = None,
@@ -136,15 +146,25 @@ class Primitive(Generic[P, R]):
         self.__module__ = site.f_globals.get("__name__", "__main__")
         self.location = source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}"
         self.ufunc = fn if isinstance(fn, np.ufunc) and fn.signature is None else None
-        self.host = isinstance(fn, np.ufunc) if host is None else host
-        self.elementwise = self.ufunc is not None if elementwise is None else elementwise
+        implied = getattr(fn, "signature", None) if is_ufunc(fn) else None
+        self.is_gufunc = implied is not None
+        if signature is None and host is not False:
+            signature = implied
+        self.host = (is_ufunc(fn) or signature is not None) if host is None else host
+        self.elementwise = (
+            is_ufunc(fn) and not (implied or signature) if elementwise is None else elementwise
+        )
+        self.contract = None
+        if signature is not None or dtype is not None or nan_on != ():
+            self.contract = Contract(self.__name__, signature, dtype, nan_on)
         self.signature = Signature(fn, self.__name__)
-        self._set_binding(is_method(fn, self.signature))
         self.out = None if out is None else self.signature.adapt(out, "out=")
         self.batched = (
             batched if isinstance(batched, bool) else self._positions(batched, "batched=")
         )
         self.static = self._positions(static, "static=")
+        if self.contract is not None:
+            self.contract.check(self.host, self.elementwise, out is not None)
         self.accuracy = accuracy
         self.differentiable = differentiable
         self.rules: tuple[Rule, ...] = ()
@@ -166,11 +186,6 @@ class Primitive(Generic[P, R]):
             return self._on_numpy(args, kwargs)  # type: ignore[no-any-return]
         return engine.call(self, args, kwargs)  # type: ignore[no-any-return]
 
-    def _set_binding(self, binds: bool) -> None:
-        self._method: Any = as_function(self) if binds else None
-        if binds:
-            self.__class__ = Method
-
     if TYPE_CHECKING:  # A type checker cannot tell which primitives are a `Method`.
 
         @overload
@@ -180,6 +195,8 @@ class Primitive(Generic[P, R]):
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def _on_numpy(self, args: Any, kwargs: Any) -> Any:
+        if self.contract is not None and self.host and not (self.is_gufunc and "out" in kwargs):
+            return self.under_contract(args, kwargs)
         if self.ufunc is not None:
             if kwargs:
                 args, kwargs = self.signature.bind(args, kwargs)
@@ -195,8 +212,6 @@ class Primitive(Generic[P, R]):
 
     def _for_host_code(self, args: Any, kwargs: Any) -> Any:
         """Host code may read memory in order, so a NumPy caller's arrays are made contiguous."""
-        if self.may_keep_state:
-            clock.tick()
 
         def contiguous(position: int, tree: Any) -> Any:
             leaves, structure = flatten(tree)
@@ -214,11 +229,7 @@ class Primitive(Generic[P, R]):
     def is_like_a_ufunc(self) -> bool:
         """The library's special functions are, where they correct SciPy's values."""
         is_ours = is_stateless(self.__module__)
-        return self.ufunc is not None or (self.host and self.elementwise and is_ours)
-
-    @property
-    def may_keep_state(self) -> bool:
-        return self.ufunc is None and not is_stateless(self.__module__)
+        return self.host and self.elementwise and (is_ours or is_ufunc(self.fn))
 
     @overload
     def rrule(self, fn: F, /, **options: Unpack[ReverseOptions]) -> F: ...
@@ -264,6 +275,20 @@ class Primitive(Generic[P, R]):
         """
         return self._decorator("partials", fn, options)
 
+    def finite_differences(self) -> Self:
+        """Have host code take by central differences whatever its rules lack, to second order.
+
+        That is a mode with no rule, or an argument to which a host rule gives no derivative. The
+        steps suit each argument's scale and `accuracy=`. Returns the primitive.
+        """
+        if not self.host:
+            raise RuleError(
+                f"{self.__name__} is array code, which engines differentiate exactly: "
+                "finite_differences() is for a primitive with host=True"
+            )
+        self._attach("differences", sys._getframe(1), self.fn, replace=True)
+        return self
+
     def _decorator(self, kind: Kind, fn: Any, options: RuleOptions) -> Any:
         known = ReverseOptions if kind == "rrule" else RuleOptions
         _refuse_unknown(f"the {kind} of {self.__name__}", options, known)
@@ -289,17 +314,19 @@ class Primitive(Generic[P, R]):
                 f"{self.__name__} has differentiable=False, so its {kind} would never run: "
                 "remove one of the two"
             )
+        is_written = kind != "differences"
+        here = f"{site.f_code.co_filename}:{site.f_lineno}"
         rule = Rule(
             kind=kind,
             fn=fn,
-            run=self.signature.adapt(fn, kind, _LEADING[kind]),
+            run=self.signature.adapt(fn, kind, _LEADING[kind]) if is_written else fn,
             host=self.host if host is None else host,
             lazy=lazy,
             when=None if when is None else self.signature.adapt(when, "when="),
             engines=None if engines is None else self._known_engines(engines),
             tags=as_names(tags),
             module=site.f_globals.get("__name__", "__main__"),
-            location=source_location(fn) or f"{site.f_code.co_filename}:{site.f_lineno}",
+            location=(is_written and source_location(fn)) or here,
             surrogate=bool(surrogate),
         )
         before, self.rules = self.rules, with_rule(self.rules, rule, replace, self.__name__)
@@ -370,25 +397,23 @@ class Primitive(Generic[P, R]):
         """The module that a file names. A private one may move, so it gives way to the package
         that exports the primitive."""
         package = self.__module__.partition("._")[0]
-        if _globals_of(package).get(self.__name__) is self:
+        if globals_of(package).get(self.__name__) is self:
             return package
         return self.__module__
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """By name where its module has one for it, as functions are pickled; else by value."""
-        for name, value in _globals_of(self.public_module).items():
-            if value is self:
-                return lookup, (self.public_module, name)
-        with contextlib.suppress(AttributeError):  # A method is in its class.
-            if operator.attrgetter(self.__qualname__)(sys.modules.get(self.__module__)) is self:
-                return lookup, (self.__module__, self.__qualname__)
+        module = self.public_module
+        name = name_in(module, self)
+        if name is not None and not copies_code_of(module, sys._getframe(1)):
+            return lookup, (module, name)
         return super().__reduce_ex__(2)  # Older protocols would go around `__new__`.
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, with no class of ours in it."""
         state = dict(vars(self), format_version=FORMAT_VERSION)
         del state["choices"], state["compiled_by"]
-        state["is_method"] = state.pop("_method") is not None
+        state["contract"] = self.contract and self.contract.options()
         state["signature"] = vars(self.signature)
         state["rules"] = [rule._asdict() for rule in self.rules]
         return state
@@ -399,9 +424,8 @@ class Primitive(Generic[P, R]):
             raise RuleError(f"a later release pickled {state['__name__']}: upgrade interop")
         for old in range(version, FORMAT_VERSION):
             migrations[old](state)
-        binds = state.pop("is_method")
         vars(self).update(state, choices={}, compiled_by=set())
-        self._set_binding(binds)
+        self.contract = state["contract"] and Contract(self.__name__, **state["contract"])
         # The function is not inspected again: it may belong to an object that is still loading.
         self.signature = Signature.__new__(Signature)
         vars(self.signature).update(state["signature"])
@@ -417,8 +441,19 @@ class Method(Primitive[P, R]):
     No other has `__get__`, since torch 2.11 cannot compile an attribute of an object that has it.
     """
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.function = as_function(self)
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else self._method.__get__(instance, owner)
+        return self if instance is None else self.function.__get__(instance, owner)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in super().__getstate__().items() if name != "function"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.function = as_function(self)
 
 
 def _is_strided(leaf: Any) -> bool:
@@ -436,7 +471,8 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
         copy = Primitive.__new__(type(primitive))
         vars(copy).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
         copy.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
-        copy._method = primitive._method and as_function(copy)
+        if isinstance(copy, Method):
+            copy.function = as_function(copy)
         return copy
 
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
@@ -452,15 +488,6 @@ def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:
         )
 
 
-def _globals_of(module: str) -> dict[str, Any]:
-    return getattr(sys.modules.get(module), "__dict__", {})
-
-
-def lookup(module: str, name: str) -> Any:
-    """What a primitive that was pickled by name loads as."""
-    return operator.attrgetter(name)(importlib.import_module(module))
-
-
 @overload
 def primitive(fn: np.ufunc, /, **options: Unpack[PrimitiveOptions]) -> Primitive[..., Any]: ...
 @overload
@@ -473,16 +500,26 @@ def primitive(fn: Any = None, /, **options: Unpack[PrimitiveOptions]) -> Any:
     """Make `fn` a function to which rules can be attached. Use it as a decorator or call it.
 
     Args:
-        host: `fn` takes and returns NumPy arrays, and is not array code. Implied for a ufunc.
+        host: `fn` takes and returns NumPy arrays, and is not array code. Implied for a ufunc,
+            and by `signature`.
         elementwise: The arguments broadcast, which gives the output's shape, dtype and batching.
             Implied for a ufunc.
+        signature: The core shapes of the array arguments and the outputs, such as "(n),(n)->()".
+            Leading axes broadcast, and host code and host rules get one row at a time, or with
+            `batched` all the rows along one axis. Implied for a gufunc.
         out: Called as `fn` is, with a `Spec` for each array; returns the output's `Spec`s.
-            Compiled host code needs this or `elementwise`.
+            Compiled host code needs this, `elementwise` or `signature`.
+        dtype: The precision that host code and host rules get. Results have the caller's.
+        nan_on: Exceptions of host code that make the outputs and derivatives of that row NaN.
         batched: True, or the names of the arguments on which host code takes a leading batch axis.
         static: The names of positional arguments that arrive as they were given, even as floats.
         accuracy: The relative error of `fn` itself, if it is approximate.
         differentiable: False makes the outputs constants.
     """
     _refuse_unknown("interop.primitive", options, PrimitiveOptions)
-    make = functools.partial(Primitive, site=sys._getframe(1), **options)
+    site = sys._getframe(1)
+
+    def make(fn: Any) -> Primitive[..., Any]:
+        return (Method if is_method(fn) else Primitive)(fn, site, **options)
+
     return make if fn is None else make(fn)

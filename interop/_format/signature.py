@@ -12,19 +12,12 @@ from typing import Any
 import numpy as np
 
 from interop._base.errors import RuleError
+from interop._format.ufuncs import is_ufunc
 
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _EXTRA = re.compile(r"y|out\w*|value|result|ts?|tangents?|dx")
 """What people call the output or the tangents, which a rule takes first."""
 _LEAVE_OUT = ", or make the primitive of a function that takes only the arguments that you use"
-
-
-def without_scipy_dispatch(fn: Any) -> Any:
-    """The ufunc that SciPy hides in a wrapper when `SCIPY_ARRAY_API` is set, or else `fn`."""
-    # A user's own wrapper may copy SciPy's `__module__`, but it has other globals.
-    home = getattr(fn, "__globals__", {}).get("__name__", "")
-    inner = getattr(fn, "__wrapped__", None)
-    return inner if home.startswith("scipy.special.") and isinstance(inner, np.ufunc) else fn
 
 
 def _parameters(fn: Callable[..., Any]) -> list[Parameter] | None:
@@ -39,12 +32,15 @@ class Signature:
 
     def __init__(self, fn: Callable[..., Any], function: str) -> None:
         self.function = function
-        parameters = None if isinstance(fn, np.ufunc) else _parameters(fn)
+        parameters = _parameters(fn) if not isinstance(fn, np.ufunc) else None
+        inputs: int | None = getattr(fn, "nin", None) if is_ufunc(fn) else None
+        if parameters is not None and inputs is not None:  # Numba's kernel takes its outputs too.
+            parameters = parameters[:inputs]
         self.anonymous = parameters is None
         self.names = tuple(p.name for p in parameters or () if p.kind in _POSITIONAL)
         self.variadic = parameters is None or any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        if isinstance(fn, np.ufunc):
-            self.names, self.variadic = tuple(f"x{i + 1}" for i in range(fn.nin)), False
+        if parameters is None and inputs is not None:
+            self.names, self.variadic = tuple(f"x{i + 1}" for i in range(inputs)), False
         optional = [p for p in parameters or () if p.default is not p.empty]
         self.defaults = {p.name: p.default for p in optional if p.kind in _POSITIONAL}
         self._keyword_defaults = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -37,14 +38,14 @@ class Batch:
         batch.shape, batch.size = (len(rows),), len(rows)
         return batch
 
-    def whole(self, stacked: Sequence[bool], rank: int | None) -> list[Array]:
+    def whole(self, stacked: Sequence[bool], ranks: Sequence[int] = ()) -> list[Array]:
         """Arguments for one call: a batch axis on those in `stacked`, and none on the others.
 
-        With a `rank`, rows get that many axes, so that they broadcast as they would alone.
+        With `ranks`, rows get that many axes, so that they broadcast as they would alone.
         """
         arrays = []
-        for a, spec, stack in zip(self.arrays, self.specs, stacked):
-            shape = (1,) * ((rank or 0) - spec.ndim) + spec.shape
+        for a, spec, stack, rank in zip(self.arrays, self.specs, stacked, ranks or repeat(0)):
+            shape = (1,) * (rank - spec.ndim) + spec.shape
             rows = (
                 np.broadcast_to(a.reshape(len(a), *shape), (self.size, *shape)) if stack else None
             )
@@ -55,20 +56,64 @@ class Batch:
         return array.reshape(*self.shape, *array.shape[1:])
 
 
-def stackable(call: Call, count: int) -> list[bool]:
-    """For each of a call's `count` operands, whether its host code takes a batch axis there."""
-    primitive = call.primitive
-    if primitive.elementwise or primitive.batched is True:
-        positional = [True] * call.plan.positional
+def stackable(call: Call) -> list[bool]:
+    """For each of a call's operands, whether its host code takes a batch axis there."""
+    primitive, plan = call.primitive, call.plan
+    if primitive.elementwise or primitive.batched is True or (plan.cores and not primitive.batched):
+        stacked = [True] * plan.positional
     else:
-        positional = [position in (primitive.batched or ()) for position in call.plan.positions()]
-    return positional + [False] * (count - call.plan.positional)
+        stacked = [position in (primitive.batched or ()) for position in plan.positions()]
+    stacked += [False] * (plan.operands - plan.positional)
+    if plan.cores is None:
+        return stacked
+    # A batch axis would pass for one that the signature lets an argument lack.
+    has_optional_axes = any(axis[-1] == "?" for core in plan.cores for axis in core or ())
+    return [
+        s and core is not None and not has_optional_axes for s, core in zip(stacked, plan.cores)
+    ]
 
 
-def rank_of(call: Call, batch: Batch) -> int | None:
-    if not call.primitive.elementwise:
-        return None
-    return max((spec.ndim for spec in batch.specs[: call.plan.positional]), default=0)
+def ranks_of(call: Call, batch: Batch) -> list[int]:
+    """For each operand, how many axes must follow the batch's for all to broadcast as one row."""
+    plan = call.plan
+    cores = plan.cores or [() if call.primitive.elementwise else None] * plan.positional
+    loops = [spec.ndim - len(core) for spec, core in zip(batch.specs, cores) if core is not None]
+    ranks = [0 if core is None else max(loops) + len(core) for core in cores]
+    return ranks + [0] * (plan.operands - len(ranks))
+
+
+def is_one_call(call: Call, batch: Batch, stacked: Sequence[bool]) -> bool:
+    """Whether the code can take the batch at once, with its axis on the `stacked` arrays.
+
+    Nothing says how `batched=` code lines up arguments of different ranks. If it broadcasts them,
+    NumPy refuses, unless the batch's axis happens to fit an axis of the other: then the rows loop.
+    """
+    if not covers(stacked, batch.mapped):
+        return False
+    return not any(
+        batch.size in spec.shape or (stacked[index] and 1 in spec.shape)
+        for index, spec in _of_higher_rank(call, batch, stacked)
+    )
+
+
+def _of_higher_rank(call: Call, batch: Batch, stacked: Sequence[bool]) -> list[tuple[int, Spec]]:
+    """The operands with an axis that broadcasting would pair with another's batch axis."""
+    if call.primitive.elementwise or call.plan.cores is not None or not any(stacked):
+        return []
+    operands = batch.specs[: call.plan.operands]
+    lowest = min(spec.ndim for spec, stack in zip(operands, stacked) if stack)
+    return [(index, spec) for index, spec in enumerate(operands) if spec.ndim > lowest]
+
+
+def refuse_misalignment(call: Call, batch: Batch, error: ValueError) -> None:
+    """Name the cause, if `error` says that the arguments of a batch do not broadcast."""
+    higher = _of_higher_rank(call, batch, stackable(call))
+    if higher and "broadcast" in str(error):
+        raise RuleError(
+            f"{call.name} has batched=, so its arguments get the batch's axis first, but "
+            f"'{call.plan.label(higher[0][0])}' has more axes than another, and the code does not "
+            f"line them up: {error}. Index them, as in w[..., None], or give signature= instead."
+        ) from error
 
 
 def covers(stacked: Sequence[bool], wanted: Sequence[bool]) -> bool:

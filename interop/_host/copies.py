@@ -8,24 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from interop._base.backend import NUMPY, Like
-from interop._base.errors import RuleError
+from interop._base.fingerprint import SMALL
 from interop._base.spec import Array
-from interop._call.call import Call
-from interop._state.arrays import have_same_bits
-
-_SMALL = 2**16
-"""Up to this many bytes, a copy is quicker than any cleverness."""
-
-
-def private(xs: Sequence[Array]) -> list[Array]:
-    """Read-only copies, or None for None. A flag is not enough: SciPy's overwrite_a ignores it."""
-    copies = []
-    for x in xs:
-        if x is not None:
-            x = np.asarray(x).copy()
-            x.setflags(False)  # type: ignore[call-arg]  # write=, at a third of the cost.
-        copies.append(x)
-    return copies
 
 
 def owned(ys: list[Array]) -> list[Array]:
@@ -34,7 +18,7 @@ def owned(ys: list[Array]) -> list[Array]:
     The caller must hold them through `ys` alone, or they are copied when they need not be.
     """
     for i in range(len(ys)):
-        if ys[i] is not None and (ys[i].nbytes <= _SMALL or not _is_unshared(ys, i)):
+        if ys[i] is not None and (ys[i].nbytes <= SMALL or not _is_unshared(ys, i)):
             ys[i] = np.asarray(ys[i]).copy()
     return ys
 
@@ -62,16 +46,3 @@ def _is_unshared(ys: list[Array], index: int) -> bool:
         return _references(ys, index)[0] == _ALONE[0]
     whole = type(ys[index].base) is np.ndarray and ys[index].base.flags.owndata
     return whole and ys[index].base.nbytes == ys[index].nbytes and _references(ys, index) == _ALONE
-
-
-def refuse_overwrites(
-    call: Call, originals: Sequence[Array], copies: Sequence[Array], what: str = ""
-) -> None:
-    """A rule that overwrote its input may go on to compute a derivative from the wreckage."""
-    for index, given in enumerate(copies):
-        if given is not None and not have_same_bits(np.asarray(originals[index]), given):
-            what = what or f"argument {call.plan.label(index)!r}"
-            raise RuleError(
-                f"a host rule of {call.name} overwrote {what}"
-                ". Do not let it work in place (overwrite_a=True, out=), or have it copy first."
-            )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -15,20 +14,25 @@ from interop._base.backend import NUMPY
 from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.call import Call
-from interop._call.diagnosis import run_users_code
-from interop._call.outputs import output_arrays
+from interop._call.engine import Flat
 from interop._call.repeating import agree, if_repeated, if_same_value
 from interop._format.precedence import Mode, Rule
-from interop._format.primitive import ufunc_runner
 from interop._format.record import note
-from interop._host import outputs, threads, tokens
-from interop._host.batching import Batch, check_batch_axis, covers, rank_of, stack_rows, stackable
-from interop._host.copies import dense, owned, private, refuse_overwrites
+from interop._host import kernels, outputs, second_order, tokens
+from interop._host.batching import (
+    Batch,
+    check_batch_axis,
+    covers,
+    is_one_call,
+    ranks_of,
+    refuse_misalignment,
+    stack_rows,
+    stackable,
+)
 from interop._host.outputs import Specs
-from interop._host.pullbacks import BatchResidual, HostResidual, linearize_batch
+from interop._host.pullbacks import BatchResidual, linearize_batch
 from interop._modes.forward import push_on
 from interop._modes.reverse import linearize_on
-from interop._state import clock
 from interop._state.compiled import CompiledSnapshot
 from interop._values.masks import pick, place, present
 
@@ -55,8 +59,11 @@ class HostJob(ABC):
     def _results(self, inputs: list[Spec]) -> list[Spec]: ...
 
     @abstractmethod
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        """One call of the user's code, whose outputs must match `specs`."""
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
+        """One call of the user's code, whose outputs must match `specs`. If it is for a whole
+        batch, the `stacked` arrays have its axis."""
 
     def mapped(
         self,
@@ -75,7 +82,7 @@ class HostJob(ABC):
         unmapped = self._unmapped_results(present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
 
-    def compiled(self, turn: AbstractContextManager[Any]) -> Callable[[list[Array]], list[Array]]:
+    def compiled(self, turn: AbstractContextManager[Any]) -> Flat:
         """`run` for a compiled program, once the function that called it has been traced.
 
         A program may run independent jobs at once. Those that write state take the lock `turn`.
@@ -135,6 +142,8 @@ class HostJob(ABC):
 
     def run(self, arrays: list[Array], compiled: bool = False) -> list[Array]:
         """The results. `compiled` says that the engine relies on `specs` being true."""
+        for index, table in self.call.constants.items():  # The engine may have copied it.
+            arrays[index] = table.in_place_of(arrays[index])
         if not self.depth:
             return self._run_one(arrays, self._outputs(self._operands(arrays), compiled))
         batch = Batch(arrays, self.depth)
@@ -142,7 +151,11 @@ class HostJob(ABC):
             results = self._results(batch.specs)
             return [np.empty(batch.shape + spec.shape, spec.dtype) for spec in results]
         specs = self._outputs(self._operands(batch.specs), compiled)
-        return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
+        try:
+            return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
+        except ValueError as error:
+            refuse_misalignment(self.call, batch, error)
+            raise
 
     def _operands(self, arrays: list[Any]) -> list[Any]:
         return arrays[: self.call.plan.operands]
@@ -156,32 +169,47 @@ class HostJob(ABC):
             self._promised = types, specs
         return specs
 
-    def _stacked(self, batch: Batch) -> list[bool]:
+    def _stacked(self) -> list[bool]:
         """Which arrays get the batch axis when the batch is one call."""
-        return stackable(self.call, len(batch.arrays))
+        return stackable(self.call)
+
+    def _ranks(self, batch: Batch) -> list[int]:
+        return ranks_of(self.call, batch)
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
-        stacked = self._stacked(batch)
-        if not covers(stacked, batch.mapped):
+        stacked = self._stacked()
+        if not is_one_call(self.call, batch, stacked):
             rows = [self._run_one(batch.row(index), specs) for index in range(batch.size)]
             return stack_rows(self.call, rows)
-        whole = batch.whole(stacked, rank_of(self.call, batch))
-        results = self._run_one(whole, outputs.with_batch_axis(specs, batch.size))
+        whole = batch.whole(stacked, self._ranks(batch))
+        results = self._run_one(whole, outputs.with_batch_axis(specs, batch.size), stacked)
         check_batch_axis(self.call, results, batch.size)
         return results
 
-    def _array_rule(self, mode: Mode) -> Rule:
-        choice = self.call.choice
+    def _array_rule(self, mode: Mode) -> Rule | None:
+        """What serves beyond first order. None stands for differences of the first."""
+        call, choice = self.call, self.call.choice
         rule = choice.array_reverse if mode == "reverse" else choice.array_forward
-        if rule is None:
-            name = self.call.name
-            raise UnsupportedError(
-                f"{name} has only host rules, which are first order, and {self.call.engine.name} "
-                f"is differentiating its derivative. Add an array rule, such as "
-                f"@{name}.rrule(host=False); the host rule will still serve first order."
-            )
-        note(self.call.primitive, rule, self.call.engine.name, mode)
+        if rule is None and (
+            choice.differences is None or any(r.surrogate for r in choice.eligible)
+        ):
+            raise _first_order_only(call)
+        note(call.primitive, rule or choice.differences, call.engine.name, mode)
         return rule
+
+
+def _first_order_only(call: Call) -> UnsupportedError:
+    name, engine = call.name, call.engine.name
+    if call.primitive.__module__ == second_order.__name__:
+        return UnsupportedError(
+            f"the finite differences of {name} stop at second order, and {engine} needs a third. "
+            f"Add an array rule, such as @{name}.rrule(host=False)."
+        )
+    return UnsupportedError(
+        f"{name} has only host rules, which are first order, and {engine} is differentiating its "
+        f"derivative. Add an array rule, such as @{name}.rrule(host=False); the host rule will "
+        f"still serve first order. Or call {name}.finite_differences()."
+    )
 
 
 def _edited_since(call: Call) -> RuleError:
@@ -200,10 +228,10 @@ class ValueJob(HostJob):
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         return outputs.declared(self.call, inputs)
 
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        call = self.call
-        ys = outputs.conform(call, arrays, host_value(call, arrays), specs)
-        return ys if call.primitive.ufunc is not None else owned(ys)
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
+        return kernels.value(self.call, arrays, specs, stacked)
 
 
 class LinearizeJob(HostJob):
@@ -229,9 +257,11 @@ class LinearizeJob(HostJob):
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         return [*outputs.declared(self.call, inputs), tokens.TOKEN]
 
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        ys, kept = HostResidual.linearize(self.call, self.rule, arrays, specs)
-        return [*ys, kept.token()]
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
+        ys, kept = kernels.linearize(self.call, self.rule, arrays, specs)
+        return [*ys, tokens.issue(BatchResidual([kept], None, 1))]
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
         ys, kept = linearize_batch(self.call, self.rule, batch, specs)
@@ -245,8 +275,10 @@ class _ForgetfulJob(ValueJob):
         super().__init__(job.call)
         self.rule = job.rule
 
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        return HostResidual.linearize(self.call, self.rule, arrays, specs)[0]
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
+        return kernels.linearize(self.call, self.rule, arrays, specs, stacked)[0]
 
 
 class PullJob(HostJob):
@@ -268,7 +300,9 @@ class PullJob(HostJob):
 
     def reference(self, arrays: list[Array]) -> list[Array]:
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
-        ys, residual, pullback = linearize_on(call, self._array_rule("reverse"), engine, xs)
+        if (rule := self._array_rule("reverse")) is None:
+            return second_order.pulled(call, xs, self._cotangents(arrays), self.needs)
+        ys, residual, pullback = linearize_on(call, rule, engine, xs)
         results = pullback(residual, self._cotangents(arrays), self.needs)
         results = if_same_value(call, xs, arrays[self._first], ys, results)
         filled = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]
@@ -280,16 +314,18 @@ class PullJob(HostJob):
     def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         return None  # The forward pass has checked them.
 
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
         held = tokens.redeem(arrays[self.token_index])
         if held is not None and held.stacked is None:
             kept = held.kept[arrays[self.token_index][2]]
         else:
-            ys, kept = HostResidual.linearize(self.call, self.rule, self._operands(arrays))
+            ys, kept = kernels.linearize(self.call, self.rule, self._operands(arrays))
             if_repeated(self.call, NUMPY, arrays[self._first], ys)
         return self._pull(kept, self._cotangents(arrays))
 
-    def _pull(self, kept: HostResidual, cotangents: list[Array]) -> list[Array]:
+    def _pull(self, kept: kernels.Residual, cotangents: list[Array]) -> list[Array]:
         return pick(kept.pull(cotangents, self.needs), self.needs)
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
@@ -326,7 +362,7 @@ class PullJob(HostJob):
             first = indices = np.arange(len(rows))
         distinct = batch.select(rows[first], slice(self.token_index))
         ys, kept = linearize_batch(self.call, self.rule, distinct, None, self.needs)
-        before = batch.select(rows[first], self._first).whole([True] * len(ys), None)
+        before = batch.select(rows[first], self._first).whole([True] * len(ys))
         accuracy = self.call.primitive.accuracy or 0.0
         if agree(NUMPY, before, ys, accuracy):
             return kept, indices, rows[:0]
@@ -345,7 +381,7 @@ class PullJob(HostJob):
         # Each turn takes one row for every member of the forward pass's batch, in its order.
         for turn in rows[np.argsort(indices, kind="stable")].reshape(held.size, -1).T:
             cotangents = batch.select(turn, slice(self._first.stop, None))
-            given = place(cotangents.whole([True] * len(cotangents.arrays), None), self.given)
+            given = place(cotangents.whole([True] * len(cotangents.arrays)), self.given)
             for result, value in zip(results, self._pull(held.kept[0], given)):
                 result[turn] = value.reshape(held.size, *result.shape[1:])
 
@@ -363,6 +399,9 @@ class PushJob(HostJob):
     def reference(self, arrays: list[Array]) -> list[Array]:
         engine, rule = self.call.engine, self._array_rule("forward")
         xs, tangents = self._operands(arrays), self._tangents(arrays)
+        if rule is None:
+            ys = engine.apply(self.call, xs)
+            return ys + second_order.pushed(self.call, xs, ys, tangents)
         ys, dys = push_on(self.call, rule, engine, xs, tangents)
         filled = [engine.full(engine.like(y), 0) if dy is None else dy for y, dy in zip(ys, dys)]
         return ys + pick(filled, [engine.is_inexact(y) for y in ys])
@@ -375,39 +414,17 @@ class PushJob(HostJob):
         assert self.call.output is not None
         return 0 if any(mapped[: len(self.given)]) else len(self.call.output.places)
 
-    def _stacked(self, batch: Batch) -> list[bool]:
-        stacked = stackable(self.call, len(self.given))
+    def _stacked(self) -> list[bool]:
+        stacked = stackable(self.call)
         return stacked + pick(stacked, self.given)
 
-    def _run_one(self, arrays: list[Array], specs: Specs) -> list[Array]:
-        if self.call.primitive.may_keep_state:
-            clock.tick()
-        given = private(arrays)
-        xs = self._operands(given)
-        ys, dys = push_on(self.call, self.rule, NUMPY, xs, self._tangents(given))
-        refuse_overwrites(self.call, self._operands(arrays), xs)
-        ys = outputs.conform(self.call, xs, [np.asarray(y) for y in ys], specs)
-        inexact = [NUMPY.is_inexact(y) for y in ys]
-        dys = dense(dys, list(map(NUMPY.like, ys)), inexact)
-        return owned(ys) + pick(dys, inexact)
+    def _ranks(self, batch: Batch) -> list[int]:
+        ranks = ranks_of(self.call, batch)
+        return ranks + pick(ranks, self.given)
 
-
-def _threaded(ufunc: np.ufunc, run: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: ufunc(*args, **kwargs) if kwargs else run(ufunc, args)
-
-
-def host_value(call: Call, xs: list[Array]) -> list[Array]:
-    """The primitive's own code on NumPy arrays."""
-    primitive = call.primitive
-    if primitive.may_keep_state:
-        clock.tick()
-    run_ufunc = functools.partial(threads.run_ufunc, allowed=call.engine.threads)
-    mark = ufunc_runner.set(run_ufunc)
-    try:
-        if primitive.ufunc is None:
-            y = run_users_code(call, NUMPY, call.run, primitive.fn, private(xs))
-        else:  # It writes to no argument.
-            y = run_users_code(call, NUMPY, call.run, _threaded(primitive.ufunc, run_ufunc), xs)
-    finally:
-        ufunc_runner.reset(mark)
-    return [np.asarray(value) for value in output_arrays(call, NUMPY, y, xs)]
+    def _run_one(
+        self, arrays: list[Array], specs: Specs, stacked: Sequence[bool] = ()
+    ) -> list[Array]:
+        xs, tangents = self._operands(arrays), self._tangents(arrays)
+        ys, dys = kernels.push(self.call, self.rule, xs, tangents, specs, stacked[: len(xs)])
+        return ys + pick(dys, present(dys))

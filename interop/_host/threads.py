@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import itertools
 import math
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -84,23 +86,33 @@ def _split(ufunc: np.ufunc, args: Sequence[Any], shape: tuple[int, ...], threads
 
 
 def _share(fill: Callable[[int, int], None], start: int, stop: int, threads: int) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
     # Several slices a thread, since the cost of a special function varies with its input.
     count = 4 * threads
     edges = [start + (stop - start) * index // count for index in range(count + 1)]
     slices = iter(list(itertools.pairwise(edges)))
 
-    def work() -> None:
-        for each in slices:
-            fill(*each)
+    errors: list[BaseException] = []
 
-    with ThreadPoolExecutor(threads - 1) as pool:
-        # The context carries np.errstate.
-        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(threads - 1)]
-        work()
+    def work() -> None:
+        try:
+            for each in slices:
+                fill(*each)
+        except BaseException as error:
+            errors.append(error)
+
+    # Not an executor, which takes no work once the main thread has ended.
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # Python may start no thread then either.
+        for _ in range(threads - 1):
+            # The context carries np.errstate.
+            helper = threading.Thread(target=contextvars.copy_context().run, args=(work,))
+            helper.start()
+            helpers.append(helper)
+    work()
     for helper in helpers:
-        helper.result()
+        helper.join()
+    if errors:
+        raise errors[0]
 
 
 def _is_strict() -> bool:

@@ -78,7 +78,7 @@ def weigh(token: Array) -> int:
     object that hides its memory, such as SuperLU, its `nnz`.
     """
     seen: set[int] = set()
-    total, pending = 0, [kept.residual for kept in redeem(token).kept]
+    total, pending = 0, [part for kept in redeem(token).kept for part in kept.parts()]
     while pending and len(seen) < 1000:
         value = pending.pop()
         if id(value) in seen or isinstance(value, type | ModuleType):

@@ -283,7 +283,7 @@ def test_other_mistakes_of_a_newcomer(engine):
     with pytest.raises(RuleError, match=r"returned \(a function, an array"):
         grad(engine, lambda x: f(x, x))(x)
     f.rrule(lambda x, w: (x * w, lambda dy: (dy.__imul__(w), dy)))
-    with pytest.raises(ValueError, match="copy one before"):
+    with pytest.raises(RuleError, match="overwrote a cotangent"):
         grad(engine, lambda x: f(x, x))(x)
     f.rrule(lambda x, w: None, when=lambda x, w: len(x) == 3 and x[0] > 0)
     with pytest.raises(RuleError, match="not its value"):

@@ -76,7 +76,7 @@ def test_host_code_gets_private_plain_arrays(engine):
         assert type(array) is np.ndarray
         assert array.dtype == np.float32
         assert array.flags.c_contiguous
-        assert not array.flags.writeable
+        assert array.flags.writeable
     assert seen[2:] == [3, "a"]
 
 

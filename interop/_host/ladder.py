@@ -1,0 +1,157 @@
+"""A directional derivative by central differences, with a step that suits each output.
+
+Steps form a ladder. Two rungs give an estimate, by Richardson's extrapolation, and its error. The
+first two suit a function that varies on the scale of its argument, and then four evaluations are
+all it takes. Otherwise the ladder is walked down, for a function that varies faster, and then up,
+for one that varies more slowly or is noisy.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from interop._base.spec import Array
+
+_RATIO = 17**0.5
+"""Irrational, so that neither a period nor a staircase of rounded values fits two rungs."""
+
+_RUNGS_DOWN = 24
+"""At zero, which has no scale and no rounding to end the walk, this is a factor of 1e15."""
+
+
+class _Rung(NamedTuple):
+    step: Array
+    odd: Array
+    """The central difference: the slope, plus a term in step^2."""
+    even: Array
+    """The difference of the two one-sided slopes. It is proportional to the step, unless there is
+    a feature so narrow that both sides have stepped over it."""
+    size: Array
+    unmoved: Array
+    """On how many sides the value is exactly that at the centre."""
+
+
+class _Estimate(NamedTuple):
+    value: Array
+    error: Array
+    misfit: Array
+    """The part of the error by which the slopes themselves disagree."""
+
+
+def slope(
+    f: Callable[[Array], Array], x: Array, y: Array, direction: Array, accuracy: float, dtype: Array
+) -> tuple[Array, bool]:
+    """The derivative of `f` along `direction`, and whether it has settled.
+
+    Each row of `y = f(x)` depends on that row of `x` alone, and has steps of its own. `f` rounds
+    `x` to `dtype`, has the relative error `accuracy`, and gives NaN outside its domain.
+    """
+    ladder = _Ladder(f, x, y, direction, accuracy, dtype)
+    start = best = ladder.estimate(0)
+    first = ladder.rung(0)
+    wanted = np.isfinite(y) & (ladder.weight != 0)
+
+    def is_open() -> Array:
+        # An output that does not move at all is taken not to depend on `x`, if others do.
+        scale = np.where(best.value == 0, _largest(best.value), abs(best.value))
+        return wanted & ~(best.error < accuracy**0.5 * scale)
+
+    walking = is_open()
+    for k in range(-1, -_RUNGS_DOWN, -1):
+        step = ladder.nominal(k)
+        walking &= (step > ladder.least) & ~(accuracy * abs(y) / step > best.error)
+        if not walking.any():
+            break
+        new = ladder.estimate(k)
+        # A function that is computed in less precision is flat over small enough steps.
+        is_staircase = (ladder.rung(k).unmoved > 0) & (first.unmoved == 0)
+        best = _choose(walking & (new.error < best.error) & ~is_staircase, new, best)
+        walking &= is_open()
+
+    walking, k = is_open() & (start.error <= _RATIO**2 * best.error), 1
+    while (walking := walking & (ladder.nominal(k + 1) <= ladder.most)).any():
+        new = ladder.estimate(k)
+        # Far enough out a function may be smooth again, with another slope.
+        walking &= abs(new.value - best.value) <= _RATIO**2 * (new.error + best.error)
+        walking &= new.error <= _RATIO**2 * best.error
+        best = _choose(walking & (new.error < best.error), new, best)
+        walking &= is_open()
+        k += 1
+
+    is_rough = best.misfit > _largest(best.value) / _RATIO**2
+    is_rough &= best.misfit * first.step > accuracy ** (2 / 3) * _largest(first.size)
+    is_lost = wanted & (is_rough | np.isinf(best.error))
+    result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
+    return np.where(ladder.weight == 0, 0, result), not is_lost.any()
+
+
+def _largest(values: Array) -> Array:
+    sizes = abs(values)
+    return sizes.max(axis=1, keepdims=True, initial=0, where=np.isfinite(sizes))
+
+
+def _choose(mask: Array, new: _Estimate, old: _Estimate) -> _Estimate:
+    return _Estimate(*(np.where(mask, a, b) for a, b in zip(new, old)))
+
+
+class _Ladder:
+    """Steps are those of each row's lead: the coordinate that moves least for its size."""
+
+    def __init__(
+        self,
+        f: Callable[[Array], Array],
+        x: Array,
+        y: Array,
+        direction: Array,
+        accuracy: float,
+        dtype: Array,
+    ) -> None:
+        self.f, self.x, self.y, self.accuracy, self.dtype = f, x, y, accuracy, dtype
+        scales = scales_of(x)
+        lead = np.where(direction == 0, 0, scales / abs(direction)).argmax(axis=1, keepdims=True)
+        self.weight = np.take_along_axis(abs(direction), lead, 1)
+        self.direction = direction / np.where(self.weight == 0, 1, self.weight)
+        self.lead = np.nan_to_num(np.take_along_axis(abs(x), lead, 1), posinf=0)
+        scale = (scales / abs(self.direction)).min(axis=1, keepdims=True)
+        self.first: Array = np.where(self.weight == 0, 1, scale) * accuracy ** (1 / 3) / _RATIO**0.5
+        self.least = _RATIO**2 * np.finfo(dtype).eps * self.lead
+        self.most = (np.maximum(scales, 1) / abs(self.direction)).min(axis=1, keepdims=True) / 4
+        self.rung = functools.cache(self._rung)
+
+    def nominal(self, k: int) -> Array:
+        return self.first * _RATIO**k
+
+    def _rung(self, k: int) -> _Rung:
+        step = np.maximum(np.minimum(self.nominal(k), 4 * self.most), self.least / _RATIO)
+        step = (self.lead + step).astype(self.dtype) - self.lead  # One that rounding keeps.
+        x, y, move = self.x, self.y, step * self.direction
+        ahead, behind = self.f(x + move), self.f(x - move)
+        # At the edge of a domain, a parabola through the points on one side gives the other.
+        if (edge := np.isfinite(ahead) & ~np.isfinite(behind)).any():
+            behind = np.where(edge, 3 * (y - ahead) + self.f(x + 2 * move), behind)
+        if (edge := np.isfinite(behind) & ~np.isfinite(ahead)).any():
+            ahead = np.where(edge, 3 * (y - behind) + self.f(x - 2 * move), ahead)
+        rise, fall = ahead - y, behind - y
+        size = np.maximum(abs(ahead), abs(behind))
+        unmoved = (rise == 0).astype(int) + (fall == 0)
+        return _Rung(step, (rise - fall) / (2 * step), (rise + fall) / step, size, unmoved)
+
+    def estimate(self, k: int) -> _Estimate:
+        near, far = self.rung(k), self.rung(k + 1)
+        ratio = far.step / near.step
+        misfit = abs(near.odd - far.odd)
+        # A value that does not move may be the small difference of terms that are near 1.
+        size: Array = np.where(near.unmoved == 2, np.maximum(near.size, 1), near.size)
+        error = misfit + abs(near.even - far.even / ratio) + self.accuracy * size / near.step
+        value = near.odd + (near.odd - far.odd) / (ratio**2 - 1)
+        return _Estimate(value, np.where(np.isfinite(error + abs(value)), error, np.inf), misfit)
+
+
+def scales_of(x: Array) -> Array:
+    """The size of each coordinate, or 1 where that says nothing."""
+    sizes = abs(x)
+    return np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)

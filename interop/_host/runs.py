@@ -1,0 +1,101 @@
+"""One run of a primitive's host code, or of a host rule, on copies of its operands."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from interop._base.backend import NUMPY
+from interop._base.spec import Array
+from interop._call.call import Call
+from interop._call.diagnosis import run_users_code
+from interop._call.outputs import output_arrays
+from interop._format.precedence import Rule
+from interop._format.primitive import ufunc_runner
+from interop._host import threads
+from interop._host.copies import dense, owned
+from interop._host.loans import Loan
+from interop._modes.forward import push_on
+from interop._modes.pullback import Pullback
+from interop._modes.reverse import linearize_on
+
+
+def value(call: Call, xs: list[Array]) -> list[Array]:
+    """The primitive's own code. It may use its arguments as scratch memory."""
+    primitive = call.primitive
+    run_ufunc = functools.partial(threads.run_ufunc, allowed=call.engine.threads)
+    mark = ufunc_runner.set(run_ufunc)
+    try:
+        if primitive.ufunc is not None and primitive.contract is None:  # It writes to no argument.
+            y = run_users_code(call, NUMPY, call.run, _threaded(primitive.ufunc, run_ufunc), xs)
+            return [np.asarray(value) for value in output_arrays(call, NUMPY, y, xs)]
+        loan = Loan(call, xs)
+        try:
+            y = run_users_code(call, NUMPY, call.run, primitive.fn, loan.arrays)
+        finally:
+            if loan.shared:
+                loan.refuse_writes(primitive.location)
+    finally:
+        ufunc_runner.reset(mark)
+    ys = [np.asarray(value) for value in output_arrays(call, NUMPY, y, loan.arrays)]
+    del y, loan
+    return owned(ys)
+
+
+def _threaded(ufunc: np.ufunc, run: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: ufunc(*args, **kwargs) if kwargs else run(ufunc, args)
+
+
+def push(
+    call: Call, rule: Rule, xs: list[Array], tangents: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """The outputs, and a tangent for each that is inexact."""
+    operands, moves = Loan(call, xs, watched=True), Loan(call, tangents, watched=True)
+    try:
+        ys, dys = push_on(call, rule, NUMPY, operands.arrays, moves.arrays)
+    finally:
+        operands.refuse_writes(rule.location)
+        moves.refuse_writes(rule.location, "a tangent")
+    ys = [np.asarray(y) for y in ys]
+    dys = dense(dys, list(map(NUMPY.like, ys)), list(map(NUMPY.is_inexact, ys)))
+    return owned(ys), dys
+
+
+def linearize(call: Call, rule: Rule, xs: list[Array]) -> tuple[list[Array], HostResidual]:
+    """The outputs, and what the backward pass needs."""
+    kept = HostResidual()
+    kept.location = rule.location
+    kept.loan = loan = Loan(call, xs, watched=True)
+    ys, kept.residual, kept.pullback = linearize_on(call, rule, NUMPY, loan.arrays)
+    if loan.shared:
+        loan.refuse_writes(rule.location)
+    loan.end_unheld()
+    return owned(ys), kept
+
+
+class HostResidual:
+    """A host rule's pullback, between the forward pass and the backward pass."""
+
+    __slots__ = ("loan", "location", "pullback", "residual")
+
+    loan: Loan
+    location: str
+    pullback: Pullback
+    residual: object
+
+    def parts(self) -> list[Any]:
+        return [self.residual]
+
+    def pull(self, cotangents: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
+        """A new array for each operand in `needs`, and None for the others."""
+        pullback, code = self.pullback, (self.location, "pullback")
+        given = Loan(pullback.call, cotangents, watched=True)
+        try:
+            results = pullback(self.residual, given.arrays, needs)
+        finally:  # Whether the rule or its pullback wrote, that explains any other error too.
+            self.loan.refuse_writes(code)
+            given.refuse_writes(code, "a cotangent")
+        return dense(results, pullback.inputs, needs)
