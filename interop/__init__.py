@@ -12,6 +12,7 @@ from interop._base.array_type import ArrayT
 from interop._base.errors import NoDerivativeError, RuleError, UnsupportedError
 from interop._base.spec import Array, Spec
 from interop._call.constants import constant
+from interop._foreign.foreign import foreign
 from interop._format.examples import Example
 from interop._format.opt_out import opt_out
 from interop._format.primitive import Primitive, primitive
@@ -40,6 +41,7 @@ __all__ = [
     "constant",
     "engine_of",
     "explain",
+    "foreign",
     "frule_via_ad",
     "namespace",
     "not_implemented",

@@ -10,6 +10,7 @@ import sys
 from interop._api.barrier import barrier
 from interop._api.explain import Explanation, Verdict
 from interop._api.register import Registered
+from interop._foreign.foreign import Crossing, Foreign
 from interop._format.opt_out import OptOut
 from interop._format.pickling import lookup
 from interop._format.precedence import Rule
@@ -18,7 +19,9 @@ from interop._format.record import RuleRun
 from interop._values.tangents import NotImplementedTangent, ZeroTangent
 
 __all__ = [
+    "Crossing",
     "Explanation",
+    "Foreign",
     "Method",
     "NotImplementedTangent",
     "OptOut",

@@ -21,12 +21,14 @@ _LARGE = 8 * 2**20
 Watched = list[tuple[Array, bytes]]
 
 
-def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback, Watched]:
+def linearize_apart(
+    call: Call, xs: list[Array], needs: list[bool]
+) -> tuple[list[Array], Any, Pullback, Watched]:
     """`linearize`, with a residual that no edit reaches, but for the arrays that are watched."""
     exposed: list[Array] = []
     xs = _with_small_copied(xs, exposed)
     from_caller = bool(exposed)
-    ys, residual, pullback = linearize(call, list(map(read_only, xs)))
+    ys, residual, pullback = linearize(call, list(map(read_only, xs)), needs)
     ys = _with_small_copied(ys, exposed)
     if not exposed:
         return ys, residual, pullback, []
@@ -38,7 +40,7 @@ def linearize_apart(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pull
     lifted = pullback.lift(residual, is_exposed)
     if lifted is None:
         if from_caller:
-            ys, residual, pullback = linearize(call, list(map(_copy, xs)))
+            ys, residual, pullback = linearize(call, list(map(_copy, xs)), needs)
         return list(map(_copy, ys)), residual, pullback, []
     restore, kept, _ = lifted
     large = {id(v): v for v in map(getval, kept) if v.nbytes >= _LARGE and v.flags.forc}

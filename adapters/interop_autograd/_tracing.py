@@ -90,7 +90,7 @@ def gradients(
 def reverse(
     engine: Engine, call: Call, xs: list[Array], needs: list[bool], parents: list[Any], trace: int
 ) -> list[Array]:
-    ys, residual, pullback, watched = linearize_apart(call, xs)
+    ys, residual, pullback, watched = linearize_apart(call, xs, needs)
     ys = list(map(writable, ys))
     _check(call, ys, trace)
 

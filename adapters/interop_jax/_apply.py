@@ -15,6 +15,7 @@ from interop.adapter.staging import (
     if_same_value,
     refuse_undeclared_complex,
     transposing,
+    with_batch_first,
 )
 from interop_jax._internals import (
     Linearization,
@@ -26,7 +27,7 @@ from interop_jax._internals import (
     trace,
     underlying,
 )
-from interop_jax._op import LinearOp, Op, as_array, is_inexact
+from interop_jax._op import Axes, LinearOp, Op, as_array, is_inexact
 from interop_jax._sharding import over_shards
 
 
@@ -73,6 +74,11 @@ class RuleOp(Op):
         if captured:
             raise self.call.captured()
         return traced.avals, traced.effects
+
+    def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
+        if not (self.call.primitive.broadcasts and size):
+            return super().vmap(xs, dims, size)
+        return apply(self.call, with_batch_first(self.call, xs, dims)), 0
 
     def transposing(self) -> AbstractContextManager[None]:
         return transposing(self.call)
@@ -123,7 +129,7 @@ def _linearized(
     """The outputs, and a function for their tangents. Those come from forward mode if JAX evaluates
     them, and from the pullback if it transposes them. Only then are the unused outputs known."""
     engine, needs = call.engine, present(tangents)
-    ys, residual, pullback = linearize(call, xs)
+    ys, residual, pullback = linearize(call, xs, needs)
     inexact = [is_inexact(y) for y in ys]
     kept, pull = _as_operands(xs, ys, residual, pullback)
     first = list(map(engine.copy, ys))

@@ -26,6 +26,7 @@ from interop_jax._internals import (
     vary,
 )
 from interop_jax._op import as_array, differentiate
+from interop_jax._source import JaxSource
 
 _ESCAPED = (
     jax.errors.TracerArrayConversionError,
@@ -38,6 +39,7 @@ class JaxEngine(Engine):
     name = "jax"
     has_forward_mode = True
     xp = _namespace
+    source = JaxSource
     fuses = True
     compiles_loops = True
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012

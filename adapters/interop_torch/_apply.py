@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from interop.adapter import Call, Pullback, linearize, pick, place, present, push
-from interop.adapter.staging import by_running_again
+from interop.adapter.staging import by_running_again, with_batch_first
 from interop_torch._attach import Tensors, attach, attach_rerun
 from interop_torch._derivatives import ByRule, ByValue, pushed
 from interop_torch._internals import (
@@ -18,6 +19,7 @@ from interop_torch._internals import (
     in_dual_level,
     in_functorch,
     is_legacy_batched,
+    is_mapped_last,
     layers,
     shares_memory,
     through_legacy_vmap,
@@ -44,8 +46,11 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
 
 def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
     """Under torch.func or forward mode."""
+    if call.primitive.broadcasts and any(map(is_mapped_last, xs)):
+        return list(_Broadcast.apply(call, *xs))
     if in_reverse_mode(xs):
-        ys, pullback, lifted = _detached(call, lambda plain: _linearized(call, plain), xs)
+        needs = [in_reverse_mode([x]) for x in xs]
+        ys, pullback, lifted = _detached(call, lambda plain: _linearized(call, plain, needs), xs)
         derivative, kept = ByRule(pullback, xs, lifted.restore), lifted.arrays
         if in_forward_mode(xs):
             derivative.outputs, kept = len(ys), [*kept, *map(call.engine.copy, ys)]
@@ -65,6 +70,18 @@ def value_first(call: Call, xs: list[Tensor]) -> list[Tensor]:
     return _by_value(call, xs, _apart_wrapped(_detached(call, call.value, xs), xs))
 
 
+class _Broadcast(torch.autograd.Function):
+    """Brings a call below the innermost transform, which is a vmap of some of its operands."""
+
+    @staticmethod
+    def setup_context(ctx: Any, arguments: tuple[Any, ...], outputs: tuple[Tensor, ...]) -> None:
+        """torch.func requires it, and only `vmap` ever runs."""
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], call: Call, *xs: Tensor) -> Any:
+        return tuple(call.engine.apply(call, with_batch_first(call, xs, dims[1:]))), 0
+
+
 def _detached(call: Call, fn: Callable[..., T], xs: Tensors, *tangents: Tensors) -> T:
     """`untracked(fn, xs, *ts)`, which may not edit a tracked operand."""
 
@@ -77,8 +94,8 @@ def _detached(call: Call, fn: Callable[..., T], xs: Tensors, *tangents: Tensors)
     return result
 
 
-def _linearized(call: Call, xs: Tensors) -> tuple[Tensors, Pullback, Any]:
-    ys, residual, pullback = linearize(call, xs)
+def _linearized(call: Call, xs: Tensors, needs: list[bool]) -> tuple[Tensors, Pullback, Any]:
+    ys, residual, pullback = linearize(call, xs, needs)
     if (lifted := lift_tensors(pullback, residual)) is None:
         residual, pullback = by_running_again(pullback, xs, ys)
         lifted = lift_tensors(pullback, residual)

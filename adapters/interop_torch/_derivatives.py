@@ -88,7 +88,7 @@ class ByValue(Derivative):
         call, count, stop = self.call, len(inputs), len(inputs) + len(kept)
 
         def pulled(v: Tensors) -> Tensors:
-            ys, residual, pullback = linearize(call, v[:count])
+            ys, residual, pullback = linearize(call, v[:count], needs)
             results = pullback(residual, v[stop:], needs)
             return if_same_value(call, v[:count], v[count:stop], ys, results, by_function=True)
 
@@ -99,7 +99,7 @@ class ByValue(Derivative):
 
 
 def _run_again(call: Call, xs: Tensors, cotangents: Tensors, needs: Sequence[bool]) -> Tensors:
-    _, residual, pullback = linearize(call, xs)
+    _, residual, pullback = linearize(call, xs, needs)
     return pullback(residual, cotangents, needs)
 
 

@@ -35,6 +35,7 @@ from interop_torch._internals import (
     without_autocast,
 )
 from interop_torch._namespace import _updates
+from interop_torch._source import TorchSource
 from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
 
 _ESCAPED = re.compile(
@@ -49,6 +50,7 @@ class TorchEngine(Engine):
     name = "torch"
     has_forward_mode = True
     xp = _namespace
+    source = TorchSource
     widened = WIDENED
     overlays = (_updates.overlay(_namespace),)
     inert_types = (

@@ -49,9 +49,7 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
     """Host code reads its state as it runs, so a call that has only that needs no guard."""
     from interop_torch import _dynamo
 
-    traced = [rule.run for rule in primitive.rules if not rule.host]
-    traced += [] if primitive.host else [primitive.fn]
-    if traced:
+    if traced := primitive.traced_code:
         state = graph_state()
         if not state.values:
             _dynamo.guard_graph(state.make_test)
@@ -65,7 +63,8 @@ def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) ->
     from interop_torch import _dynamo
 
     home = primitive.__module__
-    if not primitive.host and CompiledSnapshot.misses_changes([*statics, primitive.fn], home):
+    is_traced = any(code is primitive.fn for code in primitive.traced_code)
+    if is_traced and CompiledSnapshot.misses_changes([*statics, primitive.fn], home):
         return True
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], ["*"])

@@ -200,6 +200,26 @@ def is_mapped(x: Tensor) -> bool:
     return any(map(_functorch.is_batchedtensor, layers(x)))
 
 
+def is_mapped_last(x: Tensor) -> bool:
+    """Whether the innermost transform is a vmap of `x`, and has any rows."""
+    if not _functorch.is_batchedtensor(x):
+        return False
+    is_innermost = _functorch.maybe_get_level(x) == _functorch.maybe_current_level()
+    return is_innermost and _functorch.get_unwrapped(x).shape[_functorch.maybe_get_bdim(x)] != 0
+
+
+def is_sole_owner(x: Tensor) -> bool:
+    """Whether no other tensor or array has any of the memory of `x`."""
+    storage = x.untyped_storage()
+    is_whole = storage.resizable() and storage.nbytes() == x.nbytes
+    return is_whole and torch._C._storage_Use_Count(storage._cdata) == 2  # `x` and `storage`.
+
+
+def fake_tensors() -> Any:
+    """A context in which tensors have no values. Meta tensors would not mix with a module's own."""
+    return torch._subclasses.fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
+
+
 def is_recorded() -> bool:
     """Whether operations are being recorded into a graph."""
     if _dispatch_modes() or torch.compiler.is_exporting():

@@ -37,7 +37,7 @@ def reverse(call: Call, xs: Sequence[Tensor]) -> Sequence[Tensor]:
     # Grad mode stays on, so that a tensor which the code captured shows in its results.
     plain = constants(xs)
     counts = list(map(edit_count, plain))
-    ys, residual, pullback = linearize(call, plain)
+    ys, residual, pullback = linearize(call, plain, [x.requires_grad for x in xs])
     refuse_edits(call, xs, plain, counts)
     seen, outputs = plain.copy(), []
     for y in ys:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from interop._api.barrier import refuse_bypass
+from interop._api.source import Source
 from interop._api.tape import Trace, recorder
 from interop._base import discovery
 from interop._base.discovery import running
@@ -35,6 +36,9 @@ class Engine(Autodiff[Call]):
     """Whether `while_loop` makes machine code, even in an eager call."""
     widened: dict[Any, Any] = {}  # noqa: RUF012
     """The engine's dtypes that NumPy lacks, and what host code gets for each."""
+
+    source = Source
+    """What `interop.foreign` needs. This one serves an engine whose constants are NumPy arrays."""
 
     def __init__(self) -> None:
         self.array_types = set()

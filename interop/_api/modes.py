@@ -19,10 +19,17 @@ from interop._modes.transposing import push_forward
 from interop._values.masks import pick, place, present
 
 
-def linearize(call: Call, xs: list[Array]) -> tuple[list[Array], Any, Pullback]:
-    """The forward half of reverse mode: the outputs, a residual, and the pullback that takes it."""
+def linearize(
+    call: Call, xs: list[Array], needs: Sequence[bool] | None = None
+) -> tuple[list[Array], Any, Pullback]:
+    """The forward half of reverse mode: the outputs, a residual, and the pullback that takes it.
+
+    `needs` has the operands whose cotangents may be asked for, which by default are all.
+    """
     rule, engine = call.choice.reverse, call.engine
     note(call.primitive, rule, engine.name, "reverse")
+    if rule is not None and rule.needs:
+        rule = rule.needing(needs)
     if rule is None and call.primitive.host:
         ys = engine.apply(call, xs)
         return ys, [], _NoPullback(call, rule, engine, xs, ys)

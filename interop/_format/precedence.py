@@ -45,6 +45,13 @@ class Rule(NamedTuple):
     module: str
     location: str
     surrogate: bool = False
+    needs: bool | tuple[bool, ...] = False
+    """Whether it is told which gradients are needed. For one call, which operands' those are."""
+
+    def needing(self, needs: Sequence[bool] | None) -> Rule:
+        """For a call whose pullback will be asked for at most these; with None, for any."""
+        return self._replace(needs=tuple(needs)) if self.needs and needs else self
+
     """Whether the pullback is, by intent, not the derivative."""
 
     @property

@@ -100,6 +100,7 @@ class RuleOptions(TypedDict, total=False):
 
 class ReverseOptions(RuleOptions, total=False):
     surrogate: bool
+    needs: bool
 
 
 class Primitive(Generic[P, R]):
@@ -113,6 +114,11 @@ class Primitive(Generic[P, R]):
 
     under_contract: ClassVar[Callable[[Any, Any, Any], Any]]
     """How a NumPy caller's arguments reach a kernel that has a contract: `_api.on_numpy`."""
+    broadcasts = False
+    """Whether its code and rules take any batch axes, and broadcast them as NumPy would. `vmap`
+    then applies it to the whole batch, and a shared argument has one gradient."""
+    traced_out: Callable[..., Any] | None = None
+    """An `out=` that is costly, and so is asked only by a compiler."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -226,6 +232,11 @@ class Primitive(Generic[P, R]):
         }
 
     @property
+    def traced_code(self) -> list[Callable[..., Any]]:
+        """What a compiler runs only once, as it traces."""
+        return [rule.run for rule in self.rules if not rule.host] + [self.fn] * (not self.host)
+
+    @property
     def is_like_a_ufunc(self) -> bool:
         """The library's special functions are, where they correct SciPy's values."""
         is_ours = is_stateless(self.__module__)
@@ -250,6 +261,8 @@ class Primitive(Generic[P, R]):
             replace: Replace a rule that another module gave for the same mode.
             surrogate: For an rrule alone: its pullback is not the derivative, by intent, and need
                 not be linear. No other mode is derived from it.
+            needs: For an rrule alone: it takes first a tuple like the positional arguments, with
+                True for each array whose gradient may be asked for, and False for other leaves.
         """
         return self._decorator("rrule", fn, options)
 
@@ -308,6 +321,7 @@ class Primitive(Generic[P, R]):
         lazy: bool = False,
         replace: bool = False,
         surrogate: bool = False,
+        needs: bool = False,
     ) -> F:
         if not self.differentiable:
             raise RuleError(
@@ -315,11 +329,12 @@ class Primitive(Generic[P, R]):
                 "remove one of the two"
             )
         is_written = kind != "differences"
+        leading = "needs" if needs else _LEADING.get(kind, "")
         here = f"{site.f_code.co_filename}:{site.f_lineno}"
         rule = Rule(
             kind=kind,
             fn=fn,
-            run=self.signature.adapt(fn, kind, _LEADING[kind]) if is_written else fn,
+            run=self.signature.adapt(fn, kind, leading) if is_written else fn,
             host=self.host if host is None else host,
             lazy=lazy,
             when=None if when is None else self.signature.adapt(when, "when="),
@@ -328,6 +343,7 @@ class Primitive(Generic[P, R]):
             module=site.f_globals.get("__name__", "__main__"),
             location=(is_written and source_location(fn)) or here,
             surrogate=bool(surrogate),
+            needs=bool(needs),
         )
         before, self.rules = self.rules, with_rule(self.rules, rule, replace, self.__name__)
         gone = [old for old in before if rule.supersedes(old) and old.location != rule.location]

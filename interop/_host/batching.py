@@ -56,6 +56,12 @@ class Batch:
         return array.reshape(*self.shape, *array.shape[1:])
 
 
+def with_batch_first(call: Call, xs: Sequence[Array], axes: Sequence[int | None]) -> list[Array]:
+    """The operands of a `vmap`, with a first axis of length 1 on those that it does not map."""
+    moveaxis = call.engine.xp.moveaxis
+    return [x[None] if axis is None else moveaxis(x, axis, 0) for x, axis in zip(xs, axes)]
+
+
 def stackable(call: Call) -> list[bool]:
     """For each of a call's operands, whether its host code takes a batch axis there."""
     primitive, plan = call.primitive, call.plan
@@ -98,7 +104,8 @@ def is_one_call(call: Call, batch: Batch, stacked: Sequence[bool]) -> bool:
 
 def _of_higher_rank(call: Call, batch: Batch, stacked: Sequence[bool]) -> list[tuple[int, Spec]]:
     """The operands with an axis that broadcasting would pair with another's batch axis."""
-    if call.primitive.elementwise or call.plan.cores is not None or not any(stacked):
+    is_aligned = call.primitive.elementwise or call.primitive.broadcasts
+    if is_aligned or call.plan.cores is not None or not any(stacked):
         return []
     operands = batch.specs[: call.plan.operands]
     lowest = min(spec.ndim for spec, stack in zip(operands, stacked) if stack)

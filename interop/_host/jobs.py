@@ -28,6 +28,7 @@ from interop._host.batching import (
     refuse_misalignment,
     stack_rows,
     stackable,
+    with_batch_first,
 )
 from interop._host.outputs import Specs
 from interop._host.pullbacks import BatchResidual, linearize_batch
@@ -76,9 +77,9 @@ class HostJob(ABC):
 
         It gives the results, with the batch axis first, and how many at the start lack that axis.
         """
-        job, moveaxis = copy.copy(self), self.call.engine.xp.moveaxis
+        job = copy.copy(self)
         job.depth += 1
-        ys = run(job, [x[None] if at is None else moveaxis(x, at, 0) for x, at in zip(xs, axes)])
+        ys = run(job, with_batch_first(self.call, xs, axes))
         unmapped = self._unmapped_results(present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
 
@@ -177,7 +178,7 @@ class HostJob(ABC):
         return ranks_of(self.call, batch)
 
     def _run_batch(self, batch: Batch, specs: Specs) -> list[Array]:
-        stacked = self._stacked()
+        stacked = batch.mapped if self.call.primitive.broadcasts else self._stacked()
         if not is_one_call(self.call, batch, stacked):
             rows = [self._run_one(batch.row(index), specs) for index in range(batch.size)]
             return stack_rows(self.call, rows)
@@ -302,7 +303,7 @@ class PullJob(HostJob):
         call, engine, xs = self.call, self.call.engine, self._operands(arrays)
         if (rule := self._array_rule("reverse")) is None:
             return second_order.pulled(call, xs, self._cotangents(arrays), self.needs)
-        ys, residual, pullback = linearize_on(call, rule, engine, xs)
+        ys, residual, pullback = linearize_on(call, rule.needing(self.needs), engine, xs)
         results = pullback(residual, self._cotangents(arrays), self.needs)
         results = if_same_value(call, xs, arrays[self._first], ys, results)
         filled = [engine.full(x, 0) if r is None else r for r, x in zip(results, pullback.inputs)]

@@ -27,8 +27,8 @@ def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
     primitive = call.primitive
     if call.plan.cores is not None:
         tree = _of_signature(call, inputs)
-    elif primitive.out is not None:
-        tree = call.run(primitive.out, inputs)
+    elif out := primitive.out or primitive.traced_out:
+        tree = call.run(out, inputs)
     elif primitive.elementwise:
         tree = _of_elementwise(call, inputs)
     elif not primitive.host:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ def linearize_batch(
     call: Call, rule: Rule, batch: Batch, specs: outputs.Specs, needs: Sequence[bool] = ()
 ) -> tuple[list[Array], BatchResidual]:
     stacked = stackable(call)
+    if call.primitive.broadcasts and isinstance(rule.needs, tuple):  # A gradient for each row.
+        stacked = list(map(operator.or_, batch.mapped, rule.needs))
     specs = specs or outputs.expected(call, batch.specs)
     # One call would sum, over the batch, the gradient of an operand that has no batch axis.
     if is_one_call(call, batch, stacked) and covers(stacked, needs):

@@ -36,7 +36,7 @@ def _from_pullback(
 ) -> tuple[list[Array], list[Array]]:
     """The transpose of a pullback is the derivative only if the pullback is linear."""
     engine, needs = call.engine, present(tangents)
-    ys, closure, pullback = rrule.linearize(call, rule, engine, xs)
+    ys, closure, pullback = rrule.linearize(call, rule.needing(needs), engine, xs)
     is_linear: Any = True
 
     def scaled(factor: float, arrays: list[Array]) -> list[Array]:

@@ -20,6 +20,7 @@ from interop._modes.pullback import Pullback
 from interop._state.residuals import Lifted, lift
 from interop._state.sharing import shared_within
 from interop._state.snapshot import snapshot_of
+from interop._values.layout import Layout
 from interop._values.tangents import describe
 
 
@@ -27,7 +28,8 @@ def linearize(
     call: Call, rule: Rule, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
     """The residual is the rule's own closure."""
-    result = run_users_code(call, backend, call.run, rule.run, xs)
+    leading = [_needs(call, rule, backend, xs)] if rule.needs else ()
+    result = run_users_code(call, backend, call.run, rule.run, xs, *leading)
     if not (type(result) is tuple and len(result) == 2 and callable(result[1])):
         raise RuleError(
             f"the {rule!r} of {call.name} returned {_describe_pair(result)}: "
@@ -41,6 +43,15 @@ def linearize(
         outputs = without_floats(backend, call.output, ys)
         closure = functools.partial(_given_indices, closure, outputs)
     return ys, closure, _ClosurePullback(call, rule, backend, xs, ys, shared)
+
+
+def _needs(call: Call, rule: Rule, backend: Backend, xs: list[Array]) -> tuple[Any, ...]:
+    needs = rule.needs if isinstance(rule.needs, tuple) else tuple(map(backend.is_inexact, xs))
+    layout = call.plan.layout
+    if layout is None:
+        return needs[: call.plan.positional]
+    unneeded = Layout(layout.structure, [False] * len(layout.leaves), layout.places)
+    return unneeded.build(needs)  # type: ignore[no-any-return]
 
 
 def _describe_pair(result: Any) -> str:

@@ -36,6 +36,9 @@ class SavedArray:
     def copy(self) -> Any:
         return self.old.copy("K")
 
+    def put_back(self) -> None:
+        self.array[...] = self.old
+
     def differs(self, copy: Any) -> bool:
         return not have_same_bits(copy, self.old)
 
@@ -54,6 +57,10 @@ class _SavedEngineArray(SavedArray):
 
     def copy(self) -> Any:
         return self.engine.copy(self.old)
+
+    def put_back(self) -> None:
+        self.engine.stop_gradient(self.array)[...] = self.old
+        self.edits = self.engine.edits(self.array)
 
     def differs(self, copy: Any) -> bool:
         return bool(self.engine.edits(copy))

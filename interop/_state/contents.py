@@ -330,6 +330,12 @@ class Unread:
         self.value = value
 
 
+class Sealed(Unread):
+    """The same for a value that holds arrays, which an engine must then keep whole."""
+
+    __slots__ = ()
+
+
 def _unwrapped(value: Any) -> Any:
     return value.value if type(value) is Unread else value
 
@@ -361,6 +367,7 @@ readers: dict[type, Reader] = {
     **dict.fromkeys(INERT_TYPES, Kind.INERT),
     **dict.fromkeys([float, complex], Kind.NUMBER),
     **_CONTAINERS,
+    Sealed: Kind.OPAQUE,
     np.ndarray: Kind.ARRAY,
     # One that `np.frompyfunc` made hides a Python function.
     np.ufunc: lambda fn: Kind.OPAQUE if fn.__name__.endswith("(vectorized)") else Kind.INERT,

@@ -61,6 +61,7 @@ class Graph:
         self.classes: list[type] = []
         self.has_numbers = False
         self.opaque_objects: list[Any] = []
+        self.generators: list[Any] = []
         self.is_random = False
         self.has_unread_code = False
         """Whether it leads to compiled code, files or another package, which may keep state."""
@@ -114,6 +115,7 @@ class Graph:
         elif kind is Kind.OPAQUE:
             self.opaque_objects.append(value)
         elif kind is Kind.RANDOM:
+            self.generators.append(value)
             self.is_random = True
         elif kind is Kind.COMPILED:
             if not is_stateless(getattr(value, "__module__", None)):

@@ -14,7 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import Kind, engine_array_types, globals_of, is_engines_own, reader_for
+from interop._state.contents import (
+    Kind,
+    Sealed,
+    engine_array_types,
+    globals_of,
+    is_engines_own,
+    reader_for,
+)
 from interop._state.origins import is_stateless, names_in
 
 
@@ -95,7 +102,7 @@ def _count(parts: Sequence[Any], found: dict[int, Any], inner: dict[int, int]) -
     keys = []
     for part in parts:
         kind = type(part)
-        if kind in engine_array_types:  # The engine guards it.
+        if kind in engine_array_types or kind is Sealed:  # Its engine guards it.
             continue
         if kind is not FunctionType and kind is not np.ndarray and _is_fixed(part):
             continue

@@ -42,7 +42,7 @@ class Snapshot:
         self._arrays = {id(x): saved for x in graph.arrays if (saved := arrays.save(x))}
         self.has_numbers = graph.has_numbers or bool(graph.arrays)
         self.has_tracked_arrays = any(map(is_tracked, graph.arrays))
-        self.opaque_objects = graph.opaque_objects
+        self.opaque_objects, self.generators = graph.opaque_objects, graph.generators
         self.has_unread_code = graph.has_unread_code
         self.has_opaque_object = bool(graph.opaque_objects) or any(
             isinstance(x, np.ndarray) and x.dtype.hasobject for x in graph.arrays

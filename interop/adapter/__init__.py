@@ -8,6 +8,7 @@ from interop._api.delegation import DelegatingEngine
 from interop._api.engine import Engine, load_engine
 from interop._api.modes import linearize, push
 from interop._api.register import primitives_in, registration
+from interop._api.source import Linearization, Source
 from interop._base.backend import Like, Node
 from interop._base.discovery import engine_names, installed_engines
 from interop._base.support import importing_engine, require_engine
@@ -27,9 +28,11 @@ __all__ = [
     "Flat",
     "HostJob",
     "Like",
+    "Linearization",
     "Node",
     "Plan",
     "Pullback",
+    "Source",
     "engine_names",
     "flatten",
     "formulas",

@@ -1,12 +1,14 @@
 """For an engine that puts derivatives off, maps them or compiles them, as torch and JAX do."""
 
 from interop._api.loops import LOOP_HAS_NO_DERIVATIVE
+from interop._api.source import CapturedError
 from interop._base.backend import PROBE, private_copy
 from interop._base.discovery import dynamo_constant, running, running_name
 from interop._base.overlay import Overlay
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._host import tokens
+from interop._host.batching import with_batch_first
 from interop._host.copies import owned
 from interop._host.jobs import LinearizeJob, PullJob, ValueJob
 from interop._host.outputs import refuse_undeclared_complex
@@ -16,6 +18,7 @@ from interop._modes.transposing import being_transposed, pull_back, push_forward
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
+from interop._state.reversible import Reversible
 from interop._state.snapshot import Snapshot
 from interop._values.layout import Layout
 from interop._xp.updates import redirect_updates
@@ -23,6 +26,7 @@ from interop._xp.updates import redirect_updates
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
     "PROBE",
+    "CapturedError",
     "Closure",
     "CompiledSnapshot",
     "Layout",
@@ -30,6 +34,7 @@ __all__ = [
     "LinearizeJob",
     "Overlay",
     "PullJob",
+    "Reversible",
     "Snapshot",
     "ValueJob",
     "being_transposed",
@@ -52,4 +57,5 @@ __all__ = [
     "running_name",
     "tokens",
     "transposing",
+    "with_batch_first",
 ]

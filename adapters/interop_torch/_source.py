@@ -1,0 +1,169 @@
+"""torch's functions in other engines, and theirs in torch."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+from torch.autograd.graph import get_gradient_edge
+
+from interop.adapter import Flat, Linearization, Source, pick, place
+from interop_torch._dtypes import TORCH_DTYPES, WIDENED
+from interop_torch._internals import (
+    fake_tensors,
+    in_dual_level,
+    in_functorch,
+    is_sole_owner,
+    is_traced,
+    is_unwrapped,
+)
+from interop_torch._tracking import is_inexact
+
+T = TypeVar("T")
+
+
+class TorchSource(Source):
+    """The function gets copies, since nothing can keep it from editing a tensor."""
+
+    @staticmethod
+    def can_lend(xs: Sequence[Tensor]) -> bool:
+        return all(map(is_unwrapped, xs)) and not (in_functorch() or is_traced(xs))
+
+    @staticmethod
+    def lend(x: Tensor) -> Any:
+        if x.is_cpu:
+            return x.numpy(force=True)
+        return x.detach().resolve_conj().resolve_neg().contiguous()
+
+    @staticmethod
+    def adopt(x: Any, beside: Tensor | None = None) -> Tensor:
+        is_plain = type(x) is np.ndarray and x.flags.writeable  # For which this is quicker.
+        tensor = torch.from_numpy(x) if is_plain else torch.from_dlpack(x)
+        return tensor if beside is None else tensor.to(beside.device)
+
+    def value(self, fn: Flat) -> Flat:
+        def run(xs: list[Any]) -> list[Any]:
+            with torch.inference_mode(False):  # This also turns grad mode on.
+                return self._released(fn([self.adopt(x).clone() for x in xs]))
+
+        return run
+
+    def linearization(self, fn: Flat, needs: Sequence[bool]) -> Linearization:
+        def linearize(xs: list[Any]) -> tuple[list[Any], Flat]:
+            with torch.inference_mode(False):
+                leaves = [self.adopt(x).requires_grad_(need) for x, need in zip(xs, needs)]
+                ys = fn([x.clone() for x in leaves])
+                edges = [get_gradient_edge(y) if y.requires_grad else None for y in ys]
+            leaves = pick(leaves, needs)
+
+            def pullback(cotangents: list[Any]) -> list[Any]:
+                live = [not (edge is None or dy is None) for edge, dy in zip(edges, cotangents)]
+                if not any(live):
+                    return [None] * len(leaves)
+                given = list(map(self.adopt, pick(cotangents, live)))
+                outputs = pick(edges, live)
+                return self._released(
+                    list(torch.autograd.grad(outputs, leaves, given, True, allow_unused=True))
+                )
+
+            return self._released(ys), pullback
+
+        return linearize
+
+    def _released(self, ys: list[Any]) -> list[Any]:
+        """The caller must hold the tensors through `ys` alone, or they are copied."""
+        for at in range(len(ys)):
+            if ys[at] is not None:
+                ys[at] = ys[at].detach().to(WIDENED.get(ys[at].dtype, ys[at].dtype))
+                if ys[at].layout is not torch.strided:  # As the gradient of an embedding may be.
+                    ys[at] = ys[at].to_dense()
+                if not (ys[at].is_contiguous() and is_sole_owner(ys[at])):
+                    ys[at] = ys[at].clone(memory_format=torch.contiguous_format)
+                ys[at] = self.lend(ys[at])
+        return ys
+
+    def without_values(self, fn: Callable[[list[Tensor]], T]) -> T:
+        with fake_tensors():
+            return fn([torch.empty(x.shape, dtype=TORCH_DTYPES[x.dtype]) for x in self.specs])
+
+    def vjp(self, fn: Flat, xs: list[Tensor], needs: Sequence[bool]) -> tuple[list[Tensor], Flat]:
+        """A `Function` whose backward pass has no derivative gives zero for one, with no error."""
+
+        def watched(values: list[Tensor]) -> list[Tensor]:
+            ys = fn([x.clone() for x in values])
+            for node in _graph(ys):
+                if isinstance(node, BackwardCFunction):
+                    if in_functorch() or in_dual_level():
+                        raise NotImplementedError(f"{node.name()} needs plain reverse mode")
+                    node.register_hook(_history_check(node.name()))
+            return ys
+
+        ys, pullback = super().vjp(watched, xs, needs)
+
+        def checked(cotangents: list[Any]) -> list[Any]:
+            if any(x.requires_grad for x in xs) and not (in_functorch() or in_dual_level()):
+                cotangents = [
+                    dy if dy is None else dy.clone().requires_grad_() for dy in cotangents
+                ]
+            return pullback(cotangents)
+
+        return ys, checked
+
+    def jvp(
+        self, fn: Flat, xs: list[Tensor], given: Sequence[bool], tangents: list[Tensor]
+    ) -> tuple[list[Tensor], list[Any]]:
+        """Many operations have no forward mode. A pullback's own pullback then serves."""
+        if in_functorch():
+            return super().jvp(fn, xs, given, tangents)
+        if not (in_dual_level() or any(x.requires_grad for x in (*xs, *tangents))):
+            with contextlib.suppress(NotImplementedError), forward_ad.dual_level():
+                duals = list(map(forward_ad.make_dual, pick(xs, given), tangents))
+                pairs = list(map(forward_ad.unpack_dual, fn(place(duals, given, xs))))
+                return [y for y, _ in pairs], [dy for _, dy in pairs]
+        ys, pullback = self.vjp(fn, xs, given)
+        inexact = list(map(is_inexact, ys))
+
+        def pull(cotangents: list[Tensor]) -> list[Tensor]:
+            pairs = zip(pick(xs, given), pullback(place(cotangents, inexact)))
+            return [torch.zeros_like(x) if dx is None else dx for x, dx in pairs]
+
+        probes = list(map(torch.ones_like, pick(ys, inexact)))
+        _, push = self.vjp(pull, probes, [True] * len(probes))
+        return ys, place(push(tangents), inexact)
+
+    def vmap(self, fn: Flat, xs: list[Tensor], mapped: Sequence[bool]) -> list[Tensor]:
+        """torch cannot map code that branches on values, draws, or edits what it has captured."""
+        with contextlib.suppress(RuntimeError):
+            return list(torch.vmap(fn, ([0 if m else None for m in mapped],))(xs))
+        return super().vmap(fn, xs, mapped)
+
+
+def _graph(ys: Sequence[Tensor]) -> Iterator[Any]:
+    pending: list[Any] = [y.grad_fn for y in ys]
+    seen: set[Any] = {None}
+    for node in pending:
+        if node not in seen:
+            seen.add(node)
+            pending += [parent for parent, _ in node.next_functions]
+            yield node
+
+
+def _history_check(name: str) -> Any:
+    """A hook for a node. What it gives for tracked cotangents is zero, or else is tracked too."""
+
+    def check(results: Sequence[Any], cotangents: Sequence[Any]) -> None:
+        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in cotangents):
+            results = [x for x in results if x is not None]
+            is_marked = any(node.name() == "torch::autograd::Error" for node in _graph(results))
+            if is_marked or any(not x.requires_grad and x.any() for x in results):
+                raise NotImplementedError(
+                    f"{name} is once_differentiable, or computes outside torch's graph"
+                )
+
+    return check

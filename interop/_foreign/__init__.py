@@ -1,0 +1,1 @@
+"""One engine's function as a primitive of the others."""
