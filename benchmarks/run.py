@@ -7,7 +7,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-SPEED = ("overhead", "wins", "peers", "functional", "bindings", "wide", "scaling", "checking")
+SPEED = (
+    "overhead",
+    "wins",
+    "peers",
+    "functional",
+    "bindings",
+    "foreign",
+    "wide",
+    "scaling",
+    "checking",
+)
 
 
 def main(names):

@@ -11,12 +11,12 @@ EXPORTS = {
     "interop": """
         Array ArrayT Example NoDerivativeError Primitive RuleError Spec Thunk UnsupportedError
         ZeroTangent accumulate call_with_inner_ad closure concrete constant engine_of explain
-        frule_via_ad namespace not_implemented opt_out primitive record rrule_via_ad stop_gradient
+        foreign frule_via_ad namespace not_implemented opt_out primitive record rrule_via_ad stop_gradient
         trace_elementwise tree unthunk while_loop with_fallback
     """,
     "interop.tree": "Structure flatten leaf_paths unflatten",
     "interop.adapter": """
-        Call DelegatingEngine Engine Flat HostJob Like Node Plan Pullback engine_names flatten
+        Call DelegatingEngine Engine Flat HostJob Like Linearization Node Source Plan Pullback engine_names flatten
         formulas importing_engine installed_engines lapack linearize load_engine pick place present
         primitives_in push registration require_engine tracing unflatten
     """,
@@ -25,6 +25,7 @@ EXPORTS = {
         Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
         instances is_equivalent lift_captured private_copy pull_back push_forward
         redirect_updates refuse_undeclared_complex running_name tokens transposing
+        CapturedError Reversible with_batch_first
         Closure closure_over owned running ValueJob run_ufunc
     """,
     "interop_torch": "engine override register register_all",

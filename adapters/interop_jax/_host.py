@@ -30,7 +30,7 @@ from interop_jax._subnormals import keeping_subnormals
 def run_host(job: HostJob, xs: list[Array]) -> list[Array]:
     if any(map(is_tracer, xs)):
         return HostOp(job)(*map(as_array, xs))
-    results = job.run([np.asarray(_as_data(x)) for x in xs])
+    results = job.run([np.asarray(as_data(x)) for x in xs])
     if type(job) is LinearizeJob:
         # This token stays in Python, where it keeps its pullback for just as long as it is needed.
         return [*_to_device(results[:-1], xs), results[-1]]
@@ -41,7 +41,7 @@ def _is_key(x: Any) -> bool:
     return not isinstance(x.dtype, np.dtype) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _as_data(x: Array) -> Array:
+def as_data(x: Array) -> Array:
     """NumPy has no dtype for a random key, so host code gets its words, along a last axis."""
     return jax.random.key_data(x) if _is_key(x) else x
 
@@ -81,7 +81,7 @@ class HostOp(Op):
         return results
 
     def run(self, *xs: Array) -> list[Array]:
-        return _to_device(self._results(self.job.run, list(map(_as_data, xs))), xs)
+        return _to_device(self._results(self.job.run, list(map(as_data, xs))), xs)
 
     def _shapes(self, xs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
         specs = self.job.specs(list(map(_spec, xs)))
@@ -97,7 +97,7 @@ class HostOp(Op):
         return functools.partial(self._staged, program_of(context))
 
     def _staged(self, program: Program, *xs: Array) -> list[Array]:
-        xs = tuple(map(_as_data, xs))
+        xs = tuple(map(as_data, xs))
         shapes, run = self._shapes(xs), self.job.compiled(program.turn)
 
         def fill_buffers(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:

@@ -14,6 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from interop import Array, RuleError
 from interop.adapter import Flat, Linearization, Source, flatten, pick, place, present, unflatten
 from interop.adapter.staging import CapturedError, Reversible
+from interop_jax._host import as_data
 from interop_jax._internals import is_compiling, is_tracer
 from interop_jax._op import is_inexact
 
@@ -37,6 +38,8 @@ class JaxSource(Source):
         self._is_double = any(spec.dtype in (np.float64, np.complex128) for spec in specs)
         self._traced: tuple[bool, Reversible] | None = None
 
+    as_data = staticmethod(as_data)
+
     @staticmethod
     def can_lend(xs: Sequence[Array]) -> bool:
         """Under one eager differentiation, unless its tangents are mapped."""
@@ -57,6 +60,9 @@ class JaxSource(Source):
         is_placed = getattr(beside, "committed", False) and len(beside.devices()) == 1  # type: ignore[union-attr]
         return jax.device_put(x, beside.device if is_placed else None)  # type: ignore[union-attr]
 
+    def _needs_x64(self) -> bool:
+        return self._is_double or jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
     def value(self, fn: Flat) -> Flat:
         return self._program(lambda xs: _fresh(fn(xs)))
 
@@ -69,13 +75,13 @@ class JaxSource(Source):
         run_forward = self._program(forward)
 
         def linearize(xs: list[Array]) -> tuple[list[Array], Flat]:
-            x64 = self._is_double or jax.config.jax_enable_x64
+            x64 = self._needs_x64()
             ys, pullback = run_forward(xs)
             run = _apply if self.fn is self._written else _apply_compiled
 
             def pull(cotangents: list[Array]) -> list[Array]:
                 with jax.enable_x64(x64):
-                    return run(pullback, _taken(cotangents, x64))  # type: ignore[no-any-return]
+                    return run(pullback, _taken(cotangents, x64))
 
             return ys, pull
 
@@ -85,7 +91,7 @@ class JaxSource(Source):
         latest: list[Any] = [None, None]
 
         def run(xs: list[Array]) -> Any:
-            x64 = self._is_double or jax.config.jax_enable_x64
+            x64 = self._needs_x64()
             with jax.enable_x64(x64):
                 xs, traced = _taken(xs, x64), self._current(x64)
                 if traced is self._written:
@@ -141,7 +147,7 @@ class JaxSource(Source):
 
     def without_values(self, fn: Callable[[list[Array]], T]) -> T:
         found: list[T] = []
-        with jax.enable_x64(self._is_double or jax.config.jax_enable_x64):
+        with jax.enable_x64(self._needs_x64()):
             jax.eval_shape(lambda xs: found.append(fn(xs)), self._shapes())
         return found[0]
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
+from torch.utils.dlpack import from_dlpack
 
 from interop.adapter import Flat, Linearization, Source, pick, place
 from interop_torch._dtypes import TORCH_DTYPES, WIDENED
@@ -44,7 +45,7 @@ class TorchSource(Source):
     @staticmethod
     def adopt(x: Any, beside: Tensor | None = None) -> Tensor:
         is_plain = type(x) is np.ndarray and x.flags.writeable  # For which this is quicker.
-        tensor = torch.from_numpy(x) if is_plain else torch.from_dlpack(x)
+        tensor = torch.from_numpy(x) if is_plain else from_dlpack(x)
         return tensor if beside is None else tensor.to(beside.device)
 
     def value(self, fn: Flat) -> Flat:
@@ -98,7 +99,7 @@ class TorchSource(Source):
         def watched(values: list[Tensor]) -> list[Tensor]:
             ys = fn([x.clone() for x in values])
             for node in _graph(ys):
-                if isinstance(node, BackwardCFunction):
+                if issubclass(type(node), BackwardCFunction):
                     if in_functorch() or in_dual_level():
                         raise NotImplementedError(f"{node.name()} needs plain reverse mode")
                     node.register_hook(_history_check(node.name()))

@@ -49,6 +49,11 @@ class Source:
     # ---- Exchanging arrays ----
 
     @staticmethod
+    def as_data(x: Array) -> Array:
+        """An operand, in a dtype that other engines have."""
+        return x
+
+    @staticmethod
     def can_lend(xs: Sequence[Array]) -> bool:
         """Whether these have values, and no edit of one could go unseen by a backward pass."""
         return False

@@ -59,7 +59,7 @@ class Bridge:
 
     def _can_lend(self, xs: Sequence[Array]) -> bool:
         caller = self.function.caller
-        return self.function.has_plain_dtypes and caller.source.can_lend(xs)
+        return not self.function.is_widened and caller.source.can_lend(xs)
 
     def _are_at_hand(self, xs: Sequence[Array]) -> bool:
         return self._can_lend(xs) and not any(map(self.function.caller.may_be_tracked, xs))

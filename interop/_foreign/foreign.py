@@ -98,7 +98,7 @@ class Crossing:
         caller: Any = engine or NUMPY
         layout, xs = take(_name_of(self.fn), caller, (*args, *map(_as_keyword, kwargs.values())))
         if engine is not None:
-            xs = engine.prepare(xs, host=True)
+            xs = list(map(engine.source.as_data, engine.prepare(xs, host=True)))
         types = tuple([(x.shape, x.dtype) for x in xs])
         if engine is not None and engine.is_compiling():  # The source needs sizes, not symbols.
             types = tuple((tuple(map(int, shape)), dtype) for shape, dtype in types)
@@ -135,9 +135,7 @@ class Crossing:
             fn=self.fn,
             arguments=Layout(structure, leaves, places),
             specs=specs,
-            has_plain_dtypes=all(
-                caller.kind(dtype) in "biufc" and dtype not in widened for _, dtype in types
-            ),
+            is_widened=any(dtype in widened for _, dtype in types),
             engine=load_engine(self.engine),
             caller=caller,
             name=_name_of(self.fn),

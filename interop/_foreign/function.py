@@ -39,7 +39,8 @@ class Function:
     arguments: Layout
     """Of the pair `(args, kwargs)`."""
     specs: Sequence[Spec]
-    has_plain_dtypes: bool
+    is_widened: bool
+    """Whether an operand has a dtype that NumPy lacks, which only host code converts."""
     engine: Engine
     caller: Any
     name: str

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from types import FrameType
+from types import FrameType, MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -53,7 +54,7 @@ from interop._format.signature import Signature
 from interop._format.ufuncs import is_ufunc, without_scipy_dispatch
 from interop._state import contents
 from interop._state.contents import Contents
-from interop._state.origins import is_stateless
+from interop._state.origins import is_stateless, native_base
 from interop._values.dispatch import find_engine
 from interop._values.tangents import describe
 from interop._values.trees import flatten, unflatten
@@ -447,8 +448,14 @@ class Primitive(Generic[P, R]):
         vars(self.signature).update(state["signature"])
         self.rules = tuple(Rule(**fields) for fields in state["rules"])
 
-    def __deepcopy__(self, memo: object) -> Primitive[P, R]:
-        return self
+    def __deepcopy__(self, memo: dict[int, Any]) -> Primitive[P, R]:
+        """A function is its own copy, unless it is bound to an object, as a module's method is."""
+        is_bound = any(map(_is_bound, (self.fn, *(rule.fn for rule in self.rules))))
+        if not is_bound or name_in(self.public_module, self) is not None:
+            return self
+        memo[id(self)] = twin = Primitive.__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
 
 class Method(Primitive[P, R]):
@@ -472,6 +479,10 @@ class Method(Primitive[P, R]):
         self.function = as_function(self)
 
 
+def _is_bound(fn: Any) -> bool:
+    return isinstance(fn, MethodType | functools.partial) or native_base(type(fn)) is object
+
+
 def _is_strided(leaf: Any) -> bool:
     is_array = type(leaf) in (np.ndarray, np.memmap)
     return is_array and not (leaf.flags.c_contiguous and leaf.dtype.isnative)
@@ -484,12 +495,12 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
     rules = primitive.rules
 
     def make(fn: Any, *runs: Any) -> Primitive[..., Any]:
-        copy = Primitive.__new__(type(primitive))
-        vars(copy).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
-        copy.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
-        if isinstance(copy, Method):
-            copy.function = as_function(copy)
-        return copy
+        twin = Primitive.__new__(type(primitive))
+        vars(twin).update(vars(primitive), fn=fn, choices={}, compiled_by=set())
+        twin.rules = tuple(rule._replace(run=run) for rule, run in zip(rules, runs))
+        if isinstance(twin, Method):
+            twin.function = as_function(twin)
+        return twin
 
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
 

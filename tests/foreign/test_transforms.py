@@ -157,6 +157,12 @@ def test_compiled(source, engine):
     assert_close(results(crossed(source, layer)), results(native(engine, layer)))
 
 
+@each_direction(callers=["jax"])
+def test_a_random_key_arrives_as_its_words(source, engine):
+    f, key = crossed(source, lambda xp, x, key: x * int(key[1])), engine.jax.random.key(3)
+    assert_close(grad(engine, lambda x: f(x, key))(X), np.full(3, 3.0))
+
+
 def _torch_sine(x):
     return x.sin()
 
