@@ -195,10 +195,11 @@ class Bound:
     fn: Callable[..., Any]
     params: Any
 
-    def __call__(self, x: Array) -> Any:
-        return interop.call_with_inner_ad(self._on_a_copy, x)
+    def __call__(self, x: Array) -> Array:
+        return interop.call_with_inner_ad(self.tree, x)
 
-    def _on_a_copy(self, x: Array) -> Any:
+    def tree(self, x: Array) -> Any:
+        """The result, which need not be one array. `fn` may edit `x` and reuse its own buffers."""
         leaves, structure = flatten(_floating(_applied(self.fn, _copy(x), params=self.params), x))
         return unflatten(structure, [_copy(v) if _is_number(v) else v for v in leaves])
 
