@@ -8,6 +8,7 @@ the matrix. Those call such primitives in turn, so every order comes from the on
 """
 
 from ._arguments import LinAlgError
+from ._banded import solve_banded
 from ._cholesky import cholesky
 from ._determinant import SlogdetResult, det, slogdet
 from ._eig import EigResult, eig
@@ -19,8 +20,10 @@ from ._low_rank import low_rank
 from ._polar import polar
 from ._powers import fractional_matrix_power, logm, sqrtm
 from ._qr import QRResult, qr
+from ._riccati import solve_continuous_are, solve_discrete_are
 from ._solve import solve
 from ._svd import SVDResult, svd
+from ._sylvester import solve_continuous_lyapunov, solve_discrete_lyapunov, solve_sylvester
 
 __all__ = [
     "EigResult",
@@ -44,6 +47,12 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_banded",
+    "solve_continuous_are",
+    "solve_continuous_lyapunov",
+    "solve_discrete_are",
+    "solve_discrete_lyapunov",
+    "solve_sylvester",
     "sqrtm",
     "svd",
 ]

@@ -28,6 +28,16 @@ def floating(*arrays: Any) -> list[Array]:
     return [x if x.dtype == dtype else xp.astype(x, dtype) for x in arrays]
 
 
+def require_dense(function: str, **arrays: Any) -> None:
+    for name, x in arrays.items():
+        if hasattr(x, "indptr") or hasattr(x, "tocsr"):
+            raise LinAlgError(
+                f"{function}: argument '{name}' is a sparse matrix, a {type(x).__name__}. Pass a "
+                "dense array, or use interop.rules.sparse, which has matmul, spsolve, eigsh and "
+                "expm_multiply."
+            )
+
+
 def require_matrix(function: str, name: str, shape: tuple[int, ...], *, square: bool) -> None:
     if len(shape) < 2 or (square and shape[-1] != shape[-2]):
         wanted, axes = ("a square matrix", "n, n") if square else ("a matrix", "m, n")
@@ -38,9 +48,35 @@ def require_matrix(function: str, name: str, shape: tuple[int, ...], *, square: 
 
 
 def matrix(function: str, name: str, a: Any, *, square: bool = False) -> Array:
+    require_dense(function, **{name: a})
     (a,) = floating(a)
     require_matrix(function, name, a.shape, square=square)
     return a
+
+
+def matrices(function: str, **arguments: Any) -> list[Array]:
+    """Stacks of one dtype and one length, from pairs such as `a=(a, "mn")` that name their axes.
+
+    As in SciPy's matrix equations, a number or a vector is a matrix of one row.
+    """
+    given = {name: x for name, (x, _) in arguments.items()}
+    require_dense(function, **given)
+    arrays = floating(*given.values())
+    xp = interop.namespace(*arrays)
+    arrays = [x if x.ndim >= 2 else xp.reshape(x, (1, -1)) for x in arrays]
+    sizes: dict[str | int, int] = {}
+    for x, (name, (_, axes)) in zip(arrays, arguments.items()):
+        stack = [(axis, size) for axis, size in enumerate(x.shape[:-2][::-1]) if size != 1]
+        for axis, size in [*zip(axes, x.shape[-2:]), *stack]:
+            if sizes.setdefault(axis, size) != size:
+                wanted = (f"'{k}' (..., {m}, {n})" for k, (_, (m, n)) in arguments.items())
+                shapes = (f"'{k}' {tuple(v.shape)}" for k, v in zip(given, arrays))
+                raise LinAlgError(
+                    f"{function}: argument '{name}' does not fit, among {', '.join(shapes)}. "
+                    f"Pass the shapes {', '.join(wanted)}, whose leading axes broadcast."
+                )
+    batch = [sizes.get(axis, 1) for axis in range(max(x.ndim for x in arrays) - 2)][::-1]
+    return [xp.broadcast_to(x, (*batch, *x.shape[-2:])) for x in arrays] if batch else arrays
 
 
 def require_operand(
@@ -66,7 +102,7 @@ def integer(function: str, name: str, value: Any) -> int:
         ) from None
 
 
-def require_choice(function: str, name: str, value: Any, choices: tuple[str, ...]) -> None:
+def require_choice(function: str, name: str, value: Any, choices: tuple[Any, ...]) -> None:
     if value not in choices:
         raise LinAlgError(f"{function}: argument '{name}' is {value!r}. Pass one of {choices}.")
 

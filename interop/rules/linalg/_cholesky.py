@@ -40,7 +40,7 @@ def _oriented(x: Array, upper: bool) -> Array:
     return x.mT if upper else x
 
 
-def _between_inverses(factor: Array, x: Array, *, upper: bool) -> Array:
+def between_inverses(factor: Array, x: Array, *, upper: bool) -> Array:
     """`T^-1 X T^-H`."""
     half = solve_triangular(factor, adjoint(x), upper=upper)
     return solve_triangular(factor, adjoint(half), upper=upper)
@@ -52,7 +52,7 @@ def _forward(tangents: tuple[Array], a: Array, *, upper: bool) -> Any:
     factor = cholesky(a, upper=upper)
     lower = _oriented(factor, upper)
     da = from_lower(_oriented(dense(tangents[0], factor), upper))
-    return factor, _oriented(lower @ lower_half(_between_inverses(lower, da, upper=False)), upper)
+    return factor, _oriented(lower @ lower_half(between_inverses(lower, da, upper=False)), upper)
 
 
 @cholesky.rrule
@@ -63,7 +63,7 @@ def _reverse(a: Array, *, upper: bool) -> Any:
         transposed = adjoint(_oriented(factor, upper))
         # The other triangle is constant, so even a NaN cotangent there is no matter.
         inner = transposed @ interop.namespace(a).tril(_oriented(dfactor, upper))
-        da = _between_inverses(transposed, from_lower(inner), upper=True)
+        da = between_inverses(transposed, from_lower(inner), upper=True)
         return _oriented(lower_half(da), upper)
 
     return factor, pullback

@@ -9,18 +9,22 @@ import interop
 from interop import Array, Example, ZeroTangent
 
 from . import _resolvent, _samples, _ties
-from ._arguments import matrix, require_choice
+from ._arguments import LinAlgError, matrices, matrix, require_choice
+from ._cholesky import between_inverses, cholesky
 from ._matrices import (
     adjoint,
     dense,
+    diagonal,
     from_lower,
     is_complex,
     largest,
     on_diagonal,
     onto_lower,
     present,
+    real,
 )
 from ._resolvent import Blocks
+from ._triangular import solve_triangular
 
 
 class EighResult(NamedTuple):
@@ -39,21 +43,70 @@ class _Spectrum(NamedTuple):
 @interop.primitive
 def eigh(
     a: Array,
-    UPLO: str = "L",
+    b: Array | str | None = None,
     *,
+    UPLO: str | None = None,
+    lower: bool = True,
+    type: int = 1,
     eigvals_only: bool = False,
     subset_by_index: tuple[int, int] | None = None,
     broadening: float | None = None,
 ) -> Any:
-    """Ascending eigenvalues and their eigenvectors, from the triangle `UPLO` of `a`.
+    """Ascending eigenvalues and their eigenvectors, from one triangle of `a`.
+
+    With a positive definite `b` they solve SciPy's generalized problem: `a v = w b v`, or for
+    `type` 2 and 3, `a b v = w v` and `b a v = w v`. The triangle is `UPLO`, which may come second
+    as in NumPy, or else is chosen by SciPy's `lower`.
 
     `subset_by_index=(first, last)` selects pairs, both ends included. If a selected eigenvalue is
     tied, a derivative through the vectors is NaN: select untied ones, or use `funm_hermitian`.
     `broadening=width` replaces each `1 / gap` by `gap / (gap**2 + width**2)`, which is finite and
     is not the derivative. The largest entry of a complex eigenvector is real and positive.
     """
-    w, v, selection = _decompose(_lower(a, UPLO), subset_by_index, broadening)
+    triangle = _triangle(b, UPLO, lower)
+    if not _is_standard(a, b):
+        options = {"subset_by_index": subset_by_index, "broadening": broadening}
+        return _generalized(a, b, triangle, type, eigvals_only=eigvals_only, **options)
+    w, v, selection = _decompose(_lower(a, triangle), subset_by_index, broadening)
     return _result(selection.of(w), selection.of(v), eigvals_only)
+
+
+def _is_standard(a: Any, b: Any, **options: Any) -> bool:
+    return b is None or isinstance(b, str)
+
+
+def _triangle(b: Any, uplo: str | None, lower: bool) -> str:
+    triangle = b if isinstance(b, str) else uplo
+    if triangle is None:
+        return "L" if lower else "U"
+    require_choice("eigh", "UPLO", triangle, ("L", "U", "l", "u"))
+    return triangle
+
+
+def _generalized(a: Array, b: Array, triangle: str, kind: int, **options: Any) -> Any:
+    """With `b = L L^H` it is the standard problem of `L^-1 a L^-H`, or else of `L^H a L`."""
+    require_choice("eigh", "type", kind, (1, 2, 3))
+    a, b = (_oriented(x, triangle) for x in matrices("eigh", a=(a, "nn"), b=(b, "nn")))
+    try:
+        factor = cholesky(b)
+    except LinAlgError:
+        raise LinAlgError(
+            "eigh: argument 'b' is not positive definite. Add a multiple of the identity to it."
+        ) from None
+    if kind == 1:
+        reduced = between_inverses(factor, from_lower(a), upper=False)
+    else:
+        reduced = adjoint(factor) @ from_lower(a) @ factor
+    # Compiled or mapped, the factor of an indefinite matrix is NaN, for which torch would raise.
+    xp = interop.namespace(reduced)
+    failed = xp.any(xp.isnan(reduced), axis=(-2, -1), keepdims=True)
+    pairs = eigh(xp.where(failed, 0, reduced), **options)
+    spoiled = xp.where(failed[..., 0], xp.nan, xp.ones_like(real(diagonal(reduced)[..., :1])))
+    if options["eigvals_only"]:
+        return pairs * spoiled
+    w, y = pairs
+    v = factor @ y if kind == 3 else solve_triangular(adjoint(factor), y, upper=True)
+    return EighResult(w * spoiled, v * _ties.phase_correction(v) if is_complex(v) else v)
 
 
 def _oriented(x: Array, triangle: str) -> Array:
@@ -61,7 +114,6 @@ def _oriented(x: Array, triangle: str) -> Array:
 
 
 def _lower(a: Array, triangle: str) -> Array:
-    require_choice("eigh", "UPLO", triangle, ("L", "U", "l", "u"))
     return _oriented(matrix("eigh", "a", a, square=True), triangle)
 
 
@@ -75,21 +127,30 @@ def _result(w: Array, v: Array, eigvals_only: bool) -> Any:
     return w if eigvals_only else EighResult(w, v)
 
 
-@eigh.frule
-def _eigh_forward(tangents: Any, a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
-    a, da = _lower(a, UPLO), _oriented(tangents[0], UPLO)
-    pairs, moves = _forward((da,), a, _decompose(interop.stop_gradient(a), **options))
+def _prepared(
+    a: Array, b: Any, *, UPLO: str | None, lower: bool, type: int, **options: Any
+) -> tuple[Array, str, _Spectrum]:
+    triangle = _triangle(b, UPLO, lower)
+    a = _lower(a, triangle)
+    return a, triangle, _decompose(interop.stop_gradient(a), **options)
+
+
+# The generalized problem needs no rule: it is made of functions that have theirs.
+@eigh.frule(when=_is_standard)
+def _eigh_forward(tangents: Any, a: Array, b: Any, *, eigvals_only: bool, **options: Any) -> Any:
+    a, triangle, spectrum = _prepared(a, b, **options)
+    pairs, moves = _forward((_oriented(tangents[0], triangle),), a, spectrum)
     return _result(pairs[0], pairs[1], eigvals_only), _result(moves[0], moves[1], eigvals_only)
 
 
-@eigh.rrule(lazy=True)
-def _eigh_reverse(a: Array, UPLO: str, *, eigvals_only: bool, **options: Any) -> Any:
-    a = _lower(a, UPLO)
-    (w, v), of_pairs = _reverse(a, _decompose(interop.stop_gradient(a), **options))
+@eigh.rrule(when=_is_standard, lazy=True)
+def _eigh_reverse(a: Array, b: Any, *, eigvals_only: bool, **options: Any) -> Any:
+    a, triangle, spectrum = _prepared(a, b, **options)
+    (w, v), of_pairs = _reverse(a, spectrum)
 
     def pullback(cotangents: Any) -> Any:
         da, _ = of_pairs((cotangents, ZeroTangent) if eigvals_only else cotangents)
-        return _oriented(da, UPLO), None
+        return _oriented(da, triangle), None
 
     return _result(w, v, eigvals_only), pullback
 
@@ -102,6 +163,8 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield untied_vector.named("a vector beside a tie")
     tied_values = Example(tied, eigvals_only=True).reduced(_samples.sum_of_cubes)
     yield tied_values.first_order().named("tied values")
+    a, b = _samples.hermitian(rng, [-1, 2], complex), _samples.hermitian(rng, [1, 2])
+    yield Example(a, b).named("generalized")
 
 
 @interop.primitive

@@ -31,6 +31,11 @@ def _common_batch(a: Array, b: Array) -> tuple[int, ...]:
     return tuple((a[..., :0, :0] + b[..., :0, :0]).shape[:-2])
 
 
+def stacked_like(x: Array, other: Array) -> Array:
+    """`x`, with the leading axes that it and `other` broadcast to."""
+    return _stacked(x, _common_batch(x, other))
+
+
 def lu_factor(a: Array) -> LU:
     return LU(*_library(a).lu_factor(a))
 

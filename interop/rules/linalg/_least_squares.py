@@ -9,7 +9,14 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
 from . import _delegate, _samples, _singular
-from ._arguments import LinAlgError, floating, matrix, require_matrix, require_operand
+from ._arguments import (
+    LinAlgError,
+    floating,
+    matrix,
+    require_dense,
+    require_matrix,
+    require_operand,
+)
 from ._low_rank import truncate
 from ._matrices import (
     adjoint,
@@ -84,6 +91,7 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
 
 
 def _decomposed(a: Array, b: Array) -> Factors:
+    require_dense("lstsq", a=a, b=b)
     a, b = floating(a, b)
     require_matrix("lstsq", "a", a.shape, square=False)
     require_operand("lstsq", "b", b.shape, a.shape[-2], a.shape[:-2])

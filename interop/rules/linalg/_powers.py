@@ -14,7 +14,7 @@ import interop
 from interop import Array, Example, Spec, Thunk
 
 from . import _frechet, _samples, _schur
-from ._arguments import LinAlgError, floating, require_matrix
+from ._arguments import LinAlgError, floating, require_dense, require_matrix
 from ._kernels import lu_factor
 from ._matrices import dense, present, unit_of
 from ._solve import inverse_or_nan
@@ -22,6 +22,7 @@ from ._triangular_functions import Linearized
 
 
 def _like_matrix(function: str, a: Any) -> Spec:
+    require_dense(function, A=a)
     require_matrix(function, "A", a.shape, square=True)
     return Spec(a.shape, np.promote_types(a.dtype, np.float32) if a.dtype.kind in "fc" else float)
 
@@ -30,6 +31,7 @@ class _Function:
     """`A^exponent`, or for None `log A`, with what its first derivatives need."""
 
     def __init__(self, name: str, a: Array, exponent: Any) -> None:
+        require_dense(name, A=a)
         (self.a,) = floating(np.asarray(a))
         require_matrix(name, "A", self.a.shape, square=True)
         exponent = None if exponent is None else _real_scalar(name, exponent)

@@ -9,7 +9,7 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
 from . import _samples
-from ._arguments import floating, require_matrix, require_operand, unless_failed
+from ._arguments import floating, require_dense, require_matrix, require_operand, unless_failed
 from ._conditioning import is_singular
 from ._kernels import LU, lu_factor
 from ._matrices import adjoint, dense, identity, lazily, present
@@ -27,6 +27,7 @@ def solve(a: Array, b: Array) -> Array:
 
 
 def _operands(a: Array, b: Array) -> tuple[Array, Array]:
+    require_dense("solve", a=a, b=b)
     a, b = floating(a, b)
     require_matrix("solve", "a", a.shape, square=True)
     require_operand("solve", "b", b.shape, a.shape[-1], a.shape[:-2])

@@ -14,11 +14,13 @@ from ._matrices import (
     adjoint,
     column_dots,
     dense,
+    from_lower,
     imaginary,
     is_complex,
     largest,
     lazily,
     on_diagonal,
+    onto_lower,
     present,
     unit_of,
 )
@@ -43,6 +45,7 @@ def svd(
     a: Array,
     full_matrices: bool = True,
     compute_uv: bool = True,
+    hermitian: bool = False,
     *,
     subset_by_index: tuple[int, int] | None = None,
     broadening: float | None = None,
@@ -51,17 +54,25 @@ def svd(
 
     `subset_by_index=(first, last)` selects triples, both ends included, and then `full_matrices`
     has no effect. If a selected value is tied, a derivative through the vectors is NaN: select
-    untied ones, or use `polar` or `low_rank`. `broadening` is as in `eigh`.
+    untied ones, or use `polar` or `low_rank`. `broadening` is as in `eigh`. With `hermitian`,
+    only the lower triangle of `a` is read.
     """
-    a = matrix("svd", "a", a)
-    if not compute_uv:
+    a = _matrix(a, hermitian)
+    if not (compute_uv or hermitian):
         selection = _ties.select("svd", min(a.shape[-2:]), subset_by_index, broadening)
         return selection.of(interop.namespace(a).linalg.svdvals(a))
-    spectrum = _decompose(a, subset_by_index, broadening)
+    spectrum = _decompose(a, hermitian, subset_by_index, broadening)
     long, s, short = map(spectrum.selection.of, spectrum.factors)
+    if not compute_uv:
+        return s
     if _is_completed(a, full_matrices, subset_by_index):
         long = _completed(long)
     return _result(a, long, s, short)
+
+
+def _matrix(a: Array, hermitian: bool) -> Array:
+    a = matrix("svd", "a", a, square=hermitian)
+    return from_lower(a) if hermitian else a
 
 
 def _tall(x: Array, a: Array) -> Array:
@@ -69,9 +80,21 @@ def _tall(x: Array, a: Array) -> Array:
     return adjoint(x) if a.shape[-2] < a.shape[-1] else x
 
 
-def _decompose(a: Array, subset_by_index: Any, broadening: float | None) -> _Spectrum:
+def _by_eigh(a: Array) -> tuple[Array, Array, Array]:
+    """The singular values are the sizes of the eigenvalues, whose signs go to one side."""
+    xp = interop.namespace(a)
+    w, v = xp.linalg.eigh(a)
+    order = xp.argsort(-xp.abs(w), axis=-1)
+    w = xp.take_along_axis(w, order, axis=-1)
+    v = xp.take_along_axis(v, xp.broadcast_to(order[..., None, :], v.shape), axis=-1)
+    return v, xp.abs(w), adjoint(xp.where(w[..., None, :] < 0, -v, v))
+
+
+def _decompose(
+    a: Array, hermitian: bool, subset_by_index: Any, broadening: float | None
+) -> _Spectrum:
     selection = _ties.select("svd", min(a.shape[-2:]), subset_by_index, broadening)
-    u, s, vh = interop.namespace(a).linalg.svd(a, full_matrices=False)
+    u, s, vh = _by_eigh(a) if hermitian else interop.namespace(a).linalg.svd(a, full_matrices=False)
     long, s, short = _from_result(a, u, s, vh)
     if is_complex(a):
         phase = _ties.phase_correction(short)
@@ -101,13 +124,12 @@ def _completed(u: Array) -> Array:
 
 @svd.frule
 def _svd_forward(
-    tangents: Any, a: Array, full_matrices: bool, compute_uv: bool, **options: Any
+    tangents: Any, a: Array, full_matrices: bool, compute_uv: bool, hermitian: bool, **options: Any
 ) -> Any:
-    a = matrix("svd", "a", a)
-    spectrum = _decompose(interop.stop_gradient(a), **options)
-    (long, s, short), (dlong, ds, dshort) = _forward(
-        (_tall(tangents[0], a),), _tall(a, a), spectrum
-    )
+    a = _matrix(a, hermitian)
+    spectrum = _decompose(interop.stop_gradient(a), hermitian, **options)
+    da = from_lower(tangents[0]) if hermitian else _tall(tangents[0], a)
+    (long, s, short), (dlong, ds, dshort) = _forward((da,), _tall(a, a), spectrum)
     if not compute_uv:
         return s, ds
     if _is_completed(a, full_matrices, options["subset_by_index"]):
@@ -116,9 +138,11 @@ def _svd_forward(
 
 
 @svd.rrule(lazy=True)
-def _svd_reverse(a: Array, full_matrices: bool, compute_uv: bool, **options: Any) -> Any:
-    a = matrix("svd", "a", a)
-    spectrum = _decompose(interop.stop_gradient(a), **options)
+def _svd_reverse(
+    a: Array, full_matrices: bool, compute_uv: bool, hermitian: bool, **options: Any
+) -> Any:
+    a = _matrix(a, hermitian)
+    spectrum = _decompose(interop.stop_gradient(a), hermitian, **options)
     (long, s, short), of_triples = _reverse(_tall(a, a), spectrum)
     of_completion = None
     if compute_uv and _is_completed(a, full_matrices, options["subset_by_index"]):
@@ -128,7 +152,8 @@ def _svd_reverse(a: Array, full_matrices: bool, compute_uv: bool, **options: Any
         dlong, ds, dshort = _from_result(a, *dy) if compute_uv else (ZeroTangent, dy, ZeroTangent)
         if of_completion is not None and present(dlong):
             (dlong,) = of_completion(dlong)
-        return _tall(of_triples((dlong, ds, dshort))[0], a), None, None
+        da, _ = of_triples((dlong, ds, dshort))
+        return onto_lower(da) if hermitian else _tall(da, a), None, None, None
 
     return _result(a, long, s, short) if compute_uv else s, pullback
 

@@ -28,7 +28,7 @@ def _routine(name: str, *arrays: Array) -> Any:
 
 
 def sylvester(a: Array, b: Array, c: Array) -> Array:
-    """Solve `A X + X B = C` for upper triangular A and B.
+    """Solve `A X + X B = C` for upper triangular A and B, or real Schur forms.
 
     Halving turns most of the work into matrix products, which LAPACK's own routine has none of.
     It also gets round that routine's habit of perturbing sums that are small beside the norm.
@@ -36,17 +36,24 @@ def sylvester(a: Array, b: Array, c: Array) -> Array:
     m, n = c.shape
     if m == n == 1:
         return c / (a + b)
+    row, column = _middle(a), _middle(b)
     if max(m, n) <= _BLOCK:
         x, scale, perturbed = _routine("trsyl", a, b, c)(a, b, c)
-        if not perturbed:
+        if not perturbed or row == column == 0:
             return x / scale
-    if m >= n:
-        k = m // 2
+    if row >= column:
+        k = row
         lower = sylvester(a[k:, k:], b, c[k:])
         return np.vstack([sylvester(a[:k, :k], b, c[:k] - a[:k, k:] @ lower), lower])
-    k = n // 2
+    k = column
     left = sylvester(a, b[:k, :k], c[:, :k])
     return np.hstack([left, sylvester(a, b[k:, k:], c[:, k:] - left @ b[:k, k:])])
+
+
+def _middle(t: Array) -> int:
+    """Where to halve `t` without cutting a 2 by 2 block. It is 0 for a single block."""
+    k = len(t) // 2
+    return (k + 1) % len(t) if k and t[k, k - 1] else k
 
 
 def _root(t: Array) -> Array:

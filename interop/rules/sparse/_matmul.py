@@ -76,11 +76,16 @@ def sampled(indices: Array, indptr: Array, left: Array, right: Array) -> Array:
     if left.shape[1] == 1:
         entries = np.repeat(left[:, 0].astype(dtype, copy=False), counts)
         return np.multiply(entries, right[:, 0].take(indices), out=entries)
-    entries, rows = np.empty(len(indices), dtype), np.repeat(np.arange(len(counts)), counts)
+    return row_products(left, right, np.repeat(np.arange(len(counts)), counts), indices)
+
+
+def row_products(left: Array, right: Array, rows: Array, columns: Array) -> Array:
+    """Some entries of `left @ right.T`, for NumPy matrices."""
+    entries = np.empty(len(rows), _csr.result_dtype(left, right))
     step = max(_GATHERED // max(left.shape[1], 1), 1)
     for start in range(0, len(entries), step):
         part = slice(start, start + step)
-        gathered = left.take(rows[part], axis=0), right.take(indices[part], axis=0)
+        gathered = left.take(rows[part], axis=0), right.take(columns[part], axis=0)
         entries[part] = np.einsum("ij,ij->i", *gathered)
     return entries
 

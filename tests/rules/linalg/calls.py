@@ -31,12 +31,31 @@ def _ones(a):
     return interop.namespace(a).ones_like(interop.stop_gradient(a)[..., :1])
 
 
+def _eye(a):
+    return interop.namespace(a).eye(a.shape[-1], dtype=a.dtype)
+
+
+def _tridiagonal_solve(a):
+    xp = interop.namespace(a)
+    diagonal = xp.linalg.diagonal(a)
+    band = xp.stack([diagonal / 8, diagonal, diagonal / 4], axis=-2)
+    return linalg.solve_banded((1, 1), band, _ones(a))
+
+
 def _sum(x):
     return interop.namespace(x).sum(x, axis=-1)
 
 
 CALLS = {
     "solve": Call(lambda a: linalg.solve(a, _ones(a)), -1),
+    "solve_banded": Call(_tridiagonal_solve, -1),
+    "solve_sylvester": Call(lambda a: linalg.solve_sylvester(a, a.mT, _eye(a)), -1),
+    "solve_continuous_lyapunov": Call(lambda a: linalg.solve_continuous_lyapunov(a, _eye(a)), -1),
+    "solve_discrete_lyapunov": Call(lambda a: linalg.solve_discrete_lyapunov(a / 8, _eye(a)), None),
+    "solve_continuous_are": Call(
+        lambda a: linalg.solve_continuous_are(a, a, _eye(a), _eye(a)), None
+    ),
+    "solve_discrete_are": Call(lambda a: linalg.solve_discrete_are(a, a, _eye(a), _eye(a)), None),
     "lstsq": Call(lambda a: linalg.lstsq(a, _ones(a))[0], -1, False),
     "pinv": Call(linalg.pinv, -1, False),
     "det": Call(linalg.det, None),
@@ -50,6 +69,8 @@ CALLS = {
     "eigh-values": Call(lambda a: linalg.eigh(a)[0], 1),
     "svd": Call(lambda a: _fourth_powers(linalg.svd(a, False).U), 0, False),
     "svd-values": Call(lambda a: linalg.svd(a).S, 1, False),
+    "svd-hermitian": Call(lambda a: _fourth_powers(linalg.svd(-a, hermitian=True).Vh), 0),
+    "eigh-generalized": Call(lambda a: _fourth_powers(linalg.eigh(_eye(a), a)[1]), None),
     "expm": Call(linalg.expm, None),
     "logm": Call(linalg.logm, None),
     "sqrtm": Call(linalg.sqrtm, 0.5),
