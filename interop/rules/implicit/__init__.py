@@ -5,9 +5,10 @@ So memory does not grow with the number of iterations. A solver that fails raise
 """
 
 from .._solving import ConvergenceError
+from ._bracketed import bracketed_root
 from ._linear import linear_solve
 from ._nonlinear import fixed_point, root
 
-__all__ = ["ConvergenceError", "fixed_point", "linear_solve", "root"]
+__all__ = ["ConvergenceError", "bracketed_root", "fixed_point", "linear_solve", "root"]
 
 ConvergenceError.__module__ = __name__  # What a pickle names.

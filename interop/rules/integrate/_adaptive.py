@@ -1,0 +1,226 @@
+"""Adaptive quadrature of a vector, in array code that every engine can compile and map.
+
+One Gauss panel serves a smooth integrand. Otherwise panels march from the middle toward each limit,
+in the logarithm `v` of the distance to it, or of the distance covered if it is infinite. A power of
+that distance is an exponential in `v`, so singularities and slow tails become smooth, and what lies
+beyond the last panel can be extrapolated. Memory does not grow with the number of panels.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from array_api_compat import device
+
+import interop
+from interop import Array
+
+from .._solving import repeat_while, row, with_row
+from . import _panels
+
+Integrand = Callable[[Array], Array]
+
+_FIRST_WIDTH = 2.0
+_WIDEST = 16.0
+_SEARCHED = 8.0
+
+
+class Tolerance(NamedTuple):
+    eps: float
+    rtol: float | None
+    atol: float
+    max_steps: int
+
+    @property
+    def goal(self) -> float:
+        """The relative size of a panel's last coefficients. Its integral is far more accurate."""
+        return self.rtol / 64 if self.rtol else self.eps**0.7
+
+    @property
+    def acceptable(self) -> float:
+        """The error that all may add up to, if rounding stops some panels short of the goal."""
+        return self.rtol or self.eps**0.5
+
+
+def middle_of(a: Array, b: Array) -> tuple[Array, Array]:
+    """A point between the limits, and its distance from any finite one."""
+    xp = interop.namespace(a, b)
+    finite = xp.isfinite(a) & xp.isfinite(b)
+    near, far = xp.where(xp.isfinite(a), a, b), xp.where(xp.isfinite(a), b, a)
+    reach = xp.where(xp.isfinite(near), xp.clip(xp.abs(near), 1.0), 1)
+    middle = xp.where(xp.isfinite(near), near + xp.sign(far) * reach, 0)
+    return xp.where(finite, a / 2 + b / 2, middle), xp.where(finite, xp.abs(b / 2 - a / 2), reach)
+
+
+class Found(NamedTuple):
+    """What integrating a function has shown of it."""
+
+    smooth: Array
+    """One panel resolves it."""
+    continuous: Array
+
+
+def integrate(
+    fn: Integrand, a: Array, b: Array, expected_smooth: Array, tolerance: Tolerance
+) -> tuple[Array, Array, Found]:
+    """The integral, whether it has converged, and what was found on the way."""
+    xp = interop.namespace(a, b)
+    y, smooth, is_seen = _in_one_panel(fn, a, b, tolerance)
+    # Nothing but zeros may be a narrow peak that the nodes have missed.
+    is_empty = ~(xp.abs(b - a) > 0)
+    y, smooth = xp.where(is_empty, 0, y), (smooth & (is_seen | expected_smooth)) | is_empty
+    if interop.concrete(smooth):
+        return y, smooth, Found(smooth, smooth)
+    zero, count = xp.zeros_like(y), xp.astype(smooth, xp.int32)
+    start = _March(
+        *(2 * count, 0 * count, xp.zeros_like(a), xp.full_like(a, _FIRST_WIDTH), xp.zeros_like(a)),
+        *(zero, zero, zero, zero, zero, zero),
+        continuous=smooth | True,
+    )
+    end = repeat_while(
+        lambda s: (s.side < 2) & (s.steps < tolerance.max_steps),
+        lambda s: _step(fn, s, xp.minimum(a, b), xp.maximum(a, b), tolerance),
+        start,
+    )
+    accurate = xp.all(end.error <= tolerance.acceptable * end.mass + tolerance.atol)
+    converged = (end.side == 2) & accurate & xp.all(xp.isfinite(end.mass))
+    return xp.where(smooth, y, xp.sign(b - a) * end.total), converged, Found(smooth, end.continuous)
+
+
+def _constant(table: Array, like: Array) -> Array:
+    return interop.namespace(like).asarray(table, dtype=like.dtype, device=device(like))
+
+
+def _sampled(fn: Integrand, ts: Array) -> Array:
+    """A row for each point. `fn` takes one number, which it may combine with any array."""
+    xp, count = interop.namespace(ts), ts.shape[0]
+    if interop.concrete(ts[0] == 0) is not None:
+        return xp.stack([fn(ts[i, ...]) for i in range(count)])
+
+    def turn(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        return state[0] + 1, with_row(state[1], state[0], fn(row(ts, state[0])))
+
+    first = fn(ts[0])
+    table = xp.broadcast_to(first, (count, *first.shape))
+    return interop.while_loop(lambda state: state[0] < count, turn, (1, table))[1]
+
+
+def _in_one_panel(fn: Integrand, a: Array, b: Array, tolerance: Tolerance) -> tuple[Array, ...]:
+    """Gauss's nodes stay clear of the limits, where a formula such as `(1 - cos t) / t^2` is noise.
+    Two more points at each limit look for what they miss.
+    """
+    xp, (middle, _) = interop.namespace(a, b), middle_of(a, b)
+    width = xp.where(xp.isfinite(b - a), b - a, 0)
+    if interop.concrete(width == 0):
+        return xp.zeros_like(fn(middle)), width != 0, width != 0
+    nodes, functionals, margin = _panels.gauss(tolerance.eps)
+    samples = _sampled(fn, middle + width * _constant(nodes, a))
+    results = _constant(functionals, a) @ samples
+    mean, mismatch, rough = results[0], results[1:3], results[3:]
+    sizes = xp.abs(samples)
+    peak, allowed = xp.max(sizes[:-4], axis=0), tolerance.atol / xp.abs(width) / 64
+    smooth = (
+        xp.all(xp.abs(rough) <= tolerance.goal * peak + allowed)
+        & xp.all(margin * xp.abs(mismatch) <= tolerance.acceptable * peak + allowed)
+        & xp.all(sizes[-2:] <= 2 * peak)
+    )
+    is_seen = xp.any(peak > 0) | (peak.shape[0] == 0)
+    return width * mean, smooth & (width != 0) & xp.all(xp.isfinite(mean)), is_seen
+
+
+class _March(NamedTuple):
+    side: Array
+    """0 toward the lower limit, 1 toward the upper, 2 when done, and 3 after a failure."""
+    steps: Array
+    v: Array
+    width: Array
+    suspect: Array
+    """Where the latest rejected panel ends."""
+    total: Array
+    mass: Array
+    """The integral of the size."""
+    scale: Array
+    """An estimate of the whole mass, to which rejected panels contribute too."""
+    error: Array
+    tail: Array
+    """The integral beyond the last panel, to within the `doubt`."""
+    doubt: Array
+    continuous: Array
+
+
+def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Tolerance) -> _March:
+    xp, (eps, _, atol, _) = interop.namespace(lower, upper), tolerance
+    limit, (middle, reach) = xp.where(s.side == 0, lower, upper), middle_of(lower, upper)
+    outward, finite = xp.where(s.side == 0, -reach, reach), xp.isfinite(limit)
+
+    # Go no nearer than a third of the digits of t can tell, nor so far that its square overflows.
+    nearest = xp.where(finite, eps ** (2 / 3) * xp.abs(limit) / reach, 0)
+    last = xp.clip(-xp.log(xp.clip(nearest, eps**2.5)), _FIRST_WIDTH)
+    is_last = last - s.v <= 1.5 * s.width
+    width = xp.where(is_last, last - s.v, s.width)
+    v = s.v + width * _constant(_panels.NODES, lower)
+    speed = reach * xp.exp(xp.where(finite, -v, v))
+    # Each point is measured from what it is nearer to. Both sides then start at the very middle,
+    # and no jump can lie between them.
+    is_near = finite & (v > math.log(2))
+    t = middle + outward * xp.abs(xp.expm1(xp.where(finite, -v, v)))
+    t = xp.where(is_near, limit - outward * xp.exp(-v), t)
+
+    # Rounding t moves a node near the limit, so slide each sample back along the interpolant.
+    actual = xp.where(is_near & (t != limit), xp.abs(limit - t), speed)
+    slip = xp.clip(xp.log(actual / speed) / width, -0.01, 0.01)
+    slide = _constant(_panels.IDENTITY, v) + slip[:, None] * _constant(_panels.SLOPES, v)
+    g = (slide * actual) @ _sampled(fn, t)
+    resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
+
+    sizes, weights = xp.abs(g), width * _constant(_panels.WEIGHTS, lower)
+    mass, highest, lowest = weights @ sizes, xp.max(g, axis=0), xp.min(g, axis=0)
+    rough = xp.max(xp.abs(_constant(_panels.LAST_COEFFICIENTS, lower) @ g), axis=0)
+    is_finite = xp.all(xp.isfinite(mass))
+    scale = xp.where(is_finite, xp.maximum(s.scale, s.mass + mass), s.scale)
+    floor = atol / 64 + xp.finfo(g.dtype).smallest_normal
+    goal = tolerance.goal * scale + floor
+    allowed = goal + (tolerance.goal + 8 * resolution) * xp.maximum(highest, -lowest)
+    # A steep `f` makes noise of the rounding of t. So, at about a hundred times it, does a jump.
+    is_narrow = width <= 1024 * resolution
+    noise = 4 * resolution / width * (highest - lowest)
+    accepted = is_finite & xp.all(rough <= allowed + noise)
+    jumps = accepted & is_narrow & xp.any(rough > allowed)
+
+    # An integrand that has all but vanished needs no extrapolation, and nor does one that goes on.
+    tail, doubt = xp.zeros_like(mass), 64 * xp.max(sizes[-8:], axis=0)
+    is_past = v[-1] >= s.suspect - width / 2
+    is_far = is_past & (v[-1] >= -math.log(eps) / 2)
+    may_end = accepted & (is_far | is_last)
+    if interop.concrete(may_end) is not False:
+        limit_of_sums, spread = _panels.beyond(width * _constant(_panels.SUMS, v) @ g, sizes)
+        better = may_end & (spread < doubt)
+        tail, doubt = xp.where(better, limit_of_sums, tail), xp.where(better, spread, doubt)
+    tail, doubt = xp.where(accepted, tail, s.tail), xp.where(accepted, doubt, s.doubt)
+    mass = s.mass + xp.where(accepted, mass, 0)
+    last_size = xp.where(accepted, xp.max(sizes[-4:], axis=0), 0)
+    is_small = xp.abs(tail) + last_size <= tolerance.acceptable * mass
+    settled = xp.all(is_small & (doubt <= tolerance.goal * mass + floor))
+    # Far out, `f` may overflow into inf / inf where it no longer matters.
+    overflows = ~finite & ~is_finite & (s.v > 0) & (width <= 1 / 16)
+    ended = (accepted & is_last) | (settled & ((may_end & xp.all(mass > 0)) | overflows))
+
+    # Panels stay narrow while they cross one that was rejected, lest they miss what it saw. So they
+    # do near the middle while all is zero, in search of a peak.
+    growth = xp.where(xp.all(rough <= goal / 64), 4 * width, 2 * width)
+    widened = xp.clip(xp.where(is_past, growth, width), max=_WIDEST)
+    widened = xp.where(xp.any(scale > 0) | (v[-1] > _SEARCHED), widened, xp.clip(widened, max=1.0))
+    return _March(
+        side=xp.where(ended, s.side + 1, xp.where(is_narrow & ~is_finite, 3, s.side)),
+        steps=s.steps + 1,
+        v=xp.where(ended, 0, xp.where(accepted, v[-1], s.v)),
+        width=xp.where(ended, _FIRST_WIDTH, xp.where(accepted, widened, width / 4)),
+        suspect=xp.where(ended, 0, xp.where(accepted, s.suspect, v[-1])),
+        total=s.total + xp.where(accepted, weights @ g, 0) + xp.where(ended, tail, 0),
+        mass=mass,
+        scale=scale,
+        error=s.error + xp.where(accepted, width * rough, 0) + xp.where(ended, doubt, 0),
+        tail=tail,
+        doubt=doubt,
+        continuous=s.continuous & ~jumps,
+    )

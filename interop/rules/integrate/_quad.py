@@ -1,0 +1,217 @@
+"""`quad`, and Leibniz's rule: the integral of the derivative, plus `f(b) db - f(a) da`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import interop
+from interop import Array, Example, Thunk, ZeroTangent
+from interop.tree import flatten
+
+from .._callbacks import Places, inexact_places, is_inexact, lazy_cotangent, linearized
+from .._solving import (
+    Bound,
+    Packing,
+    bound_between,
+    check_options,
+    nan_unless_finite,
+    repeats,
+    require,
+    require_repeated,
+)
+from ._adaptive import Found, Integrand, Tolerance, integrate, middle_of
+
+
+class _Settings(NamedTuple):
+    tolerance: Tolerance
+    subject: str = "the integral"
+
+
+@interop.primitive
+def quad(
+    f: Callable[[Any, Any], Any],
+    a: Any,
+    b: Any,
+    params: Any = None,
+    *,
+    rtol: float | None = None,
+    atol: float = 0.0,
+    max_steps: int = 1000,
+) -> Any:
+    """The integral of `f(t, params)` from `a` to `b`, for a number `t` and any tree of results.
+
+    A limit may be infinite, and `f` may have an integrable singularity at one.
+
+    Args:
+        rtol: The error allowed in each element, relative to the integral of its size. It holds for
+            derivatives too. By default, nearly as small as rounding allows.
+        atol: An absolute error allowed besides.
+        max_steps: A limit on the panels tried, each of which calls `f` 33 times.
+    """
+    check_options("quad", rtol=rtol, atol=atol, max_steps=max_steps)
+    fn, (a, b) = bound_between("quad", f, params, a=a, b=b)
+    if a.ndim or b.ndim:
+        raise interop.RuleError(
+            f"quad: the limits have the shapes {tuple(a.shape)} and {tuple(b.shape)}. Pass one "
+            "number for each. For many intervals, map over quad, or substitute one for them all."
+        )
+    xp, constant = interop.namespace(a, b), interop.stop_gradient(fn)
+    with np.errstate(all="ignore"):
+        t = middle_of(*interop.stop_gradient((a, b)))[0]
+        first, again = constant.tree(t), constant.tree(t)
+        if not inexact_places(first):
+            raise interop.RuleError(f"quad: argument 'f' returned {first!r}. Return numbers.")
+        packing = Packing(first, "quad: argument 'f'")
+        first, again = packing.pack(first, t), packing.pack(again, t)
+        # A device that adds in no fixed order does not repeat the last digits.
+        repeated = repeats(first, again, packing.eps**0.75 * xp.abs(first))
+    a = require_repeated(repeated, a, packing.source)
+    dtype = xp.result_type(a.dtype, b.dtype, packing.dtype, xp.float32)
+    settings = _Settings(Tolerance(packing.eps, rtol, atol, max_steps))
+    a, b = xp.astype(a, dtype), xp.astype(b, dtype)
+    y, _ = _integral(_Packed(fn, packing), a, b, a == b, settings=settings)
+    return packing.unpack(y)
+
+
+def _wave(t: Array, p: Array) -> Array:
+    return interop.namespace(t, p).exp(1j * p * t)
+
+
+@quad.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(_wave, -0.3, 1.1, rng.uniform(0.5, 1.5))
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """The user's function, with its results as one real vector."""
+
+    fn: Bound
+    packing: Packing
+
+    def __call__(self, t: Array) -> Array:
+        vector = interop.call_with_inner_ad(lambda t: self.packing.pack(self.fn.tree(t), t), t)
+        return interop.namespace(t).astype(vector, t.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class _Pushed:
+    """The derivative of `fn(t)` as the arrays in the tree `fn` move."""
+
+    fn: Integrand
+    direction: Any
+
+    def __call__(self, t: Array) -> Array:
+        return interop.frule_via_ad((self.direction,), lambda fn: fn(t), self.fn)[1]
+
+
+@dataclass(frozen=True)
+class _Pulled:
+    """The adjoint of that, for some arrays of `fn`."""
+
+    fn: Integrand
+    direction: Array
+    places: Places
+    packing: Packing
+
+    def __call__(self, t: Array) -> Array:
+        cotangents = linearized(lambda fn: fn(t), (self.fn,), self.places)[1](self.direction)
+        vector = self.packing.pack(list(cotangents), t)
+        return interop.namespace(t).astype(vector, t.dtype, copy=False)
+
+
+@interop.primitive
+def _integral(
+    fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings
+) -> tuple[Array, Found]:
+    """`smooth` says that one panel has resolved the function whose derivative `fn` is."""
+    xp, direction = interop.namespace(a, b), flatten(getattr(fn, "direction", None))[0]
+    # Infinity or NaN in a tangent passes through, as loss scaling expects of a gradient. Neither
+    # that nor zero needs an integral.
+    excused, is_zero = xp.isnan(a) | xp.isnan(b), (a == a) & (not isinstance(fn, _Packed))
+    for leaf in filter(is_inexact, direction):
+        excused, is_zero = excused | ~xp.all(xp.isfinite(leaf)), is_zero & xp.all(leaf == 0)
+    with np.errstate(all="ignore"):
+        middle, _ = middle_of(a, b)
+        a, b = (xp.where(excused | is_zero, middle, limit) for limit in (a, b))
+        y, converged, found = integrate(fn, a, b, smooth, settings.tolerance)
+    message = (
+        f"quad: {settings.subject} did not converge. Check that it exists, and that 'f' is finite "
+        "between the limits: call quad on each side of a singularity. If 'f' oscillates or is "
+        "noisy, raise max_steps, rtol or atol."
+    )
+    return xp.where(excused, xp.nan, require(converged, y, message)), found
+
+
+def _of_derivative(fn: Integrand, a: Array, b: Array, found: Found, settings: _Settings) -> Array:
+    message = (
+        "quad: argument 'f', or a derivative of it, jumps between the limits. If the jump moves, "
+        "the integral of the derivative misses it. Call quad on each side of the jump."
+    )
+    xp = interop.namespace(a)
+    factor = require(found.continuous, xp.ones_like(a), message, interop.RuleError)
+    settings = settings._replace(subject="the integral of a derivative")
+    return factor * _integral(fn, a, b, found.smooth, settings=settings)[0]
+
+
+def _at_limit(fn: Integrand, limit: Array, other: Array, name: str) -> Array:
+    """What `fn` tends to from inside, where it may jump or be 0 / 0. At infinity that is zero."""
+    xp, (fixed, end, other) = interop.namespace(limit), interop.stop_gradient((fn, limit, other))
+    eps, moves = float(xp.finfo(end.dtype).eps), xp.isfinite(end)
+    with np.errstate(all="ignore"):
+        middle, reach = middle_of(end, other)
+        end = xp.where(moves, end, middle)
+        step = 2 * eps * xp.sign(other - end) * (xp.abs(end) + eps * reach)
+        step = xp.where(moves, step, 0)
+        at, near, far = fixed(end), fixed(end + step), fixed(end + 16 * step)
+        rounding = eps**0.5 * xp.abs(far)
+        continuous = xp.abs(at - near) <= 2 * xp.abs(near - far) + rounding
+        bounded = xp.abs(near) <= xp.abs(far) + rounding
+        t = xp.where(moves, limit, middle) + xp.where(xp.all(continuous), 0, step)
+        message = (
+            f"quad: the derivative in '{name}' does not exist, as 'f' is not finite there. "
+            "Substitute a variable that holds the singular limit still."
+        )
+        exists = xp.all((continuous | bounded) & xp.isfinite(near)) | ~moves
+        return xp.where(moves, fn(t), 0) * require(exists, xp.ones_like(end), message)
+
+
+def _is_present(tangent: Any) -> bool:
+    return any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangent)[0])
+
+
+@_integral.frule(lazy=True)
+def _forward(
+    tangents: Any, fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings
+) -> Any:
+    (dfn, da, db, _), (y, found) = tangents, _integral(fn, a, b, smooth, settings=settings)
+    dy = interop.namespace(y).zeros_like(y)
+    if _is_present(dfn):
+        dy = _of_derivative(_Pushed(fn, dfn), a, b, found, settings)
+    if _is_present(da):
+        dy = dy - _at_limit(fn, a, b, "a") * da
+    if _is_present(db):
+        dy = dy + _at_limit(fn, b, a, "b") * db
+    return (y, found), (nan_unless_finite(y, dy), ZeroTangent)
+
+
+@_integral.rrule
+def _reverse(fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings) -> Any:
+    xp, (y, found) = interop.namespace(a, b), _integral(fn, a, b, smooth, settings=settings)
+
+    def pullback(cotangents: Any) -> Any:
+        dy, leaves = nan_unless_finite(y, cotangents[0]), flatten(fn)[0]
+
+        def pull(places: Places) -> Any:
+            packing = Packing([leaves[place] for place in places], "quad: a derivative of 'f'")
+            pulled = _Pulled(fn, dy, places, packing)
+            return packing.unpack(_of_derivative(pulled, a, b, found, settings))
+
+        # Each array has an integral of its own, since that of a constant one may diverge.
+        dfn = lazy_cotangent(fn, pull, separately=len(leaves))
+        da = Thunk(lambda: -xp.sum(_at_limit(fn, a, b, "a") * dy))
+        return dfn, da, Thunk(lambda: xp.sum(_at_limit(fn, b, a, "b") * dy)), None
+
+    return (y, found), pullback

@@ -1,0 +1,110 @@
+"""Linear interpolation. It is array code, which each engine differentiates by itself."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import interop
+from interop import Array, Example
+
+from ._solving import require
+from .linalg._arguments import floating
+from .linalg._matrices import is_complex
+
+__all__ = ["interp"]
+
+
+@interop.primitive
+def interp(
+    x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
+) -> Array:
+    """The value at `x` of the broken line through the points `(xp, fp)`, as NumPy's.
+
+    It is differentiable in every argument. At a knot the slope is the least between those on its
+    two sides, and at the first or last knot it is the one inside. Knots that are not in ascending
+    order are an error, unless there is a `period`; compiled or mapped, the result is NaN.
+    """
+    x, knots, values, left, right, period = _arrays(x, xp, fp, left, right, period)
+    ns = interop.namespace(x, knots, values)
+    if period is not None:
+        message = "interp: argument 'period' is zero. Pass another number, or None."
+        period = ns.abs(require(period != 0, period, message, interop.RuleError))
+        x, knots = x % period, knots % period
+        order = ns.argsort(interop.stop_gradient(knots))
+        knots, values = ns.take(knots, order), ns.take(values, order)
+        knots = ns.concat([knots[-1:] - period, knots, knots[:1] + period])
+        values = ns.concat([values[-1:], values, values[:1]])
+    message = "interp: argument 'xp' is not in ascending order. Sort it, and 'fp' with it."
+    ascends = ns.all(knots[1:] >= knots[:-1])
+    factor = require(
+        ascends, ns.ones_like(interop.stop_gradient(knots[0])), message, interop.RuleError
+    )
+    left = values[0] if left is None else left
+    right = values[-1] if right is None else right
+    if not is_complex(values):
+        return _broken_line(x, knots, *(v * factor for v in (values, left, right)))
+    real, imaginary = (
+        _broken_line(x, knots, *(part(v) * factor for v in (values, left, right)))
+        for part in (ns.real, ns.imag)
+    )
+    return real + 1j * imaginary
+
+
+@interp.examples
+def _examples(rng: np.random.Generator) -> Iterator[Example]:
+    yield Example(np.array([-1.0, 0.4, 2.0]), np.array([0.0, 1.0, 2.5]), rng.normal(size=3))
+
+
+def _arrays(*arguments: Any) -> list[Any]:
+    """The arguments in one precision, with the values complex if any of them is."""
+    names = "x", "xp", "fp", "left", "right", "period"
+    given = {name: v for name, v in zip(names, arguments) if v is not None}
+    arrays = dict(zip(given, floating(*given.values())))
+    ns = interop.namespace(*arrays.values())
+    for name in {"x", "xp", "period"} & set(given):
+        if is_complex(floating(given[name])[0]):
+            raise interop.RuleError(f"interp: argument '{name}' is complex. Pass real numbers.")
+        arrays[name] = ns.real(arrays[name]) if is_complex(arrays[name]) else arrays[name]
+    shapes = [tuple(arrays[name].shape) for name in ("xp", "fp")]
+    if len(shapes[0]) != 1 or shapes[0] != shapes[1] or not shapes[0][0]:
+        raise interop.RuleError(
+            f"interp: arguments 'xp' and 'fp' have the shapes {shapes[0]} and {shapes[1]}. Pass "
+            "vectors of one length, which are not empty."
+        )
+    for name in {"left", "right", "period"} & set(given):
+        if arrays[name].ndim:
+            raise interop.RuleError(f"interp: argument '{name}' is an array. Pass one number.")
+    return [arrays.get(name) for name in names]
+
+
+def _broken_line(x: Array, knots: Array, values: Array, left: Array, right: Array) -> Array:
+    """Each `x` is on one of these pieces: the left, a knot, the gap after it, ..., the right."""
+    xp, constant = interop.namespace(x, knots, values), interop.stop_gradient
+    # A gap has no slope if it is empty or if a number at its ends is not finite.
+    finite = xp.isfinite(values[1:]) & xp.isfinite(values[:-1])
+    widths = knots[1:] - knots[:-1]
+    sloped = finite & (widths > 0) & xp.isfinite(widths)
+    rises = xp.where(sloped, values[1:], 0) - xp.where(sloped, values[:-1], 0)
+    slopes, zero = rises / xp.where(sloped, widths, 1), xp.zeros_like(constant(values[:1]))
+    starts = values[:-1] + xp.where(finite, 0, values[1:])
+
+    inside = slopes if slopes.shape[0] else zero
+    before, after = xp.concat([inside[:1], slopes]), xp.concat([slopes, inside[-1:]])
+    least = xp.where(xp.abs(before) < xp.abs(after), before, after)
+    at_knots = xp.where((before < 0) == (after < 0), least, 0)
+
+    def pieces(first: Array, at_knots: Array, in_gaps: Array, last: Array) -> Array:
+        pairs = xp.stack([at_knots, xp.concat([in_gaps, last])], axis=1)
+        return xp.concat([first, xp.reshape(pairs, (-1,))])
+
+    points = xp.reshape(x, (-1,))
+    passed = xp.searchsorted(constant(knots), constant(points), side="right")
+    origin = xp.take(xp.concat([knots[:1], knots]), passed)
+    piece = 2 * passed - xp.astype(points == origin, passed.dtype)
+    offset = points - origin
+    offset = xp.where(xp.isinf(offset), 0, offset)
+    start = xp.take(pieces(left[None], values, starts, right[None]), piece)
+    return xp.reshape(
+        start + xp.take(pieces(zero, at_knots, slopes, zero), piece) * offset, x.shape
+    )

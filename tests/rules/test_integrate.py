@@ -1,0 +1,160 @@
+"""`quad` against closed forms."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import engines
+import interop
+from engines import assert_close, each_mode, to_numpy
+from interop.rules.integrate import ConvergenceError, quad
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+each_engine = engines.each(
+    [pytest.param(name, marks=[pytest.mark.slow] * (name != "autograd")) for name in engines.NAMES]
+)
+INF, PI, exp = np.inf, np.pi, np.exp
+
+VALUES = {
+    "reversed": (lambda t: exp(-t * t), INF, 0, -(PI**0.5) / 2),
+    "both ends singular": (lambda t: (1 - t * t) ** -0.5, -1, 1, PI),
+    "barely integrable": (lambda t: (1 - t) ** -0.9, 0, 1, 10),
+    "with logarithms": (lambda t: np.log(1 - t) ** 2 * (1 - t) ** -0.5, 0, 1, 16),
+    "a rounded limit": (lambda t: np.tan(t) ** 0.5, 0, PI / 2, PI / 2**0.5),
+    "nearly singular": (lambda t: (t + 1e-10) ** -0.5, 0, 1, 2 * ((1 + 1e-10) ** 0.5 - 1e-5)),
+    "a slow tail": (lambda t: t**-1.1, 1, INF, 10),
+    "overflow far out": (lambda t: exp(t) / (1 + exp(t)) ** 2, -INF, INF, 1),
+    "0 / 0 at a limit": (lambda t: t / (exp(t) - 1), 0, INF, PI**2 / 6),
+    "a far peak": (lambda t: exp(-((t - 1000) ** 2)), -INF, INF, PI**0.5),
+    "a narrow peak": (lambda t: exp(-t * t), -1e3, 1e4, PI**0.5),
+    "a fast decay": (lambda t: exp(-1e12 * t), 0, INF, 1e-12),
+    "a kink": (lambda t: abs(t - 0.3), 0, 1, 0.29),
+    "empty": (lambda t: 1 / t, 0, 0, 0),
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 1e-4)])
+def test_values(name, dtype, rtol):
+    f, a, b, expected = VALUES[name]
+    y = quad(lambda t, _: f(t), dtype(a), dtype(b))
+    assert y.dtype == dtype
+    np.testing.assert_allclose(y, expected, rtol=rtol)
+
+
+def test_a_jump_outside_the_nodes_of_the_first_panel():
+    assert_close(quad(lambda t, _: np.where(t > 0.9995, 2.0, 1.0), 0, 1), 1.0005)
+
+
+@pytest.mark.parametrize(
+    ("f", "a", "b"),
+    [
+        (lambda t: 1 / t, 0, 1),
+        (lambda t: 1 / t, 1, INF),
+        (lambda t: (1 - t) ** -1.5, 0, 1),
+        (lambda t: 1 / (t - 0.5), 0, 1),
+        (lambda t: np.sin(np.log(1 - t)) / (1 - t), 0, 1),
+        (lambda t: t, -INF, INF),
+        (np.sqrt, -1, 1),
+        (np.sin, 0, INF),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_divergent_integral(f, a, b, dtype):
+    with pytest.raises(ConvergenceError, match="the integral did not converge"):
+        quad(lambda t, _: f(t), dtype(a), dtype(b), max_steps=250)
+
+
+def beta(q):
+    return quad(lambda t, q: t**-0.5 * (1 - t) ** (q - 1), 0, 1, q)
+
+
+@engines.each([pytest.param(name, marks=pytest.mark.slow) for name in engines.NAMES])
+@each_mode
+def test_the_derivative_in_the_strength_of_a_singularity(engine, mode):
+    expected = PI * (scipy.special.digamma(0.5) - scipy.special.digamma(1))
+    assert_close(engine.staged(mode(engine, beta))(engine.array(0.5)), expected)
+
+
+@pytest.mark.slow
+@engines.each(["autograd"])
+@each_mode
+def test_second_order_to_infinity(engine, mode):
+    def gaussian(p):
+        return quad(lambda t, _: engine.np.exp(-p * t * t), 0, INF)
+
+    assert_close(mode(engine, engines.grad(engine, gaussian))(1.0), 3 * PI**0.5 / 8)
+
+
+@each_engine
+def test_a_tree_of_results_with_elements_of_any_size(engine):
+    rates, sizes = np.array([1.0, 2.0]), np.array([1, 1e-30])
+
+    def f(t, p):
+        return {
+            "wave": engine.xp.exp(1j * p * t),
+            "decay": engine.xp.exp(-p * t) * engine.array(sizes),
+        }
+
+    y = to_numpy(quad(f, 0, 1, engine.array(rates)))
+    assert_close(y["wave"], np.expm1(1j * rates) / (1j * rates))
+    assert_close(y["decay"] / sizes, -np.expm1(-rates) / rates)
+
+
+@engines.each(["autograd"])
+@each_mode
+def test_a_limit_takes_the_value_inside(engine, mode):
+    def step(p):
+        return quad(lambda t, _: engine.np.where(t < 0.5, 3.0, 1.0), 0, p)
+
+    assert_close(mode(engine, step)(0.5), 3.0)
+    assert_close(mode(engine, lambda a: quad(lambda t, _: engine.np.sin(t) / t, a, 1))(0.0), -1.0)
+    with pytest.raises(ConvergenceError, match="derivative in 'a' does not exist"):
+        mode(engine, lambda a: quad(lambda t, _: t**-0.5, a, 1))(0.0)
+
+
+@pytest.mark.slow
+@engines.each(["autograd"])
+@each_mode
+def test_derivatives_that_are_not_integrals(engine, mode):
+    for at in 0.3, 0.5:
+        with pytest.raises(interop.RuleError, match="jumps between the limits"):
+            mode(engine, lambda p: quad(lambda t, p: engine.np.where(t < p, p, 0.0), 0, 1, p))(at)
+    with pytest.raises(ConvergenceError, match="integral of a derivative"):
+        mode(engine, lambda p: quad(lambda t, p: (t + p) ** -0.5, 0, 1, p))(0.0)
+
+
+@engines.each(["autograd"])
+def test_a_constant_whose_derivative_diverges(engine):
+    gradient = engines.grad(
+        engine, lambda c: quad(lambda t, p: p[0] / (t + p[1]) ** 0.5, 0, 1, (c, 0.0))
+    )
+    assert_close(gradient(3.0), 2.0)
+
+
+@pytest.mark.slow
+@engines.each(engines.COMPILING)
+def test_a_failure_is_nan_in_its_own_row(engine):
+    def both(p):
+        y, pullback = engine.vjp(lambda p: quad(lambda t, p: t**p, 1, INF, p), p)
+        return y, pullback(engines.ones_like(engine, y))
+
+    found = to_numpy(engine.staged(engine.vmap(both))(engine.array(np.array([-3.0, -1.0]))))
+    np.testing.assert_allclose(found, [[0.5, np.nan], [0.25, np.nan]], rtol=1e-12)
+
+
+@pytest.mark.slow
+@engines.each(["torch"])
+def test_compiled_to_infinity(engine):
+    gradient = engine.compiled_grad(lambda p: quad(lambda t, p: (-p * t).exp(), 0.0, INF, p))
+    assert_close(gradient(engine.array(2.0)), -0.25)
+
+
+def test_bad_arguments():
+    rng = np.random.default_rng(0)
+    with pytest.raises(interop.RuleError, match="is random"):
+        quad(lambda t, _: rng.normal() * t, 0, 1)
+    with pytest.raises(interop.RuleError, match="one number for each"):
+        quad(lambda t, _: t, 0, np.ones(2))
+    with pytest.raises(interop.RuleError, match="'b' is 1j"):
+        quad(lambda t, _: t, 0, 1j)

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+import engines
+import interop
+from engines import assert_close, each_mode, to_numpy
+from interop.rules.interpolate import interp
+
+each_engine = engines.each(
+    [pytest.param(name, marks=[pytest.mark.slow] * (name == "jax")) for name in engines.NAMES]
+)
+KNOTS, VALUES = np.array([0.0, 1, 2, 4, 5]), np.array([0.0, 1, 4, 2, 1.5])
+POINTS = np.array([[-np.inf, -1, 0, 0.3, 1], [3, 5, 7, np.inf, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (POINTS, KNOTS, VALUES),
+        (POINTS, KNOTS, VALUES, -7, np.nan),
+        (POINTS, KNOTS, VALUES * (1 + 2j), 3j),
+        (POINTS[:, 1:3], KNOTS[::-1], VALUES, None, None, -3.5),
+        (POINTS, [0, 1, 1, 4, 5], VALUES),
+        (POINTS, KNOTS, [-np.inf, 1, np.inf, np.inf, 2]),
+        (POINTS[0], [0.3], [2.0], 1, 3),
+        (np.zeros((0, 2)), KNOTS, VALUES),
+        (2.5, [1, 2, 3], [3, 2, 0]),
+    ],
+)
+@np.errstate(invalid="ignore")
+def test_values_are_those_of_numpy(arguments):
+    np.testing.assert_allclose(interp(*arguments), np.interp(*arguments), rtol=1e-15, strict=True)
+
+
+@each_engine
+def test_derivatives_in_every_argument(engine):
+    def total(p):
+        return interp(*p)
+
+    arguments = np.array([-np.inf, 3.5, 9]), KNOTS, VALUES, 0.5, 0.5
+    gradient = engine.staged(engines.grad(engine, total))(engine.array(arguments))
+    weights = np.array([0, 0, 0.25, 0.75, 0])
+    assert_close(gradient, (np.array([0.0, -1, 0]), weights, weights, 1.0, 1.0))
+
+
+@each_engine
+@each_mode
+def test_the_least_slope_at_a_knot(engine, mode):
+    slopes = engine.staged(mode(engine, lambda x: interp(x, KNOTS, VALUES)))
+    assert_close(slopes(engine.array(KNOTS)), np.array([1, 1, 0, -0.5, -0.5]))
+
+
+@each_engine
+def test_single_precision_and_a_period(engine):
+    def wrapped(period):
+        return interp(np.float32([6.5]), [0, 1], [0, 2], period=period)
+
+    y, dy = to_numpy(engine.jvp(wrapped, *engine.array((np.float32(3), np.float32(1)))))
+    assert y.dtype == dy.dtype == np.float32
+    assert_close((y, dy), (np.ones(1), np.full(1, -4.0)), rtol=1e-6)
+
+
+@engines.each([pytest.param(name, marks=pytest.mark.slow) for name in engines.COMPILING])
+def test_unsorted_knots_are_nan_in_their_own_row(engine):
+    mapped = engine.staged(engine.vmap(lambda knots: interp(0.5, knots, VALUES)))
+    np.testing.assert_allclose(
+        to_numpy(mapped(engine.array(np.stack([KNOTS, -KNOTS])))), [0.5, np.nan]
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((1.0, -KNOTS, VALUES), "ascending"),
+        ((1.0, KNOTS, VALUES[1:]), "one length"),
+        ((1j, KNOTS, VALUES), "'x' is complex"),
+        ((1.0, KNOTS, VALUES, None, None, 0), "'period' is zero"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(interop.RuleError, match=message):
+        interp(*arguments)
