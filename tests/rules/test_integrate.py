@@ -65,6 +65,12 @@ def test_a_divergent_integral(f, a, b, dtype):
         quad(lambda t, _: f(t), dtype(a), dtype(b), max_steps=250)
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [(np.float64, 1e-13), (np.float32, 2e-6)])
+def test_a_singularity_just_beyond_a_limit_is_not_taken_for_one_on_it(dtype, gap):
+    with pytest.raises(ConvergenceError):
+        quad(lambda t, _: (1 - t + gap) ** -0.9, dtype(0), dtype(1))
+
+
 def beta(q):
     return quad(lambda t, q: t**-0.5 * (1 - t) ** (q - 1), 0, 1, q)
 

@@ -170,7 +170,11 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     actual = xp.where(is_near & (t != limit), xp.abs(limit - t), speed)
     slip = xp.clip(xp.log(actual / speed) / width, -0.01, 0.01)
     slide = _constant(_panels.IDENTITY, v) + slip[:, None] * _constant(_panels.SLOPES, v)
-    g = (slide * actual) @ _sampled(fn, t)
+    # One more point, all but on a limit that rounding keeps the panels from, tests the tail.
+    is_kept_away = is_last & (nearest > eps**2.5)
+    witness = xp.where(is_kept_away, limit - 2 * eps * xp.sign(outward) * xp.abs(limit), t[-1])
+    samples = _sampled(fn, xp.concat([t, witness[None]]))
+    g = (slide * actual) @ samples[:-1]
     resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
 
     sizes, weights = xp.abs(g), width * _constant(_panels.WEIGHTS, lower)
@@ -194,7 +198,11 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     may_end = accepted & (is_far | is_last)
     if interop.concrete(may_end) is not False:
         limit_of_sums, spread = _panels.beyond(width * _constant(_panels.SUMS, v) @ g, sizes)
-        better = may_end & (spread < doubt)
+        # A singularity just beyond the limit looks like one on it, until `f` levels off.
+        gap = xp.abs(limit - witness)
+        power = xp.log(sizes[-1] / sizes[-8]) / (v[-8] - v[-1])
+        levels_off = 2 * gap * xp.abs(samples[-1]) < sizes[-1] * (gap / speed[-1]) ** power
+        better = may_end & (spread < doubt) & ~(is_kept_away & levels_off)
         tail, doubt = xp.where(better, limit_of_sums, tail), xp.where(better, spread, doubt)
     tail, doubt = xp.where(accepted, tail, s.tail), xp.where(accepted, doubt, s.doubt)
     mass = s.mass + xp.where(accepted, mass, 0)

@@ -48,7 +48,7 @@ def quad(
         rtol: The error allowed in each element, relative to the integral of its size. It holds for
             derivatives too. By default, nearly as small as rounding allows.
         atol: An absolute error allowed besides.
-        max_steps: A limit on the panels tried, each of which calls `f` 33 times.
+        max_steps: A limit on the panels tried, each of which calls `f` 34 times.
     """
     check_options("quad", rtol=rtol, atol=atol, max_steps=max_steps)
     fn, (a, b) = bound_between("quad", f, params, a=a, b=b)
