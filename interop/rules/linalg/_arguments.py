@@ -70,9 +70,8 @@ def matrices(function: str, **arguments: Any) -> list[Array]:
         for axis, size in [*zip(axes, x.shape[-2:]), *stack]:
             if sizes.setdefault(axis, size) != size:
                 wanted = (f"'{k}' (..., {m}, {n})" for k, (_, (m, n)) in arguments.items())
-                shapes = (f"'{k}' {tuple(v.shape)}" for k, v in zip(given, arrays))
                 raise LinAlgError(
-                    f"{function}: argument '{name}' does not fit, among {', '.join(shapes)}. "
+                    f"{function}: argument '{name}' has shape {tuple(x.shape)}. "
                     f"Pass the shapes {', '.join(wanted)}, whose leading axes broadcast."
                 )
     batch = [sizes.get(axis, 1) for axis in range(max(x.ndim for x in arrays) - 2)][::-1]

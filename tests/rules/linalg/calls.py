@@ -49,7 +49,7 @@ def _sum(x):
 CALLS = {
     "solve": Call(lambda a: linalg.solve(a, _ones(a)), -1),
     "solve_banded": Call(_tridiagonal_solve, -1),
-    "solve_sylvester": Call(lambda a: linalg.solve_sylvester(a, a.mT, _eye(a)), -1),
+    "solve_sylvester": Call(lambda a: linalg.solve_sylvester(a, a, _eye(a)), -1),
     "solve_continuous_lyapunov": Call(lambda a: linalg.solve_continuous_lyapunov(a, _eye(a)), -1),
     "solve_discrete_lyapunov": Call(lambda a: linalg.solve_discrete_lyapunov(a / 8, _eye(a)), None),
     "solve_continuous_are": Call(
@@ -70,7 +70,7 @@ CALLS = {
     "svd": Call(lambda a: _fourth_powers(linalg.svd(a, False).U), 0, False),
     "svd-values": Call(lambda a: linalg.svd(a).S, 1, False),
     "svd-hermitian": Call(lambda a: _fourth_powers(linalg.svd(-a, hermitian=True).Vh), 0),
-    "eigh-generalized": Call(lambda a: _fourth_powers(linalg.eigh(_eye(a), a)[1]), None),
+    "eigh-generalized": Call(lambda a: _fourth_powers(linalg.eigh(a * a, a)[1]), None),
     "expm": Call(linalg.expm, None),
     "logm": Call(linalg.logm, None),
     "sqrtm": Call(linalg.sqrtm, 0.5),

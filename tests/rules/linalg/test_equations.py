@@ -148,7 +148,7 @@ def test_a_failure_is_nan_in_its_own_row(engine, name):
 
 
 def test_shapes_that_do_not_fit():
-    with pytest.raises(linalg.LinAlgError, match=r"'q' does not fit.*'q' \(\.\.\., m, n\)"):
+    with pytest.raises(linalg.LinAlgError, match=r"'q' has shape.*'q' \(\.\.\., m, n\)"):
         linalg.solve_sylvester(EYE, BASIS, EYE)
     with pytest.raises(linalg.LinAlgError, match="l_and_u"):
         linalg.solve_banded((1, 2), NEUMANN, np.ones(9))

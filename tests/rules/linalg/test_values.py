@@ -9,7 +9,7 @@ import interop
 from engines import assert_close, to_numpy
 from interop.rules import linalg
 from interop.rules.linalg._samples import hermitian, normal, with_eigenvalues, with_singular_values
-from rules.linalg.calls import CALLS, benign, each_call, each_eager_engine
+from rules.linalg.calls import CALLS, benign, each_eager_engine
 
 rng = np.random.default_rng(0)
 SQUARE, TALL, WIDE = benign(4, 4), normal(rng, 5, 3), normal(rng, 3, 5, dtype=complex)
@@ -184,7 +184,7 @@ def test_a_large_singular_matrix_is_nan_when_compiled(engine):
     assert_close(found[1], np.linalg.solve(LARGE, np.ones(70)))
 
 
-@each_call
+@pytest.mark.parametrize("name", sorted(set(CALLS) - {"solve_banded"}))  # It takes no matrix.
 def test_the_wrong_shape_is_refused(name):
     function = name.split("-")[0]
     for shape in [(3,), (2, 3)] if CALLS[name].square else [(3,)]:
