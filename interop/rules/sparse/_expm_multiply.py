@@ -16,7 +16,7 @@ from interop import Array, Example, Spec, Thunk, ZeroTangent
 from ..linalg import _samples
 from ..linalg._arguments import LinAlgError, floating, integer, require_dense, require_operand
 from ..linalg._host import spec_of
-from ..linalg._matrices import dense, present, unit_of
+from ..linalg._matrices import conj, dense, present, unit_of
 from . import _csr
 from ._csr import CSR
 from ._taylor import Exponential
@@ -134,7 +134,11 @@ def _forward(tangents: Any, data: Array, b: Array, pattern: _Pattern) -> Any:
 
 @_action.rrule(host=False)
 def _reverse(data: Array, b: Array, pattern: _Pattern) -> Any:
-    return _action(data, b, pattern), lambda g: (*_gradient(data, b, g, pattern), ZeroTangent)
+    def pullback(g: Array) -> Any:
+        db = Thunk(lambda: _action(conj(data), g, _Pattern(pattern.columns, pattern.rows)))
+        return Thunk(lambda: _gradient(data, b, g, pattern)[0]), db, ZeroTangent
+
+    return _action(data, b, pattern), pullback
 
 
 def _gradient_tangent(
