@@ -22,6 +22,7 @@ Integrand = Callable[[Array], Array]
 
 _FIRST_WIDTH = 2.0
 _WIDEST = 16.0
+# How far, in `v`, to search closely for a peak while the integrand has been zero.
 _SEARCHED = 8.0
 
 
@@ -66,16 +67,25 @@ def integrate(
     """The integral, whether it has converged, and what was found on the way."""
     xp = interop.namespace(a, b)
     y, smooth, is_seen = _in_one_panel(fn, a, b, tolerance)
-    # Nothing but zeros may be a narrow peak that the nodes have missed.
     is_empty = ~(xp.abs(b - a) > 0)
+    # Nothing but zeros may be a narrow peak that the nodes have missed.
     y, smooth = xp.where(is_empty, 0, y), (smooth & (is_seen | expected_smooth)) | is_empty
     if interop.concrete(smooth):
         return y, smooth, Found(smooth, smooth)
-    zero, count = xp.zeros_like(y), xp.astype(smooth, xp.int32)
+    zero, side = xp.zeros_like(y), 2 * xp.astype(smooth, xp.int32)
     start = _March(
-        *(2 * count, 0 * count, xp.zeros_like(a), xp.full_like(a, _FIRST_WIDTH), xp.zeros_like(a)),
-        *(zero, zero, zero, zero, zero, zero),
-        continuous=smooth | True,
+        side=side,
+        steps=xp.zeros_like(side),
+        v=xp.zeros_like(a),
+        width=xp.full_like(a, _FIRST_WIDTH),
+        suspect=xp.zeros_like(a),
+        total=zero,
+        mass=zero,
+        scale=zero,
+        error=zero,
+        tail=zero,
+        doubt=zero,
+        continuous=xp.ones_like(smooth),
     )
     end = repeat_while(
         lambda s: (s.side < 2) & (s.steps < tolerance.max_steps),
@@ -148,8 +158,20 @@ class _March(NamedTuple):
     continuous: Array
 
 
-def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Tolerance) -> _March:
-    xp, (eps, _, atol, _) = interop.namespace(lower, upper), tolerance
+class _Panel(NamedTuple):
+    v: Array
+    width: Array
+    g: Array
+    """The integrand in `v`, with a row for each node."""
+    resolution: Array
+    """The rounding of a node, in `v`."""
+    is_last: Array
+    levels_off: Array
+    """Where the integrand, beyond the last panel, stops following its power of the distance."""
+
+
+def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float) -> _Panel:
+    xp = interop.namespace(lower, upper)
     limit, (middle, reach) = xp.where(s.side == 0, lower, upper), middle_of(lower, upper)
     outward, finite = xp.where(s.side == 0, -reach, reach), xp.isfinite(limit)
 
@@ -170,13 +192,21 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     actual = xp.where(is_near & (t != limit), xp.abs(limit - t), speed)
     slip = xp.clip(xp.log(actual / speed) / width, -0.01, 0.01)
     slide = _constant(_panels.IDENTITY, v) + slip[:, None] * _constant(_panels.SLOPES, v)
-    # One more point, all but on a limit that rounding keeps the panels from, tests the tail.
     is_kept_away = is_last & (nearest > eps**2.5)
     witness = xp.where(is_kept_away, limit - 2 * eps * xp.sign(outward) * xp.abs(limit), t[-1])
     samples = _sampled(fn, xp.concat([t, witness[None]]))
     g = (slide * actual) @ samples[:-1]
-    resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
 
+    # A singularity just beyond the limit looks like one on it, except at a point all but on it.
+    gap, power = xp.abs(limit - witness), xp.log(xp.abs(g[-1] / g[-8])) / (v[-8] - v[-1])
+    levels_off = 2 * gap * xp.abs(samples[-1]) < xp.abs(g[-1]) * (gap / speed[-1]) ** power
+    resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
+    return _Panel(v, width, g, resolution, is_last, is_kept_away & levels_off)
+
+
+def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Tolerance) -> _March:
+    xp, (eps, _, atol, _) = interop.namespace(lower, upper), tolerance
+    v, width, g, resolution, is_last, levels_off = _next_panel(fn, s, lower, upper, eps)
     sizes, weights = xp.abs(g), width * _constant(_panels.WEIGHTS, lower)
     mass, highest, lowest = weights @ sizes, xp.max(g, axis=0), xp.min(g, axis=0)
     rough = xp.max(xp.abs(_constant(_panels.LAST_COEFFICIENTS, lower) @ g), axis=0)
@@ -198,11 +228,7 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     may_end = accepted & (is_far | is_last)
     if interop.concrete(may_end) is not False:
         limit_of_sums, spread = _panels.beyond(width * _constant(_panels.SUMS, v) @ g, sizes)
-        # A singularity just beyond the limit looks like one on it, until `f` levels off.
-        gap = xp.abs(limit - witness)
-        power = xp.log(sizes[-1] / sizes[-8]) / (v[-8] - v[-1])
-        levels_off = 2 * gap * xp.abs(samples[-1]) < sizes[-1] * (gap / speed[-1]) ** power
-        better = may_end & (spread < doubt) & ~(is_kept_away & levels_off)
+        better = may_end & (spread < doubt) & ~levels_off
         tail, doubt = xp.where(better, limit_of_sums, tail), xp.where(better, spread, doubt)
     tail, doubt = xp.where(accepted, tail, s.tail), xp.where(accepted, doubt, s.doubt)
     mass = s.mass + xp.where(accepted, mass, 0)
@@ -210,11 +236,11 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     is_small = xp.abs(tail) + last_size <= tolerance.acceptable * mass
     settled = xp.all(is_small & (doubt <= tolerance.goal * mass + floor))
     # Far out, `f` may overflow into inf / inf where it no longer matters.
-    overflows = ~finite & ~is_finite & (s.v > 0) & (width <= 1 / 16)
+    is_infinite = xp.isinf(xp.where(s.side == 0, lower, upper))
+    overflows = is_infinite & ~is_finite & (s.v > 0) & (width <= 1 / 16)
     ended = (accepted & is_last) | (settled & ((may_end & xp.all(mass > 0)) | overflows))
 
-    # Panels stay narrow while they cross one that was rejected, lest they miss what it saw. So they
-    # do near the middle while all is zero, in search of a peak.
+    # Panels stay narrow while they cross one that was rejected, lest they miss what it saw.
     growth = xp.where(xp.all(rough <= goal / 64), 4 * width, 2 * width)
     widened = xp.clip(xp.where(is_past, growth, width), max=_WIDEST)
     widened = xp.where(xp.any(scale > 0) | (v[-1] > _SEARCHED), widened, xp.clip(widened, max=1.0))
