@@ -89,13 +89,17 @@ class CompiledSnapshot(Snapshot):
         functions = [
             node.value for node in graph.nodes.values() if type(node.value) is FunctionType
         ]
-        methods = [node.value for node in self.nodes.values() if type(node.value) is FunctionType]
+        methods: dict[str, list[FunctionType]] = {}
+        for node in self.nodes.values():
+            if type(node.value) is FunctionType:
+                methods.setdefault(node.value.__name__, []).append(node.value)
         names: set[Any] = set()
         variables: dict[int, str] = {}
         for fn in functions:
-            names |= names_in(fn.__code__, *_LOADS)
+            loaded = names_in(fn.__code__, *_LOADS)
+            names |= loaded
             variables.update(zip(map(id, fn.__closure__ or ()), fn.__code__.co_freevars))
-            functions += [m for m in methods if m.__name__ in names and m not in functions]
+            functions += [method for name in loaded for method in methods.pop(name, ())]
         found: dict[Change, str] = {}
         contents: Any
         for value, contents in self._editable:
