@@ -237,6 +237,10 @@ def _compile_jvp_of_jvp(f):
 @pytest.mark.parametrize("kind", ["all", "host_only"])
 def test_compile_jvp_of_jvp(kind):
     """On real values: torch itself cannot compile this of a real tensor times a complex one."""
+    try:
+        _compile_jvp_of_jvp(lambda x, w: (x * w).sin())
+    except torch._dynamo.exc.Unsupported:
+        pytest.skip("this torch cannot compile it of its own product either, as 2.16 cannot")
     check_cell(_compile_jvp_of_jvp, 2, kind, False, torch)
 
 
