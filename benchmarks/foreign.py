@@ -162,7 +162,7 @@ def ratio(source, caller, make, width, rows):
     w = engine.array(rng.normal(size=(width, width)) / width**0.5)
     x = engine.array(rng.normal(size=(rows, width)))
     both = interop.foreign(network(MODULES[source]), source), make(w, x)
-    ours, theirs = side_by_side(*(reverse(lambda w, f=f: f(w, x).sum(), w) for f in both))
+    ours, theirs = side_by_side(*(reverse(lambda w, f=f: (f(w, x) ** 2).sum(), w) for f in both))
     return f"{theirs / ours:.2g}x ({duration(ours)})"
 
 
