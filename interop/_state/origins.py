@@ -25,7 +25,8 @@ def _stateless_packages() -> frozenset[str]:
     engines = engine_names()
     ours = ["interop", "interop_conformance", *(f"interop_{name}" for name in engines)]
     standard = sys.stdlib_module_names - {"ctypes", "_ctypes"}
-    return frozenset({*standard, *_NUMERICAL, *engines, *ours})
+    testing = ["pytest", "_pytest"]  # It rewrites each `assert` in a test to call it.
+    return frozenset({*standard, *_NUMERICAL, *engines, *ours, *testing})
 
 
 @functools.lru_cache(4096)
