@@ -6,6 +6,7 @@
     python dev.py acceptance [ARGS]  the library, manual, examples and wheel, as users run them
     python dev.py floor [ARGS]       the quick tests, on the oldest supported releases
     python dev.py newest [ARGS]      the tests of the adapters and the core, on the newest releases
+    python dev.py pytensor [ARGS]    the tests of the PyTensor adapter, on PyTensor 2 and 3
     python dev.py lint               ruff, mypy and import-linter
     python dev.py bench [ARGS]       the benchmarks
     python dev.py docs               build the manual into site/
@@ -30,6 +31,8 @@ from importlib.metadata import version
 for name in "torch", "jax", "autograd", "numpy", "scipy":
     print(name, version(name))
 """
+LOCKS = {"dev.txt": "3.11", "floor.txt": "3.11", "pytensor2.txt": "3.11", "pytensor3.txt": "3.12"}
+"""The environments that are pinned, and the oldest Python of each."""
 UV = "uv==0.14.0"
 
 
@@ -65,7 +68,7 @@ def environment(folder, requirements, lock=None, base=lambda: sys.executable):
 
 
 def newer_python():
-    """Python 3.12 or newer, which the newest JAX needs."""
+    """Python 3.12 or newer, which the newest JAX and PyTensor 3 need."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = [sys.executable, *(shutil.which(f"python3.{minor}") for minor in (13, 12, 14))]
     found += sorted(pyenv.glob("versions/3.1[2-9]*/bin/python"), reverse=True)
@@ -74,7 +77,7 @@ def newer_python():
         if subprocess.run(probe, capture_output=True).returncode == 0:
             return python
     if not shutil.which("micromamba"):
-        sys.exit("The newest JAX needs Python 3.12 or newer: put one, or micromamba, on the PATH.")
+        sys.exit("This step needs Python 3.12 or newer: put one, or micromamba, on the PATH.")
     run(
         "micromamba",
         "create",
@@ -89,12 +92,12 @@ def newer_python():
 
 
 def lock(*args):
-    """Pin every package of the two fixed environments, for all platforms and Pythons."""
+    """Pin every package of the fixed environments, for all platforms and Pythons."""
     python = virtual_python(".venv-lock")
     run(python, "-m", "pip", "install", "-q", UV)
-    for name in "dev.txt", "floor.txt":
+    for name, oldest in LOCKS.items():
         files = f"requirements/{name}", "-o", f"requirements/locks/{name}"
-        options = "--universal", "--python-version=3.11", "--no-annotate", "--quiet"
+        options = "--universal", f"--python-version={oldest}", "--no-annotate", "--quiet"
         header = "--custom-compile-command=python dev.py lock"
         run(python, "-m", "uv", "pip", "compile", *files, *options, header, *args)
 
@@ -113,9 +116,18 @@ def newest(*args):
     run(python, *PYTEST, "tests/core", "tests/namespace", "-m", "not slow", *args)
 
 
+def pytensor(*args):
+    for major, base in (2, lambda: sys.executable), (3, newer_python):
+        name = f"pytensor{major}.txt"
+        python = environment(f".venv-pytensor{major}", name, name, base)
+        run(python, *PYTEST, "tests/adapters/pytensor", *args)
+    run(python, "-m", "interop_conformance", "check", "--engine=pytensor")
+
+
 def main(command=None, *args):
-    if command in ("lock", "floor", "newest"):
-        return {"lock": lock, "floor": floor, "newest": newest}[command](*args)
+    for function in lock, floor, newest, pytensor:
+        if command == function.__name__:
+            return function(*args)
     steps = {
         "check": [("-m", "interop_conformance", "check", *args)],
         "test": [(*PYTEST, "-m", "not acceptance", *args)],

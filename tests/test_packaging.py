@@ -72,7 +72,8 @@ def install(folder, *requirements):
 def test_what_the_wheel_holds(wheels):
     names = zipfile.ZipFile(wheels["rule_interop"]).namelist()
     packages = {name.partition("/")[0] for name in names if "dist-info" not in name}
-    assert packages == {"interop", "interop_conformance", *(f"interop_{e}" for e in ENGINES)}
+    adapters = {f"interop_{name}" for name in (*ENGINES, "pytensor")}
+    assert packages == {"interop", "interop_conformance", *adapters}
     assert {f"{package}/py.typed" for package in packages} <= set(names)
 
 

@@ -44,10 +44,18 @@ def test_the_table_is_what_is_declared_and_installed():
     rows = re.findall(r"^\| ([\w-]+) \| ([\d.]+) \| ([\d.]+) \| latest \|$", PAGE, re.M)
     oldest = {name.lower(): Version(version) for name, version, _ in rows}
     developed = {name.lower(): Version(version) for name, _, version in rows}
-    assert oldest == declared_floors()
+    floors = declared_floors()
+    assert floors.pop("pytensor") == read("pytensor2.txt")["pytensor"]
+    assert oldest == floors
     assert oldest.items() <= read("floor.txt").items()
     assert developed.items() <= read("dev.txt").items()
     assert dict.fromkeys(oldest).items() <= read("newest.txt").items()
+
+
+@pytest.mark.parametrize("name", ["pytensor2.txt", "pytensor3.txt"])
+def test_the_page_names_the_pytensor_that_is_tested(name):
+    pins = read(name)
+    assert re.search(rf"at {pins['pytensor']}\b.* with PyMC {pins['pymc']}\b", PAGE)
 
 
 def test_ci_runs_the_steps_that_the_page_names():
@@ -57,7 +65,7 @@ def test_ci_runs_the_steps_that_the_page_names():
     assert {"test", "acceptance", "floor", "newest"} <= set(steps)
 
 
-@pytest.mark.parametrize("name", ["dev.txt", "floor.txt"])
+@pytest.mark.parametrize("name", ["dev.txt", "floor.txt", "pytensor2.txt", "pytensor3.txt"])
 def test_a_lock_is_up_to_date_and_names_no_index(name):
     locked = read(f"locks/{name}")
     assert read(name).items() <= locked.items(), "run python dev.py lock"
