@@ -41,17 +41,17 @@ def kve(v: Array, x: Array) -> Array:
     return bessel.value_of_kve(v, x)
 
 
-_ORDER = Limit("v", 1, "a Bessel function can be differentiated only once in its order")
+ORDER = Limit("v", 1, "a Bessel function can be differentiated only once in its order")
 # Each derivative of a scaled function cancels a further two digits.
-_SCALED = Limit("v x", 3, "a scaled Bessel function has derivatives up to third order")
+SCALED = Limit("v x z", 3, "a scaled Bessel function has derivatives up to third order")
 
-differentiate(jv, "v x", bessel.jv, _ORDER, slope=bessel.jv.slope)
-differentiate(yv, "v x", bessel.yv, _ORDER, slope=bessel.yv.slope)
-differentiate(iv, "v x", bessel.iv, _ORDER, slope=bessel.iv.slope)
-differentiate(kv, "v x", bessel.kv, _ORDER, slope=bessel.kv.slope)
-differentiate(kve, "v x", bessel.kve, _ORDER, _SCALED, slope=bessel.kve.slope, redo=kve)
+differentiate(jv, "v x", bessel.jv, ORDER, slope=bessel.jv.slope)
+differentiate(yv, "v x", bessel.yv, ORDER, slope=bessel.yv.slope)
+differentiate(iv, "v x", bessel.iv, ORDER, slope=bessel.iv.slope)
+differentiate(kv, "v x", bessel.kv, ORDER, slope=bessel.kv.slope)
+differentiate(kve, "v x", bessel.kve, ORDER, SCALED, slope=bessel.kve.slope, redo=kve)
 _ive_partials = differentiate(
-    ive, "v x", bessel.ive, _ORDER, _SCALED, slope=bessel.ive.slope, redo=bessel.holomorphic_ive
+    ive, "v x", bessel.ive, ORDER, SCALED, slope=bessel.ive.slope, redo=bessel.holomorphic_ive
 )
 differentiate(j0, "x", bessel.j0, slope=bessel.j0_slope)
 differentiate(k0, "x", bessel.k0, slope=bessel.k0_slope)

@@ -23,7 +23,14 @@ class Limit(NamedTuple):
 
 
 def differentiate(
-    function: interop.Primitive[..., Any],
+    function: interop.Primitive[..., Any], *args: Any, **options: Any
+) -> Callable[..., tuple[Any, ...]]:
+    """Give `function` the rule that `partials_of` makes of the other arguments, and return it."""
+    return function.partials(partials_of(function.__name__, *args, **options), host=False)
+
+
+def partials_of(
+    name: str,
     arguments: str,
     kernel: Kernel,
     *limits: Limit,
@@ -31,7 +38,7 @@ def differentiate(
     argument: int = -1,
     redo: Callable[..., Any] | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
-    """Give `function` its rule, and return that: `(y, *args) -> partials`.
+    """The rule for one output of a function: `(y, *args) -> partials`.
 
     `arguments` are the names, with spaces between. `slope` is in the one at position `argument`.
     For it, `kernel` and `redo`, see `evaluate`.
@@ -56,16 +63,15 @@ def differentiate(
         partials = (partial(args[:-1], args[-1], (*wrt, i)) for i in range(len(names)))
         return *partials, interop.ZeroTangent
 
-    compute.__name__ = compute.__qualname__ = f"{function.__name__}_derivative"
-    _name_parameters(compute, [*names, "value"])
-    _name_parameters(first, ["value", *names])
+    compute.__name__ = compute.__qualname__ = f"{name}_derivative"
+    name_parameters(compute, [*names, "value"])
+    name_parameters(first, ["value", *names])
     derivative = interop.primitive(compute, host=True, elementwise=True)
     derivative.partials(further, host=False)
-    function.partials(first, host=False)
     return first
 
 
-def _name_parameters(fn: Any, names: Sequence[str]) -> None:
+def name_parameters(fn: Any, names: Sequence[str]) -> None:
     """These are the names that errors use, and by which callers may pass the arguments."""
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     fn.__signature__ = inspect.Signature([inspect.Parameter(name, kind) for name in names])

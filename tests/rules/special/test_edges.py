@@ -97,7 +97,7 @@ def test_limit(name, args, wrt, expected):
 ARGUMENTS = {name: args for name, args, _, _ in LIMITS}
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", ARGUMENTS)
 def test_nan_in_any_argument_gives_nan(name):
     count = len(ARGUMENTS[name])
     args = np.where(np.eye(count), NAN, 0.4)

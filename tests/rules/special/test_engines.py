@@ -26,7 +26,7 @@ POINTS = {
 }
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", POINTS)
 def test_values_are_scipys(name):
     expected = getattr(scipy.special, name)(*POINTS[name])
     if name.startswith("hyp"):  # These are computed without SciPy.
@@ -35,7 +35,7 @@ def test_values_are_scipys(name):
 
 
 @each(["torch.func", pytest.param("jax", marks=pytest.mark.slow), "autograd"])
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", POINTS)
 def test_single_precision_keeps_its_digits(engine, name):
     args = [np.float32([value]) for value in POINTS[name]]
     for i in range(len(args)):
@@ -44,7 +44,7 @@ def test_single_precision_keeps_its_digits(engine, name):
         np.testing.assert_allclose(computed, reference.derivative(name, POINTS[name], (i,)), 5e-7)
 
 
-@pytest.mark.parametrize("name", special.__all__)
+@pytest.mark.parametrize("name", POINTS)
 def test_empty_arrays(name):
     args = [np.empty((0, 2)), *POINTS[name][1:]]
     assert elementwise(getattr(special, name), args, (0,)).shape == (0, 2)

@@ -49,17 +49,27 @@ def holds(v: Vector, z: Vector) -> Vector:
 def expansion(sign: int, v: Number, z: Number) -> Scaled:
     """The expansion of I (sign 1) or K (sign -1). Derivatives in z leave out the factor exp(±z)."""
     radius = _radius(v, z)
-    square, step = (v / radius) * (v / radius), sign / radius
-    series = dual.polynomial([dual.polynomial(u, square) for u in _POLYNOMIALS], step)
     exponent = sign * _exponent(v, z)
     plain = dual.primal(exponent)
     factor = dual.exp(exponent - plain) / dual.sqrt(2 * np.pi * radius)
-    return Scaled(series * factor * (1.0 if sign > 0 else np.pi), plain)
+    return Scaled(_series(sign, v, radius) * factor * (1.0 if sign > 0 else np.pi), plain)
+
+
+def logarithm(sign: int, v: Number, z: Number) -> Number:
+    """The expansion of ln I (sign 1) or ln K (sign -1)."""
+    radius = _radius(v, z)
+    factor = dual.log(_series(sign, v, radius)) - (dual.log(radius) + np.log(2 * np.pi**sign)) / 2
+    return factor + sign * (_exponent(v, z) + z)
+
+
+def _series(sign: int, v: Number, radius: Number) -> Number:
+    square = (v / radius) * (v / radius)
+    return dual.polynomial([dual.polynomial(u, square) for u in _POLYNOMIALS], sign / radius)
 
 
 def _radius(v: Number, z: Number) -> Number:
     if isinstance(v, Dual) or isinstance(z, Dual):
-        (v, dv), (z, dz) = _parts(v), _parts(z)
+        (v, dv), (z, dz) = dual.parts(v), dual.parts(z)
         radius = _radius(v, z)
         return Dual(radius, (v * dv + z * dz) / radius)
     if not np.iscomplexobj(z):
@@ -74,20 +84,16 @@ def _exponent(v: Number, z: Number) -> Number:
     """R - z - vt. Its derivatives are -t in v, and (R - z) / z in z."""
     if not isinstance(v, Dual) and not isinstance(z, Dual):
         return v * (v / (_radius(v, z) + z) - angle(v, z))
-    (v, dv), (z, dz) = _parts(v), _parts(z)
+    (v, dv), (z, dz) = dual.parts(v), dual.parts(z)
     return Dual(_exponent(v, z), dz * v * (v / (_radius(v, z) + z)) / z - dv * angle(v, z))
 
 
 def angle(v: Number, z: Number) -> Number:
     """t = arsinh(v / z), continued from the right half-plane to the imaginary axis."""
     if isinstance(v, Dual) or isinstance(z, Dual):
-        (v, dv), (z, dz) = _parts(v), _parts(z)
+        (v, dv), (z, dz) = dual.parts(v), dual.parts(z)
         return Dual(angle(v, z), (dv - dz * v / z) / _radius(v, z))
     # The quotient is more accurate than a difference of logarithms, but a tiny z overflows it.
     lift = np.where(abs(z) < 1e-200, 1e100, 1.0)
     logarithm = np.log((v + _radius(v, z)) / (z * lift)) + np.log(lift)
     return np.where(2 * v < abs(z), np.arcsinh(v / z), logarithm)
-
-
-def _parts(number: Number) -> tuple[Number, Number]:
-    return (number.value, number.slope) if isinstance(number, Dual) else (number, 0.0)

@@ -92,11 +92,34 @@ def primal(number: Number) -> Number:
     return primal(number.value) if isinstance(number, Dual) else number
 
 
+def parts(number: Number) -> tuple[Number, Number]:
+    """The value and the slope."""
+    return (number.value, number.slope) if isinstance(number, Dual) else (number, 0.0)
+
+
+def where(condition: Any, first: Number, second: Number) -> Number:
+    if not isinstance(first, Dual) and not isinstance(second, Dual):
+        return np.where(condition, first, second)
+    return Dual(*(where(condition, a, b) for a, b in zip(parts(first), parts(second))))
+
+
 def exp(x: Number) -> Number:
     if not isinstance(x, Dual):
         return np.exp(x)
     value = exp(x.value)
     return Dual(value, value * x.slope)
+
+
+def log(x: Number) -> Number:
+    if not isinstance(x, Dual):
+        return np.log(x)
+    return Dual(log(x.value), x.slope / x.value)
+
+
+def log1p(x: Number) -> Number:
+    if not isinstance(x, Dual):
+        return np.log1p(x)
+    return Dual(log1p(x.value), x.slope / (1 + x.value))
 
 
 def sqrt(x: Number) -> Number:
