@@ -22,6 +22,7 @@ EXPORTS = {
         primitives_in push registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
+        fingerprint is_declared_constant
         LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob Overlay PullJob
         Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
         instances is_equivalent lift_captured private_copy pull_back push_forward

@@ -12,6 +12,7 @@ import numpy as np
 
 from interop import Array, RuleError
 from interop.adapter import Call, Pullback, linearize
+from interop.adapter.staging import fingerprint, is_declared_constant
 from interop_autograd._internals import ArrayBox, getval, with_value
 
 SMALL = 4096
@@ -45,7 +46,7 @@ def linearize_apart(
     restore, kept, _ = lifted
     large = {id(v): v for v in map(getval, kept) if v.nbytes >= _LARGE and v.flags.forc}
     residual = restore([x if id(getval(x)) in large else _copy(x) for x in kept])
-    return ys, residual, pullback, [(value, _checksum(value)) for value in large.values()]
+    return ys, residual, pullback, [(value, fingerprint(value)) for value in large.values()]
 
 
 def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
@@ -56,7 +57,9 @@ def _with_small_copied(xs: list[Array], exposed: list[Array]) -> list[Array]:
         if type(value) is np.ndarray:
             if value.nbytes <= SMALL:
                 x = x.copy() if x is value else _copy(x)
-            elif value.flags.writeable or value.base is not None:
+            elif (value.flags.writeable or value.base is not None) and not is_declared_constant(
+                value
+            ):
                 exposed.append(value)
         results.append(x)
     return results
@@ -82,20 +85,9 @@ def _copy(x: Array) -> Array:
     return with_value(x, np.copy)
 
 
-def _checksum(array: Array) -> bytes:
-    """The sums of its words by row and by column, so that moving values about changes it too.
-
-    A row has an odd length, since an even number of changes of sign would cancel.
-    """
-    raw, width = array.ravel("K").view(np.uint8), 1021
-    cut = len(raw) - len(raw) % (8 * width)
-    words = raw[:cut].view(np.uint64).reshape(-1, width)
-    return b"".join(part.tobytes() for part in (words.sum(0), words.sum(1), raw[cut:]))
-
-
 def refuse_edits(call: Call, watched: Watched) -> None:
     for array, checksum in watched:
-        if _checksum(array) != checksum:
+        if fingerprint(array) != checksum:
             raise RuleError(
                 f"an array of shape {array.shape} that the pullback of {call.name} needs has been "
                 "modified by an inplace operation since the forward pass: edit a copy instead"

@@ -12,23 +12,17 @@ import numpy as np
 import scipy.sparse
 
 import interop
-from interop import Array, Example, Spec
+from interop import Array, Example
 
 EPS = 1e-10
 
 
-def _out(A: Any, b: Array, c: Array, **_: Any) -> tuple[Spec, ...]:
-    if (b.shape, c.shape) != (A.shape[:1], A.shape[1:]):
-        raise ValueError(f"solve: for A of shape (m, n) = {A.shape}, give b (m,) and c (n,)")
-    dtype = np.result_type(b.dtype, c.dtype, np.float32)
-    return tuple(Spec(like.shape, dtype) for like in (c, b, b))
-
-
 def _run(solver: Any, A: Any, b: Array, c: Array, cones: Any, eps: float) -> tuple[Any, Any]:
-    specs = _out(A, b, c)
+    if (len(b), len(c)) != A.shape:
+        raise ValueError(f"solve: for A of shape (m, n) = {A.shape}, give b (m,) and c (n,)")
     A = scipy.sparse.csc_matrix(A, dtype=float, copy=True)  # diffcp writes to it.
-    result = solver(A, b.astype(float), c.astype(float), cones, eps=eps)
-    return tuple(y.astype(spec.dtype) for y, spec in zip(result, specs)), result[3:]
+    result = solver(A, b, c, cones, eps=eps)
+    return result[:3], result[3:]
 
 
 def _solve_and_derivative(A: Any, *args: Any, eps: float) -> Any:
@@ -40,10 +34,10 @@ def _solve_and_derivative(A: Any, *args: Any, eps: float) -> Any:
 def _at_unit_scale(linear: Callable[..., Any], vectors: Any) -> list[Any]:
     """diffcp takes a right-hand side under 1e-8 for zero, which a gradient near a minimum is."""
     scale = max(float(np.abs(v).max()) for v in vectors) or 1.0
-    return [scale * result for result in linear(*(v.astype(float) / scale for v in vectors))]
+    return [scale * result for result in linear(*(v / scale for v in vectors))]
 
 
-@interop.primitive(host=True, out=_out, static="A", accuracy=1e-7)
+@interop.primitive(signature="(m),(n)->(n),(m),(m)", dtype=np.float64, static="A", accuracy=1e-7)
 def solve(A: Any, b: Array, c: Array, *, cones: dict[str, Any], eps: float = EPS) -> Any:
     """Minimize c . x subject to A x + s = b, with s in `cones`. Returns x, the dual y, and s."""
     return _run(diffcp.solve_only, A, b, c, cones, eps)[0]

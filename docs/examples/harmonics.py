@@ -16,36 +16,32 @@ from interop import Array, Example, Spec
 
 
 def _out(xyz: Array, *, l_max: int, order: int) -> list[Spec]:
-    """The harmonics and their derivatives up to `order`, each with one more axis of length 3."""
-    if xyz.shape[-1:] != (3,) or l_max < 0:
-        raise ValueError("harmonics: give xyz the shape (..., 3), and an l_max of 0 or more")
-    dtype = np.result_type(xyz.dtype, np.float32)
-    return [Spec((*xyz.shape[:-1], *[3] * n, (l_max + 1) ** 2), dtype) for n in range(order + 1)]
+    """At one point, the harmonics and their derivatives up to `order`."""
+    if l_max < 0:
+        raise ValueError("harmonics: give an l_max of 0 or more")
+    dtype = np.result_type(xyz.dtype, 1.0)
+    return [Spec((*[3] * n, (l_max + 1) ** 2), dtype) for n in range(order + 1)]
 
 
-def _run(xyz: Array, l_max: int, order: int) -> list[Array]:
-    specs = _out(xyz, l_max=l_max, order=order)
+def _run(kernel: str, xyz: Array, l_max: int) -> Any:
     # A calculator owns scratch memory, so threads cannot share one.
-    calculator = sphericart.SphericalHarmonics(l_max)
-    kernel = ("compute", "compute_with_gradients", "compute_with_hessians")[order]
-    results = getattr(calculator, kernel)(np.asarray(xyz, specs[0].dtype).reshape(-1, 3))
-    return [y.reshape(spec.shape) for y, spec in zip(results if order else [results], specs)]
+    return getattr(sphericart.SphericalHarmonics(l_max), kernel)(1.0 * xyz)
 
 
-@interop.primitive(host=True, batched=True, out=lambda xyz, **kw: _out(xyz, order=0, **kw)[0])
+@interop.primitive(signature="(3)->(m)", batched=True, out=lambda x, **k: _out(x, order=0, **k)[0])
 def harmonics(xyz: Array, *, l_max: int) -> Array:
     """Y[..., l * (l + 1) + m] in the directions xyz[..., :], for every l up to `l_max`."""
-    return _run(xyz, l_max, 0)[0]
+    return _run("compute", xyz, l_max)
 
 
-@interop.primitive(host=True, batched=True, out=partial(_out, order=1))
-def _with_gradients(xyz: Array, *, l_max: int) -> list[Array]:
-    return _run(xyz, l_max, 1)
+@interop.primitive(signature="(3)->(m),(3,m)", batched=True, out=partial(_out, order=1))
+def _with_gradients(xyz: Array, *, l_max: int) -> Any:
+    return _run("compute_with_gradients", xyz, l_max)
 
 
-@interop.primitive(host=True, batched=True, out=partial(_out, order=2))
-def _with_hessians(xyz: Array, *, l_max: int) -> list[Array]:
-    return _run(xyz, l_max, 2)
+@interop.primitive(signature="(3)->(m),(3,m),(3,3,m)", batched=True, out=partial(_out, order=2))
+def _with_hessians(xyz: Array, *, l_max: int) -> Any:
+    return _run("compute_with_hessians", xyz, l_max)
 
 
 def _contract(derivative: Array, cotangent: Array) -> Array:
@@ -62,10 +58,11 @@ def _(xyz: Array, *, l_max: int) -> Any:
 def _(xyz: Array, *, l_max: int) -> Any:
     xp = interop.namespace(xyz)
     y, gradients, hessians = _with_hessians(xyz, l_max=l_max)
-    return [
-        y,
-        gradients,
-    ], lambda d: _contract(gradients, d[0]) + xp.sum(_contract(hessians, d[1]), axis=-2)
+
+    def pullback(d: list[Array]) -> Array:
+        return _contract(gradients, d[0]) + xp.sum(_contract(hessians, d[1]), axis=-2)
+
+    return [y, gradients], pullback
 
 
 @_with_hessians.rrule(host=False)

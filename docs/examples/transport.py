@@ -11,20 +11,12 @@ import numpy as np
 import ot  # type: ignore[import-untyped]
 
 import interop
-from interop import Array, Example, Spec, Thunk
+from interop import Array, Example, Thunk
 
 
-def _out(a: Array, b: Array, costs: Array) -> list[Spec]:
-    if costs.ndim != 2 or (a.shape, b.shape) != (costs.shape[:1], costs.shape[1:]):
-        raise ValueError("transport_cost: give a the shape (n,), b (m,) and costs (n, m)")
-    dtype = np.result_type(a.dtype, b.dtype, costs.dtype, np.float32)
-    return [Spec(shape, dtype) for shape in ((), a.shape, b.shape, costs.shape)]
-
-
-@interop.primitive(host=True, out=_out)
-def _cost_and_gradient(a: Array, b: Array, costs: Array) -> list[Array]:
-    dtype = _out(a, b, costs)[0].dtype
-    mass_a, mass_b = a.sum(dtype=float), b.sum(dtype=float)
+@interop.primitive(signature="(n),(m),(n,m)->(),(n),(m),(n,m)", dtype=np.float64)
+def _cost_and_gradient(a: Array, b: Array, costs: Array) -> tuple[Array, ...]:
+    mass_a, mass_b = a.sum(), b.sum()
     if not (mass_a > 0 and mass_b > 0):
         raise ValueError("transport_cost: give a and b a positive sum")
     p, q = a / mass_a, b / mass_b
@@ -36,8 +28,7 @@ def _cost_and_gradient(a: Array, b: Array, costs: Array) -> list[Array]:
     u[p == 0] = (costs[p == 0] - v).min(axis=1, where=q > 0, initial=np.inf)
     v[q == 0] = (costs.T[q == 0] - u).min(axis=1, where=p > 0, initial=np.inf)
     # The potentials are the gradient in p and q; dividing by the mass centres and scales them.
-    da, db = (u - u @ p) / mass_a, (v - v @ q) / mass_b
-    return [np.asarray(y, dtype) for y in (log["cost"], da, db, plan)]
+    return log["cost"], (u - u @ p) / mass_a, (v - v @ q) / mass_b, plan
 
 
 @interop.primitive
@@ -49,7 +40,11 @@ def transport_cost(a: Array, b: Array, costs: Array) -> Array:
 @transport_cost.rrule
 def _(a: Array, b: Array, costs: Array) -> Any:
     cost, da, db, plan = _cost_and_gradient(a, b, costs)
-    return cost, lambda dy: (dy * da, dy * db, Thunk(lambda: dy * plan))
+    return cost, lambda dy: (
+        dy[..., None] * da,
+        dy[..., None] * db,
+        Thunk(lambda: dy[..., None, None] * plan),
+    )
 
 
 # ---- Inputs for `interop check` ----

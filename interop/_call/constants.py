@@ -96,6 +96,11 @@ def table_at(x: Array) -> Table | None:
     return _by_memory.get(_memory(x))
 
 
+def is_declared_constant(x: Array) -> bool:
+    """Whether a large NumPy array, or the one that it is a whole view of, is a `constant`."""
+    return bool(tables) and _memory(x) in _by_memory
+
+
 def _register(array: Array, table: Table) -> Table:
     tables[id(array)] = table
     weakref.finalize(array, tables.pop, id(array), None)

@@ -4,7 +4,9 @@ from interop._api.loops import LOOP_HAS_NO_DERIVATIVE
 from interop._api.source import CapturedError
 from interop._base.backend import PROBE, private_copy
 from interop._base.discovery import dynamo_constant, running, running_name
+from interop._base.fingerprint import fingerprint
 from interop._base.overlay import Overlay
+from interop._call.constants import is_declared_constant
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._host import tokens
@@ -41,9 +43,11 @@ __all__ = [
     "by_running_again",
     "closure_over",
     "dynamo_constant",
+    "fingerprint",
     "if_repeated",
     "if_same_value",
     "instances",
+    "is_declared_constant",
     "is_equivalent",
     "lift_captured",
     "owned",

@@ -17,6 +17,8 @@ PACKAGES = {
     "harmonics": "sphericart",
     "cone_program": "diffcp",
     "transport": "ot",
+    "light_curve": "exoplanet_core",
+    "gaussian_process": "celerite2",
 }
 ENGINES = ["torch", "jax", "autograd"]
 needs_every_engine = pytest.mark.skipif(engines.NAMES != ENGINES, reason="an engine is missing")
@@ -30,7 +32,7 @@ def example(request):
 
 @pytest.fixture(scope="module")
 def bindings():
-    for name in [*PACKAGES.values(), *ENGINES]:
+    for name in ["finufft", "sphericart", "diffcp", "ot", *ENGINES]:
         pytest.importorskip(name)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(ROOT / "benchmarks")
@@ -41,6 +43,8 @@ def bindings():
 @pytest.mark.acceptance
 @needs_every_engine
 def test_the_script_solves_its_task_on_every_engine(example, capsys):
+    if example.__name__ == "gaussian_process":
+        pytest.skip("its task is NumPyro's, and has a test of its own")
     runpy.run_path(example.__file__, run_name="__main__")
     errors = dict(re.findall(r"^(\w+): .* to (\S+)$", capsys.readouterr().out, re.MULTILINE))
     assert list(errors) == ENGINES
@@ -70,8 +74,9 @@ def test_gradients_equal_those_of_the_packages_own_binding(bindings, example, en
         assert bindings["difference"](case, *bindings["steps"](case)) <= case.tolerance
 
 
-def test_the_rules_fit_in_sixty_lines(bindings, example):
-    assert 10 < bindings["example_lines"](example.__name__) <= 60
+def test_the_rules_are_as_short_as_the_page_says(bindings, example):
+    most = 30 if example.__name__ in ("light_curve", "gaussian_process") else 60
+    assert 10 < bindings["example_lines"](example.__name__) <= most
 
 
 def test_only_code_is_counted(bindings):

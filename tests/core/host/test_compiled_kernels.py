@@ -173,7 +173,7 @@ def lookup(host_rule=True, **options):
     return f, addresses
 
 
-@each(COMPILING)
+@each()
 @pytest.mark.slow
 @pytest.mark.parametrize("host_rule", [True, False], ids=["host rule", "array rule"])
 @pytest.mark.parametrize("kind", ["numpy", "engine", "single"])
