@@ -14,6 +14,7 @@ SPEED = (
     "functional",
     "bindings",
     "foreign",
+    "kernels",
     "wide",
     "scaling",
     "checking",

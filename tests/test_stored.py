@@ -274,7 +274,7 @@ def test_a_library_function_is_exported_by_its_public_module():
 def test_a_traced_gradient_names_no_part_of_a_rule():
     traced = storable.Traced(stable.logaddexp, interop.Example(X, -X))
     module = make_fx(traced.gradient)(*traced.inputs)
-    assert "interop.call.default('logaddexp:" in module.code
+    assert "_share" in module.code
     assert "interop.rules.stable._" not in module.code
     assert_close(module(*traced.inputs), (scipy.special.expit(2 * X), scipy.special.expit(-2 * X)))
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like
 from interop.adapter.staging import private_copy
+from interop.stored import Method
 from interop_torch import _apply, _autodiff, _compile, _export, _host, _loops, _namespace
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._elementwise import trace
@@ -34,6 +35,7 @@ from interop_torch._internals import (
     outside_innermost_mode,
     without_autocast,
 )
+from interop_torch._modules import with_parameters
 from interop_torch._namespace import _updates
 from interop_torch._source import TorchSource
 from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
@@ -71,6 +73,8 @@ class TorchEngine(Engine):
                 return proxy
         if not is_untransformed() and _export.outlives_python([]):
             args, kwargs = _export.with_sizes_fixed((tuple(args), kwargs))
+        if type(primitive) is Method:
+            args = with_parameters(primitive, args)
         # torch's own linear algebra keeps its precision too.
         if any_autocast() and primitive.__module__.startswith("interop.rules."):
             with without_autocast():

@@ -27,6 +27,7 @@ from interop_torch._internals import (
     is_recorded,
 )
 from interop_torch._limits import is_for_onnx
+from interop_torch._modules import with_parameters
 from interop_torch._opaque import find, key_for, library
 from interop_torch._tracking import is_tracked
 
@@ -83,9 +84,9 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
     if is_for_onnx():
         return _apply.value_first(call, xs)
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
-    primitive, arguments = call.primitive, (tuple(args), kwargs)
+    primitive, arguments = call.primitive, (with_parameters(call.primitive, tuple(args)), kwargs)
     key = _portable_key(primitive, arguments) or key_for(
-        (primitive, arguments, call.state()), call.name
+        (primitive, arguments, call.state()), f"{call.name}:{primitive.__name__}"
     )
     _pending[key] = call  # The caller needs to know the tree of the outputs.
     try:
@@ -129,7 +130,8 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
     primitive, arguments, *state = _read(key)
     leaves, structure = flatten(arguments)
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, str) and leaf == _TENSOR]
-    call, _ = load_engine("torch").bind(primitive, *Layout(structure, leaves, places).build(xs))
+    args, kwargs = Layout(structure, leaves, places).build(xs)
+    call, _ = load_engine("torch").bind(primitive, with_parameters(primitive, args), kwargs)
     return call.watching(*state) if state else call
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
+
+from interop._base.discovery import dynamo_constant
 
 
 def is_method(fn: Callable[..., Any]) -> bool:
@@ -26,3 +29,16 @@ def as_function(primitive: Callable[..., Any]) -> Callable[..., Any]:
 
     vars(method)["primitive"] = primitive
     return method
+
+
+def bound(function: Callable[..., Any], instance: object) -> Callable[..., Any]:
+    """`torch.compile` would make a bound method again by looking it up, which leads back here."""
+    if _is_being_compiled():
+        return functools.partial(function, instance)
+    return MethodType(function, instance)
+
+
+@dynamo_constant
+def _is_being_compiled() -> bool:
+    """The compiler reads `bound` without running it, and calls this from a frame of its own."""
+    return sys._getframe(1).f_code.co_name != "bound"

@@ -32,7 +32,7 @@ from interop._base.discovery import engine_names, loaded, owner_name
 from interop._base.errors import RuleError
 from interop._format.contract import Contract
 from interop._format.examples import Example
-from interop._format.methods import as_function, is_method
+from interop._format.methods import as_function, bound, is_method
 from interop._format.pickling import (
     FORMAT_VERSION,
     copies_code_of,
@@ -469,7 +469,7 @@ class Method(Primitive[P, R]):
         self.function = as_function(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else self.function.__get__(instance, owner)
+        return self if instance is None else bound(self.function, instance)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: part for name, part in super().__getstate__().items() if name != "function"}

@@ -6,8 +6,9 @@ import scipy.integrate
 
 from engines import COMPILING, assert_close, each, grad, to_numpy
 
-exoplanet_core = pytest.importorskip("exoplanet_core")
-import light_curve as example  # noqa: E402
+pytest.importorskip("exoplanet_core")
+import light_curve as example
+from exoplanet_core.numpy import ops
 
 PLANETS = np.array([0.1, 0.5, 0.2]) * np.random.default_rng(0).uniform(0.8, 1.2, (7, 3))
 T = np.linspace(-0.03, 0.03, 7)
@@ -15,8 +16,7 @@ T = np.linspace(-0.03, 0.03, 7)
 
 def plain(planet):
     """By the package's own NumPy functions."""
-    ops = exoplanet_core.kepler, exoplanet_core.quad_solution_vector
-    return example.light_curve(planet, T, ops)
+    return example.light_curve(planet, T, (ops.kepler, ops.quad_solution_vector))
 
 
 def test_the_anomaly_solves_keplers_equation():

@@ -126,3 +126,40 @@ def test_the_forward_of_a_module(engine):
         exported = torch.export.export(module, (x,)).module()
         for f in module, engine.vmap(module), compiled, exported:
             assert_close(grad(engine, f)(x), 28 * X)
+
+
+@each(["torch"])
+@pytest.mark.slow
+@pytest.mark.parametrize("host", [False, True], ids=["array", "host"])
+def test_a_modules_parameters_have_derivatives(engine, host):
+    torch, x = engine.torch, engine.array(X)
+
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.k = torch.nn.Parameter(2 * x)
+            self.inner = torch.nn.Linear(1, 3, dtype=x.dtype)
+
+        @interop.primitive(host=host, out=lambda self, x: x)
+        def forward(self, x):
+            return self.k * x**2 + self.inner.bias
+
+        @forward.rrule
+        def _(self, x):
+            def pullback(dy):
+                return {"k": 3 * dy * x**2, "inner": {"bias": 5 * dy}}, 14 * dy * self.k * x
+
+            return self.forward(x), pullback
+
+    layer = Layer()
+    torch.compiler.reset()
+    compiled = torch.compile(layer, backend="aot_eager")
+    for f in layer, compiled, torch.export.export(layer, (x,)).module():
+        named = dict(f.named_parameters())
+        inputs = [x.clone().requires_grad_(), *named.values()]
+        y = f(inputs[0])
+        dx, dk, _, dbias = torch.autograd.grad(y.sum(), inputs, allow_unused=True)
+        assert_close(y, 2 * x**3 + layer.inner.bias)
+        assert_close((dx, dk, dbias), (28 * X**2, 3 * X**2, np.full(3, 5.0)))
+    of_k = lambda k: torch.func.functional_call(layer, {"k": k}, x)  # noqa: E731
+    assert_close(engine.vmap(grad(engine, of_k))(torch.stack([x, x])), np.array([3 * X**2] * 2))
