@@ -77,10 +77,10 @@ def planets(engine, count=1000):
     with_slopes = looped(light_curve._with_slopes, "(n),(n)->(n,3),(n,3),(n,3)")
     occultation = interop.primitive(lambda b, r: with_slopes(b, r)[0])
 
-    @occultation.frule
-    def _(tangents, b, r):
+    @occultation.rrule
+    def _(b, r):
         s, *slopes = with_slopes(b, r)
-        return s, sum(slope * tangent[..., None] for slope, tangent in zip(slopes, tangents))
+        return s, lambda ds: tuple((slope * ds).sum(-1) for slope in slopes)
 
     ours = vmap(lambda planet: light_curve.light_curve(planet, t))
     loop = vmap(lambda planet: light_curve.light_curve(planet, t, (kepler, occultation)))

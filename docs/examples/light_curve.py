@@ -42,10 +42,10 @@ def occultation(b: Array, r: Array) -> Array:
     return _with_slopes(b, r)[0]
 
 
-@occultation.frule
-def _(tangents: tuple[Array, Array], b: Array, r: Array) -> Any:
-    (s, by_b, by_r), (db, dr) = _with_slopes(b, r), tangents
-    return s, by_b * db[..., None] + by_r * dr[..., None]
+@occultation.rrule
+def _(b: Array, r: Array) -> Any:
+    xp, (s, by_b, by_r) = interop.namespace(b, r), _with_slopes(b, r)
+    return s, lambda ds: (xp.vecdot(by_b, ds), xp.vecdot(by_r, ds))
 
 
 # ---- Inputs for `interop check` ----
