@@ -46,6 +46,7 @@ def solve(A: Any, b: Array, c: Array, *, cones: dict[str, Any], eps: float = EPS
 @solve.rrule
 def _(A: Any, b: Array, c: Array, *, cones: dict[str, Any], eps: float) -> Any:
     solution, (_, adjoint) = _run(_solve_and_derivative, A, b, c, cones, eps)
+    interop.constant(adjoint)  # It has all that it needs, so the rule need not run again.
     return solution, lambda cotangents: (None, *_at_unit_scale(adjoint, cotangents)[1:])
 
 

@@ -105,5 +105,5 @@ def test_any_leading_axes(engine, xyz):
 
 @each()
 def test_points_of_two_coordinates_are_refused(engine):
-    with pytest.raises(ValueError, match=r"\(\.\.\., 3\)"):
+    with pytest.raises(interop.RuleError, match=r"'xyz' of harmonics .* last axes to be \(3\)"):
         ours(engine.array(XYZ[:3, :2]))

@@ -84,11 +84,16 @@ def test_second_order_is_refused(engine):
     [
         (0 * ARGS[0], *ARGS[1:]),
         (ARGS[0] * [1, 1, -1, 1], *ARGS[1:]),
-        (*ARGS[:2], ARGS[2].T),
         (*ARGS[:2], ARGS[2] * [1, np.nan, 1, 1, 1]),
     ],
-    ids=["no mass", "negative mass", "transposed", "nan"],
+    ids=["no mass", "negative mass", "nan"],
 )
 def test_bad_input_is_refused(engine, args):
     with pytest.raises(ValueError, match="transport_cost: "):
         cost(engine.array(args))
+
+
+@each()
+def test_transposed_costs_are_refused(engine):
+    with pytest.raises(interop.RuleError, match=r"'costs' .* has n = 5, but 'a' has n = 4"):
+        cost(engine.array((*ARGS[:2], ARGS[2].T)))
