@@ -22,13 +22,12 @@ EXPORTS = {
         primitives_in push registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
-        fingerprint is_declared_constant
-        LOOP_HAS_NO_DERIVATIVE PROBE CompiledSnapshot Layout Lifted LinearizeJob Overlay PullJob
-        Snapshot being_transposed by_running_again dynamo_constant if_repeated if_same_value
-        instances is_equivalent lift_captured private_copy pull_back push_forward
-        redirect_updates refuse_undeclared_complex running_name tokens transposing
-        CapturedError Reversible with_batch_first
-        Closure closure_over owned running ValueJob run_ufunc
+        LOOP_HAS_NO_DERIVATIVE PROBE CapturedError Closure CompiledSnapshot Layout Lifted
+        LinearizeJob Overlay PullJob Reversible Snapshot ValueJob being_transposed by_running_again
+        closure_over dynamo_constant fingerprint if_repeated if_same_value instances
+        is_declared_constant is_equivalent lift_captured owned private_copy pull_back push_forward
+        redirect_updates refuse_undeclared_complex run_ufunc running running_name tokens transposing
+        with_batch_first
     """,
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",
