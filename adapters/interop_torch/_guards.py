@@ -19,11 +19,11 @@ class GraphState:
     def __init__(self) -> None:
         self.values: list[Any] = []
         self.code: list[Any] = []
+        self.homes = ["*"]  # Dynamo guards what plain code reads in an installed package too.
         self.snapshot: CompiledSnapshot | None = None
 
     def make_test(self) -> Callable[[], bool]:
-        # Dynamo guards what plain code reads in an installed package too.
-        snapshot = self.snapshot = CompiledSnapshot(self.values, ["*"], self.code)
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.code)
         return lambda: not snapshot.edits()
 
     def run(self, fn: Callable[..., T], *args: Any) -> T:
@@ -55,6 +55,7 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
             _dynamo.guard_graph(state.make_test)
         state.values += *statics, *traced
         state.code += traced
+        state.homes.append(primitive.__module__)
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
@@ -67,5 +68,5 @@ def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) ->
     if is_traced and CompiledSnapshot.misses_changes([*statics, primitive.fn], home):
         return True
     objects, arrays = _dynamo.pending_edits()
-    reached = Snapshot([*statics, primitive], ["*"])
+    reached = Snapshot([*statics, primitive], [home, "*"])
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

@@ -236,8 +236,7 @@ class Bridge:
             if not hidden.value._are_at_hand(xs):
                 y = hidden.value._by_host(*xs)
                 return y, lambda dy: hidden.value._pull(needs, xs, y, dy)
-            kept = Sealed(hidden.value._linearize_in_place(needs, xs))
-            return kept.value[0], lambda dy: kept.value[1](dy)
+            return hidden.value._linearize_in_place(needs, xs)
 
         return made
 
@@ -251,7 +250,7 @@ class Bridge:
                 return kept(dy)
             return self._pull(needs, xs, y, dy)
 
-        return y, pullback
+        return y, Sealed(pullback)
 
 
 def _gather(output: Layout, tree: Any) -> list[Array]:

@@ -331,9 +331,12 @@ class Unread:
 
 
 class Sealed(Unread):
-    """The same for a value that holds arrays, which an engine must then keep whole."""
+    """The same for a pullback that holds arrays, which an engine must then keep whole."""
 
     __slots__ = ()
+
+    def __call__(self, cotangent: Any) -> Any:
+        return self.value(cotangent)
 
 
 def _unwrapped(value: Any) -> Any:

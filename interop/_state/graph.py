@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import PurePath
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -41,7 +42,8 @@ class Graph:
         scopes: Whether to follow functions to the globals that they name.
         code: Whether to follow classes and modules too.
         homes: Modules whose packages are followed even if they are installed. Failing that,
-            the first that the walk meets is. "*" stands for all.
+            the first that the walk meets is. With "*" among them, so are the attributes of other
+            packages' modules and classes, though not their functions, which may lead anywhere.
         known: Earlier readings, which stand in for these objects' present contents.
     """
 
@@ -121,9 +123,9 @@ class Graph:
             if not is_stateless(getattr(value, "__module__", None)):
                 self.has_unread_code = True
                 self.leaves_python |= not hasattr(value, "cache_info")
-        elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
+        elif kind is Kind.GLOBALS and self._scopes and self._follows(*value):
             return self._read_globals(value)
-        elif kind is Kind.CODE and self._code:
+        elif kind is Kind.CODE and self._code and not self._is_left_unread(value):
             self._read_code(value)
         elif kind is Kind.MODULE and self._code and self._follows(vars(value)):
             return Contents(_Module, (Globals(vars(value), None),))
@@ -154,13 +156,23 @@ class Graph:
         self.leaves_python |= reads_files(names)
         self.has_unread_code |= bool(imported) or self.leaves_python  # A copy imports the original.
 
-    def _follows(self, namespace: dict[str, Any]) -> bool:
-        """Users' code is followed: their scripts, and the package in which the walk began."""
+    def _is_left_unread(self, code: CodeType) -> bool:
+        file = code.co_filename
+        if "*" not in self._homes or not is_installed({"__file__": file}):
+            return False
+        return self._homes.isdisjoint(part.removesuffix(".py") for part in PurePath(file).parts)
+
+    def _follows(self, namespace: dict[str, Any], names: frozenset[str] | None = None) -> bool:
+        """Users' code is followed: their scripts, and the package in which the walk began.
+
+        `names` are those that a function looks up, if these are its globals.
+        """
         name = namespace.get("__name__")
         if is_stateless(name):
             return False
         self._homes = self._homes or {package(name)}
-        if is_installed(namespace) and self._homes.isdisjoint((package(name), "*")):
+        is_wanted = package(name) in self._homes or (names is None and "*" in self._homes)
+        if is_installed(namespace) and not is_wanted:
             self.has_unread_code = True
             return False
         if str(namespace.get("__file__")).endswith((".so", ".pyd")):
