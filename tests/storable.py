@@ -151,6 +151,7 @@ def library():
         (family, name): f
         for family in families
         for name, f in primitives_in(f"interop.rules.{family}").items()
+        if f.__module__.startswith(f"interop.rules.{family}")  # special offers some of stable's.
     }
 
 
