@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from interop._state.constants import declared
 from interop._state.contents import (
     Kind,
     Sealed,
@@ -101,6 +102,8 @@ def _count(parts: Sequence[Any], found: dict[int, Any], inner: dict[int, int]) -
     """Count the references to those of `parts` that need watching if shared, and give their ids."""
     keys = []
     for part in parts:
+        if id(part) in declared:  # Nor is anything that it leads to watched on its account.
+            continue
         kind = type(part)
         if kind in engine_array_types or kind is Sealed:  # Its engine guards it.
             continue
