@@ -24,7 +24,9 @@ def code_of(page):
 
 
 # The blocks of real-libraries.md are quotations from docs/examples, which tests/examples runs.
-PROGRAMS = [page for page in PAGES if code_of(page) and page.name != "real-libraries.md"]
+# Those of pytensor.md run in tests/adapters/pytensor, whose environment has PyMC.
+RUN_ELSEWHERE = "real-libraries.md", "pytensor.md"
+PROGRAMS = [page for page in PAGES if code_of(page) and page.name not in RUN_ELSEWHERE]
 
 
 @pytest.mark.slow

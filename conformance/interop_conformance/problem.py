@@ -211,12 +211,15 @@ class Problem:
         leaves: Sequence[Any],
         fn: Callable[..., Any] | None = None,
         static: Mapping[str, Any] | None = None,
+        driver: Driver | None = None,
     ) -> Any:
         """The function's output, reduced as the example says."""
         self._heartbeat()
         args, named = unflatten(self._arguments, leaves)
         output = (fn or self.subject.fn)(*args, **named, **(static or self._shared_static))
-        return self.example.reduction(output) if self.example.reduction else output
+        if (reduction := self.example.reduction) is None:
+            return output
+        return driver.array_code(reduction)(output) if driver else reduction(output)
 
     def run(self, point: Array, wide: bool) -> tuple[list[Any], Structure]:
         """The plain function: no derivative is taken, and so no rule is used."""

@@ -90,9 +90,8 @@ class Trial:
 
         def flat(xs: Arrays) -> Arrays:
             given = dict(zip(problem.varied, xs))
-            leaves = problem.aligned(
-                problem.apply([given.get(i, x) for i, x in enumerate(base)], fn)
-            )
+            arguments = [given.get(i, x) for i, x in enumerate(base)]
+            leaves = problem.aligned(problem.apply(arguments, fn, driver=self.driver))
             chosen = [leaves[i] for i in (problem.floats if outputs is None else outputs)]
             untracked = (np.ndarray, np.generic, float, complex, int)
             return [self.driver.array(y) if isinstance(y, untracked) else y for y in chosen]

@@ -58,6 +58,10 @@ class Driver(ABC):
     def jvp(self, fn: Flat, primals: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         """The outputs and their tangents."""
 
+    def array_code(self, fn: Callable[..., Any]) -> Callable[..., Any]:
+        """`fn`, which uses `interop.namespace`, as a function of the engine's arrays."""
+        return fn
+
     def for_nesting(self, *transforms: str) -> Driver:
         """The driver whose transforms can be applied to one another, outermost first."""
         return self
