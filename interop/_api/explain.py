@@ -7,6 +7,7 @@ from contextlib import suppress
 from types import MethodType
 from typing import Any, NamedTuple
 
+from interop._api.delegation import DelegatingEngine
 from interop._api.engine import load_engine
 from interop._base.discovery import engine_names, installed_engines
 from interop._base.errors import RuleError
@@ -94,7 +95,7 @@ def explain(
         else:
             choice = Choice([r for r in f.rules if not r.when and not exclusion(f, r, name)])
         verdicts += [_verdict(f, choice, name, mode, given) for mode in MODES]
-    inner = _inner_rules(f, args, kwargs, names[0]) if delegates else ()
+    inner = _inner_rules(f, args, kwargs, names) if delegates else ()
     return Explanation(f, tuple(verdicts), inner)
 
 
@@ -157,8 +158,12 @@ def _defeat(rule: Rule, winner: Rule | None, mode: Mode) -> str:
     return next((why for why, ours, its in contests if ours != its), "the winner was defined later")
 
 
-def _inner_rules(f: Primitive[..., Any], args: Any, kwargs: Any, name: str) -> tuple[str, ...]:
-    engine = load_engine(name)
+def _inner_rules(
+    f: Primitive[..., Any], args: Any, kwargs: Any, names: list[str]
+) -> tuple[str, ...]:
+    engines = (each for each in map(load_engine, names) if not isinstance(each, DelegatingEngine))
+    if (engine := next(engines, None)) is None:  # Its arrays have no values to run on.
+        return ()
     call, xs = engine.bind(f, args, kwargs)
     varied = [engine.is_inexact(x) and index < call.plan.positional for index, x in enumerate(xs)]
     if not any(varied):
