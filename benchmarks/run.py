@@ -17,7 +17,6 @@ SPEED = (
     "kernels",
     "equations",
     "special_speed",
-    "kernels",
     "wide",
     "scaling",
     "checking",
