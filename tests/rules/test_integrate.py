@@ -28,6 +28,8 @@ VALUES = {
     "a far peak": (lambda t: exp(-((t - 1000) ** 2)), -INF, INF, PI**0.5),
     "a narrow peak": (lambda t: exp(-t * t), -1e3, 1e4, PI**0.5),
     "a fast decay": (lambda t: exp(-1e12 * t), 0, INF, 1e-12),
+    "two peaks": (lambda t: exp(-t * t) + exp(-((t - 55) ** 2)), -INF, INF, 2 * PI**0.5),
+    "singular far from zero": (lambda t: (t - 40) ** -0.5 * exp(40 - t), 40, INF, PI**0.5),
     "a kink": (lambda t: abs(t - 0.3), 0, 1, 0.29),
     "empty": (lambda t: 1 / t, 0, 0, 0),
 }

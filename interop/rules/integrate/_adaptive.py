@@ -22,7 +22,7 @@ Integrand = Callable[[Array], Array]
 
 _FIRST_WIDTH = 2.0
 _WIDEST = 16.0
-# How far, in `v`, to search closely for a peak while the integrand has been zero.
+# How far, in `v`, to search closely for a peak, on an infinite side or while all is zero.
 _SEARCHED = 8.0
 
 
@@ -218,7 +218,8 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     # A steep `f` makes noise of the rounding of t. So, at about a hundred times it, does a jump.
     is_narrow = width <= 1024 * resolution
     noise = 4 * resolution / width * (highest - lowest)
-    accepted = is_finite & xp.all(rough <= allowed + noise)
+    affordable = is_narrow | (width * rough <= tolerance.acceptable * scale / 16 + floor)
+    accepted = is_finite & xp.all((rough <= allowed + noise) & affordable)
     jumps = accepted & is_narrow & xp.any(rough > allowed)
 
     # An integrand that has all but vanished needs no extrapolation, and nor does one that goes on.
@@ -243,7 +244,8 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     # Panels stay narrow while they cross one that was rejected, lest they miss what it saw.
     growth = xp.where(xp.all(rough <= goal / 64), 4 * width, 2 * width)
     widened = xp.clip(xp.where(is_past, growth, width), max=_WIDEST)
-    widened = xp.where(xp.any(scale > 0) | (v[-1] > _SEARCHED), widened, xp.clip(widened, max=1.0))
+    widened = xp.where(is_infinite & (v[-1] < _SEARCHED), xp.clip(widened, max=2.0), widened)
+    widened = xp.where(xp.all(scale == 0) & (v[-1] < _SEARCHED), xp.clip(widened, max=1.0), widened)
     return _March(
         side=xp.where(ended, s.side + 1, xp.where(is_narrow & ~is_finite, 3, s.side)),
         steps=s.steps + 1,

@@ -21,8 +21,8 @@ NODES = (_POINTS + 1) / 2
 IDENTITY = np.eye(_DEGREE + 1)
 LAST_COEFFICIENTS = _COEFFICIENTS[-_JUDGED:]
 SLOPES = chebyshev.chebval(_POINTS, chebyshev.chebder(_COEFFICIENTS, scl=2)).T
-SUMS = chebyshev.chebval(np.linspace(-1, 1, 9), _INTEGRAL).T
-"""The integrals from the far end back to nine evenly spaced points."""
+SUMS = chebyshev.chebval(np.linspace(-1, 1, 13), _INTEGRAL).T
+"""The integrals from the far end back to 13 evenly spaced points."""
 WEIGHTS = -SUMS[0]
 
 

@@ -127,6 +127,13 @@ def _failure(discrete: bool) -> str:
     )
 
 
+def _marginal(discrete: bool) -> str:
+    return (
+        f"{_name(discrete)}: the derivative is lost in rounding, as the closed loop is too near to "
+        "an unstable one. Use a more precise dtype if there is one."
+    )
+
+
 @interop.primitive
 def _stabilizing(system: _System, *, balanced: bool, discrete: bool) -> Array:
     x = _on_host(system, balanced=balanced, discrete=discrete)
@@ -144,7 +151,7 @@ def _forward(tangents: Any, system: _System, *, balanced: bool, discrete: bool) 
     x = _stabilizing(system, balanced=balanced, discrete=discrete)
     closed, source = _linearized(system, x, discrete)
     _, moved = interop.frule_via_ad(tangents, source, system)
-    return x, hermitian_part(lyapunov(adjoint(closed), moved, discrete, _failure(discrete)))
+    return x, hermitian_part(lyapunov(adjoint(closed), moved, discrete, _marginal(discrete)))
 
 
 @_stabilizing.rrule
@@ -153,7 +160,7 @@ def _reverse(system: _System, *, balanced: bool, discrete: bool) -> Any:
 
     def pullback(dx: Array) -> Any:
         closed, source = _linearized(system, x, discrete)
-        multiplier = lyapunov(closed, hermitian_part(dx), discrete, _failure(discrete))
+        multiplier = lyapunov(closed, hermitian_part(dx), discrete, _marginal(discrete))
         return interop.rrule_via_ad(source, system)[1](multiplier)
 
     return x, pullback
