@@ -46,8 +46,8 @@ class _Packed:
         self.dtype = max((np.finfo(x.dtype) for x in self.inputs), key=lambda i: i.eps).dtype
         rounding = max(float(np.finfo(a.dtype).eps) for a in (*self.inputs, *self.outputs))
         self.accuracy = max(call.primitive.accuracy or 0.0, rounding)
-        if order > 1:  # `fn` is a difference itself, and has lost a third of its digits.
-            self.accuracy **= 2 / 3
+        if order > 1:  # `fn` is a difference itself, and has lost a quarter of its digits.
+            self.accuracy **= 3 / 4
 
     def pack(self, arrays: Sequence[Array]) -> Array:
         columns = [a.reshape(self.rows, a.size // self.rows) for a in arrays]

@@ -38,8 +38,12 @@ class _Rung(NamedTuple):
 class _Estimate(NamedTuple):
     value: Array
     error: Array
+    """Of the nearer central difference, if the function is smooth. It says when to stop."""
+    bound: Array
+    """The error, if all that does not fit is noise. It says which estimate is the better."""
     misfit: Array
-    """The part of the error by which the slopes themselves disagree."""
+    """By how much the two slopes disagree."""
+    step: Array
 
 
 def slope(
@@ -51,8 +55,7 @@ def slope(
     `x` to `dtype`, has the relative error `accuracy`, and gives NaN outside its domain.
     """
     ladder = _Ladder(f, x, y, direction, accuracy, dtype)
-    start = best = ladder.estimate(0)
-    first = ladder.rung(0)
+    best, first = ladder.estimate(0), ladder.rung(0)
     wanted = np.isfinite(y) & (ladder.weight != 0)
 
     def is_open() -> Array:
@@ -61,30 +64,30 @@ def slope(
         return wanted & ~(best.error < accuracy**0.5 * scale)
 
     walking = is_open()
+    if walking.any():
+        best = _choose(walking, ladder.confirmed(0), best)
     for k in range(-1, -_RUNGS_DOWN, -1):
         step = ladder.nominal(k)
-        walking &= (step > ladder.least) & ~(accuracy * abs(y) / step > best.error)
+        walking &= (step > ladder.least) & ~(accuracy * abs(y) / step > best.bound)
         if not walking.any():
             break
-        new = ladder.estimate(k)
+        new = ladder.confirmed(k)
         # A function that is computed in less precision is flat over small enough steps.
         is_staircase = (ladder.rung(k).unmoved > 0) & (first.unmoved == 0)
-        best = _choose(walking & (new.error < best.error) & ~is_staircase, new, best)
+        best = _choose(walking & (new.bound < best.bound) & ~is_staircase, new, best)
         walking &= is_open()
 
-    walking, k = is_open() & (start.error <= _RATIO**2 * best.error), 1
-    while (walking := walking & (ladder.nominal(k + 1) <= ladder.most)).any():
-        new = ladder.estimate(k)
+    k = 1
+    while (walking := is_open() & (ladder.nominal(k + 1) <= ladder.most)).any():
+        new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
-        walking &= abs(new.value - best.value) <= _RATIO**2 * (new.error + best.error)
-        walking &= new.error <= _RATIO**2 * best.error
-        best = _choose(walking & (new.error < best.error), new, best)
-        walking &= is_open()
+        agrees = abs(new.value - best.value) <= _RATIO**2 * best.bound
+        best = _choose(walking & agrees & (new.bound < best.bound), new, best)
         k += 1
 
     is_rough = best.misfit > _largest(best.value) / _RATIO**2
-    is_rough &= best.misfit * first.step > accuracy ** (2 / 3) * _largest(first.size)
-    is_lost = wanted & (is_rough | np.isinf(best.error))
+    is_rough &= best.misfit * best.step > accuracy ** (2 / 3) * _largest(first.size)
+    is_lost = wanted & (is_rough | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
     return np.where(ladder.weight == 0, 0, result), not is_lost.any()
 
@@ -117,7 +120,7 @@ class _Ladder:
         self.direction = direction / np.where(self.weight == 0, 1, self.weight)
         self.lead = np.nan_to_num(np.take_along_axis(abs(x), lead, 1), posinf=0)
         scale = (scales / abs(self.direction)).min(axis=1, keepdims=True)
-        self.first: Array = np.where(self.weight == 0, 1, scale) * accuracy ** (1 / 3) / _RATIO**0.5
+        self.first: Array = np.where(self.weight == 0, 1, scale) * accuracy ** (1 / 4) / _RATIO**0.5
         self.least = _RATIO**2 * np.finfo(dtype).eps * self.lead
         self.most = (np.maximum(scales, 1) / abs(self.direction)).min(axis=1, keepdims=True) / 4
         self.rung = functools.cache(self._rung)
@@ -146,9 +149,19 @@ class _Ladder:
         misfit = abs(near.odd - far.odd)
         # A value that does not move may be the small difference of terms that are near 1.
         size: Array = np.where(near.unmoved == 2, np.maximum(near.size, 1), near.size)
-        error = misfit + abs(near.even - far.even / ratio) + self.accuracy * size / near.step
-        value = near.odd + (near.odd - far.odd) / (ratio**2 - 1)
-        return _Estimate(value, np.where(np.isfinite(error + abs(value)), error, np.inf), misfit)
+        correction = (near.odd - far.odd) / (ratio**2 - 1)
+        rounding = self.accuracy * size / near.step
+        rest = abs(near.even - far.even / ratio) + rounding
+        bound = np.where(np.isfinite(misfit + rest), misfit + rest, np.inf)
+        return _Estimate(near.odd + correction, abs(correction) + rest, bound, misfit, near.step)
+
+    def confirmed(self, k: int) -> _Estimate:
+        """Two rungs of noise may agree by luck, so the noise of the rung below counts too."""
+        estimate, below = self.estimate(k), self.estimate(k - 1).bound / _RATIO
+        below = np.where(np.isfinite(below), below, 0)
+        return estimate._replace(
+            error=np.maximum(estimate.error, below), bound=np.maximum(estimate.bound, below)
+        )
 
 
 def scales_of(x: Array) -> Array:

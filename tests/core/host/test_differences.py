@@ -234,3 +234,20 @@ def test_what_is_refused(engine):
         grad(engine, black_box(lambda x: x + RNG.normal()))(x)
     with pytest.raises(interop.UnsupportedError, match="stop at second order"):
         grad(engine, grad(engine, grad(engine, black_box(lambda x: np.exp(x)))))(x)
+
+
+@each(["autograd"])
+@pytest.mark.parametrize(
+    ("fn", "slope", "decades"),
+    [
+        (np.sin, np.cos, (-12, 7)),
+        (scipy.special.gammaln, scipy.special.psi, (-8, 8)),
+        (lambda x: 1 - np.cos(x), np.sin, (-5, 0)),
+        (lambda x: np.exp(x) - 1, np.exp, (-25, 2)),
+    ],
+    ids=["sin", "gammaln", "1 - cos", "exp - 1"],
+)
+def test_many_points_of_every_size(engine, fn, slope, decades):
+    """In the last two, cancellation makes far more noise than the values' size suggests."""
+    x = 10 ** np.random.default_rng(1).uniform(*decades, 2000)
+    assert_each_close(grad(engine, black_box(lambda x: fn(x), elementwise=True))(x), slope(x))
