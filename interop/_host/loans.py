@@ -58,8 +58,8 @@ class Loan:
 
     def end_unheld(self) -> None:
         """Once a rule has run: settle the large arrays that its pullback does not keep alive."""
-        for index in [i for i in self.marks if self.arrays[i].nbytes > SMALL]:
-            if _references(self.arrays, index) == _ALONE:
+        for index in tuple(self.marks):
+            if self.arrays[index].nbytes > SMALL and _references(self.arrays, index) == _ALONE:
                 if fingerprint(self.arrays[index]) != self.marks.pop(index):
                     raise self._overwritten(index, "")
                 self.arrays[index] = None
