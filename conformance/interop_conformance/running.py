@@ -94,6 +94,7 @@ class Examination:
         trial.notes, trial.doubts = list(trial.problem.notes), []
         extra: dict[str, Any] = {}
         with undisturbed(self.settings.engines), interop.record() as ran:
+            trial.ran = ran
             try:
                 BY_NAME[check](trial)
                 if check in _DERIVATIVE_CHECKS:

@@ -94,6 +94,17 @@ def test_glue_can_be_a_surrogate(engine):
     assert check(glue(through, surrogate=True), X).ok
 
 
+def test_finite_differences_are_held_to_their_own_accuracy_and_a_written_rule_to_more():
+    def softmax(x):
+        return np.exp(x) / np.exp(x).sum()
+
+    black_box = interop.primitive(softmax, host=True).finite_differences()
+    assert check(black_box, np.random.default_rng(1).normal(size=9), engines="autograd").ok
+    function = interop.primitive(np.sin).finite_differences()
+    function.rrule(lambda x: (np.sin(x), lambda dy: (1 + 5e-7) * dy * np.cos(x)))
+    assert statuses(check(function, X, engines="autograd", checks="vjp")) == {"vjp": "fail"}
+
+
 def scaling(base, factor):
     class Scale(base):
         @interop.primitive

@@ -17,6 +17,8 @@ from interop_conformance.vectors import EPS
 # A relative error below this in every entry is let through, by order. A converged solver or a
 # special function can differ by that much from the function that its rule differentiates.
 NEGLIGIBLE = {1: 1e-7, 2: 5e-7}
+# The same for a derivative that `finite_differences` gives, which promises no more.
+DIFFERENCED = {1: 1e-6, 2: 1e-4}
 # What rounding may cost a rule in single precision, once it has passed in double.
 NARROW_ROUNDING = 1e-2
 
@@ -37,7 +39,8 @@ def judge(form: Form, probe: Probe) -> None:
 
     found = _without_mixing(found)
     narrowed = narrow(found)
-    allowed = NEGLIGIBLE[form.order]
+    is_differenced = any(run.rule.kind == "differences" for run in form.trial.ran)
+    allowed = (DIFFERENCED if is_differenced else NEGLIGIBLE)[form.order]
     slight = narrowed.last.gap <= narrowed.last.bound + allowed * abs(narrowed.last.expected)
     if slight and mismatch(form, probe, reading.loosened(allowed)) is None:
         form.trial.notes.append(f"{form.title} agrees only to about {allowed:.0e}")

@@ -41,6 +41,8 @@ class Trial:
         self.notes: list[str] = []
         # Reasons why the running check can be no better than inconclusive.
         self.doubts: list[str] = []
+        # The rules that the running check has used so far.
+        self.ran: Sequence[Any] = ()
         self._leaves: dict[str, tuple[Leaves, list[str]]] = {}
         # Whether the pullback is not the derivative, by intent. It is known once one has run.
         self.is_surrogate = self.problem.subject.surrogate
