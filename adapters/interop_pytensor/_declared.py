@@ -112,11 +112,11 @@ def possible_outputs(
         shapes = [[_Size(cases) if n is None else n for n in spec.shape] for spec in inputs]
         try:
             layout, specs = declare([Spec(s, spec.dtype) for s, spec in zip(shapes, inputs)])
+            found.append((layout, [Spec(map(_known, y.shape), y.dtype) for y in specs]))
         except (TypeError, AttributeError):  # It did to a symbol what only a number allows.
             return []
         except Exception:  # It refuses such sizes, as it will when the graph runs.
             continue
-        found.append((layout, [Spec(map(_known, spec.shape), spec.dtype) for spec in specs]))
     return [] if cases.needs_numbers else found
 
 
