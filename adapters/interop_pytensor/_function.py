@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import interop
 from interop import Array, Primitive, RuleError, Spec
-from interop.adapter import Call, DelegatingEngine, Engine, flatten, load_engine
+from interop.adapter import Call, DelegatingEngine, Engine, flatten, load_engine, place
 from interop.adapter.staging import Closure, CompiledSnapshot, Layout, lift_captured
 from interop_pytensor._variables import is_variable, variable_like
 
@@ -19,6 +20,11 @@ FORMAT_VERSION = 1
 
 def engine_of_variables() -> DelegatingEngine:
     return cast(DelegatingEngine, load_engine("pytensor"))
+
+
+def _ends_the_search(value: Any) -> bool:
+    """A function that can reach a PyMC model, as through `self`, does not use all its variables."""
+    return is_variable(value) or isinstance(value, getattr(sys.modules.get("pymc"), "Model", ()))
 
 
 class Function:
@@ -40,9 +46,10 @@ class Function:
         self.captured = self._order = None
         if not (primitive.host or primitive.rules):
             # Other engines follow such code into the functions that it takes, as `odeint` does.
-            template, captured = lift_captured(self.plan.statics(), is_variable)
-            if captured:
+            template, found = lift_captured(self.plan.statics(), _ends_the_search)
+            if captured := list(filter(is_variable, found)):
                 self.captured, xs = template, xs + captured
+                self._models = [None if is_variable(value) else value for value in found]
                 self.plan = self.plan.with_statics([None] * len(self.plan.statics()))
         return xs
 
@@ -58,8 +65,9 @@ class Function:
             xs = [xs[index] for index in self._order]
         if self.captured is None:
             return self.plan.arguments(xs)
-        count = self.plan.operands
-        return self.plan.with_statics(self.captured.restore(xs[count:])).arguments(xs[:count])
+        count, models = self.plan.operands, self._models
+        found = place(xs[count:], [model is None for model in models], models)
+        return self.plan.with_statics(self.captured.restore(found)).arguments(xs[:count])
 
     def gather(self, y: Any) -> list[Array]:
         """The arrays of a result, in the order of the node's outputs."""
@@ -160,11 +168,11 @@ class Function:
         if found != operands:  # Variables are equal only to themselves.
             self._order = list(map(operands.index, found))
         leaves, structure = flatten(state["result"])
-        places = [place for place, leaf in enumerate(leaves) if is_variable(leaf)]
+        places = [at for at, leaf in enumerate(leaves) if is_variable(leaf)]
         spec = engine_of_variables().spec
         self.layout = Layout(structure, leaves, places)
         self.inputs = list(map(spec, operands))
-        self.outputs = [spec(leaves[place]) for place in places]
+        self.outputs = [spec(leaves[at]) for at in places]
         self.remember()
 
     def __deepcopy__(self, memo: object) -> Function:

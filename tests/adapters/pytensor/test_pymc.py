@@ -10,7 +10,7 @@ import scipy.stats
 
 import interop
 from graphs import HAS_JAX, PYTHON, assert_close
-from interop.rules import special, stable
+from interop.rules import ode, special, stable
 
 pm = pytest.importorskip("pymc")
 
@@ -54,6 +54,22 @@ def test_sizes_that_come_from_coordinates():
     value = np.arange(34.0).reshape(2, 17)
     assert_close(shifted.eval({logits: value}, mode=PYTHON), scipy.special.log_softmax(value, 1))
     assert_close(y.eval({logits: value}, mode=PYTHON), 16 * value[0])
+
+
+def test_an_object_that_builds_a_model_and_passes_its_own_method():
+    class Decay:
+        def field(self, y, t, _):
+            return -self.rate * y
+
+        def __init__(self):
+            with pm.Model() as self.model:
+                self.rate = pm.Normal("rate")
+                path = ode.odeint(self.field, pm.Data("start", np.ones(1)), np.arange(2.0), None)
+                pm.Potential("end", path[-1, 0])
+
+    model = Decay().model
+    slope = model.compile_fn(model.dlogp(), mode=PYTHON)({"rate": np.array(0.5)})
+    assert_close(slope, np.array([-0.5 - np.exp(-0.5)]), rtol=1e-6)
 
 
 def test_a_function_with_no_rule_gets_a_sampler_without_gradients():
