@@ -109,6 +109,8 @@ class JaxEngine(Engine):
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         return _host.run_host(job, xs)
 
+    route = staticmethod(_host.route)
+
     def output_specs(self, call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         shapes = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in inputs]
         # Often asked on one of XLA's threads, where JAX must not run, but where tracing is safe.

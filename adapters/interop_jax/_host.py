@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from interop import Array, Spec, UnsupportedError
-from interop.adapter import Flat, HostJob
-from interop.adapter.staging import LinearizeJob, PullJob, tokens
+from interop import Array, Primitive, RuleError, Spec, UnsupportedError
+from interop.adapter import Call, Flat, HostJob
+from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
+from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
     Program,
@@ -61,6 +62,27 @@ def _to_device(arrays: list[Array], beside: Sequence[Array]) -> list[Array]:
     return [jax.device_put(np.asarray(array), device) for array in arrays]
 
 
+def _replicated(xs: Sequence[Array]) -> Sequence[Array]:
+    return (
+        jax.sharding.reshard(xs, jax.P()) if jax.sharding.get_abstract_mesh().explicit_axes else xs
+    )
+
+
+def route(primitive: Primitive[..., Any], bound: tuple[Call, list[Array]] | None) -> str:
+    """How host code runs under `jit`, on some arguments if there are any."""
+    try:
+        _native.require_kernel(primitive)
+        if jax.default_backend() != "cpu":
+            raise _native.UnfitError("the program is not for the CPU")
+        if bound is None:
+            return "natively, if its arguments allow; give them to be sure"
+        _native.launch(ValueJob(bound[0]), list(map(_spec, bound[1])))
+    except (_native.UnfitError, RuleError) as reason:
+        return f"through a Python callback, since {reason}"
+    rules = "; its host rules take a Python callback" * bound[0].choice.any_host
+    return f"natively, with no Python and no GIL{rules}"
+
+
 class HostOp(Op):
     _size: int | None = None
 
@@ -100,7 +122,7 @@ class HostOp(Op):
         xs = tuple(map(as_data, xs))
         shapes, run = self._shapes(xs), self.job.compiled(program.turn)
 
-        def fill_buffers(context: Any, outputs: Sequence[Any], *inputs: Any) -> None:
+        def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
             for output, result in zip(outputs, keeping_subnormals(self._results, run, inputs)):
                 np.asarray(output)[...] = result
 
@@ -108,19 +130,26 @@ class HostOp(Op):
             results = keeping_subnormals(self._results, run, inputs)
             return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
 
-        if list(program.platforms) == ["cpu"]:
-            ys = buffer_callback(fill_buffers, shapes)(*xs)
-        else:  # Its buffers would be in device memory.
+        if not program.is_for_cpu:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)
-        if jax.sharding.get_abstract_mesh().explicit_axes:
-            ys = jax.sharding.reshard(ys, jax.P())
-        return vary(ys, xs)
+        elif program.is_lowered and (native := self._native(xs)):
+            program.keep(native)
+            ys = native.stage(fill, _replicated(xs))
+        else:
+            ys = buffer_callback(lambda _, outputs, *inputs: fill(outputs, inputs), shapes)(*xs)
+        return vary(_replicated(ys), xs)
+
+    def _native(self, xs: Sequence[Array]) -> _native.Launch | None:
+        try:
+            return _native.launch(self.job, list(map(_spec, xs)))
+        except _native.UnfitError:
+            return None
 
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         shapes = self._shapes(avals)
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
-            traced = jax.make_jaxpr(lambda *xs: self._staged(Program(["cpu"]), *xs))(*avals)
+            traced = jax.make_jaxpr(lambda *xs: self._staged(Program(), *xs))(*avals)
             return traced.out_avals, set()
         return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
 

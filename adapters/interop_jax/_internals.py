@@ -157,10 +157,17 @@ checked_item = Overlay(Tracer, {"item": _checked})
 
 
 class Program:
-    """One program that is being lowered."""
+    """One program that is being lowered. Without a module, it is only traced for its types."""
 
-    def __init__(self, platforms: Sequence[str]) -> None:
-        self.platforms, self.turn = platforms, threading.RLock()
+    def __init__(self, module: Any = None) -> None:
+        self.is_lowered, self.turn = module is not None, threading.RLock()
+        self.is_for_cpu = module is None or list(module.platforms) == ["cpu"]
+        self._callbacks = [] if module is None else module.host_callbacks
+
+    def keep(self, owner: object) -> None:
+        """Have `owner` live as a callback does: until the program's last run has ended. JAX then
+        also leaves the program out of its cache on disk."""
+        self._callbacks.append(lambda: owner)
 
 
 def program_of(context: Any) -> Program:
@@ -169,7 +176,7 @@ def program_of(context: Any) -> Program:
     for kept in module.keepalives:
         if type(kept) is Program:
             return kept
-    module.add_keepalive(program := Program(module.platforms))
+    module.add_keepalive(program := Program(module))
     return program
 
 

@@ -13,8 +13,8 @@ T = TypeVar("T")
 _Environment = ctypes.c_uint64 * 64  # Larger than any platform's fenv_t.
 # PyDLL, since these calls are too short to be worth releasing the GIL for.
 _libc = ctypes.PyDLL("ucrtbase" if os.name == "nt" else None)
-_usual = _Environment()
-_libc.fegetenv(_usual)
+usual_environment = _Environment()
+_libc.fegetenv(usual_environment)
 _SMALLEST_NORMAL = sys.float_info.min
 
 
@@ -24,7 +24,7 @@ def keeping_subnormals(fn: Callable[..., T], *args: Any) -> T:
         return fn(*args)
     flushing = _Environment()
     _libc.fegetenv(flushing)
-    _libc.fesetenv(_usual)
+    _libc.fesetenv(usual_environment)
     try:
         return fn(*args)
     finally:

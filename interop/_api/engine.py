@@ -103,6 +103,12 @@ class Engine(Autodiff[Call]):
         be elementwise, in its derivatives too."""
         raise NotImplementedError
 
+    def route(
+        self, primitive: Primitive[..., Any], bound: tuple[Call, list[Array]] | None
+    ) -> str | None:
+        """For `explain`: how compiled code runs a host primitive, if there are several ways."""
+        return None
+
     def call_with_inner_ad(self, fn: Callable[..., Array], xs: Sequence[Array]) -> Array:
         """`fn(*xs)`, with nothing left tracked that only `fn` itself began to track."""
         return fn(*xs)

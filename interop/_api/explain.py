@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import MethodType
@@ -42,6 +43,8 @@ class Explanation(NamedTuple):
     verdicts: tuple[Verdict, ...]
     inner: tuple[str, ...]
     """For a primitive with no rule, the rules that ran inside its code."""
+    routes: tuple[tuple[str, str], ...] = ()
+    """For each engine that has several ways to compile host code, the one that it takes."""
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
@@ -56,6 +59,8 @@ class Explanation(NamedTuple):
             yield f"  {verdict.engine}, {verdict.mode} mode: {verdict.outcome}"
             for rule, reason in verdict.others:
                 yield f"    {rule!r}: {reason}"
+        for engine, route in self.routes:
+            yield f"  {engine}, compiled: its value runs {route}"
         for old, new in primitive.replaced:
             yield f"  {old} was replaced by the {new}"
         for line in self.inner:
@@ -96,7 +101,20 @@ def explain(
             choice = Choice([r for r in f.rules if not r.when and not exclusion(f, r, name)])
         verdicts += [_verdict(f, choice, name, mode, given) for mode in MODES]
     inner = _inner_rules(f, args, kwargs, names) if delegates else ()
-    return Explanation(f, tuple(verdicts), inner)
+    return Explanation(f, tuple(verdicts), inner, tuple(_routes(f, args, kwargs, names)))
+
+
+def _routes(
+    f: Primitive[..., Any], args: Any, kwargs: Any, names: list[str]
+) -> Iterator[tuple[str, str]]:
+    """An engine is not imported just for this, unless it is the only one that is asked about."""
+    wanted = [name for name in names if f.host and (name in sys.modules or len(names) == 1)]
+    for engine in map(load_engine, _usable(wanted)):
+        bound = None
+        with suppress(RuleError):  # The arguments may be another engine's.
+            bound = engine.bind(f, args, kwargs) if args or kwargs else None
+        if route := engine.route(f, bound):
+            yield engine.name, route
 
 
 def _usable(names: list[str]) -> list[str]:

@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from interop._format.ufuncs import is_parallel
+
 _MIN_SIZE = 2048
 _MIN_SECONDS = 1e-3
 """Work that takes less than this gains nothing from starting threads."""
@@ -39,7 +41,7 @@ def run_ufunc(ufunc: np.ufunc, args: Sequence[Any], allowed: Callable[[], int]) 
     if whole.size and whole.size * _pace.get(ufunc.__name__, math.inf) >= _MIN_SECONDS:
         threads = min(allowed(), thread_limit())
         calls_python = all("O" in loop for loop in ufunc.types)  # As one from np.frompyfunc does.
-        if threads > 1 and not calls_python and not _is_strict():
+        if threads > 1 and not (calls_python or is_parallel(ufunc) or is_strict()):
             return _split(ufunc, args, whole.shape, threads)
     return _timed(ufunc, args)
 
@@ -115,7 +117,7 @@ def _share(fill: Callable[[int, int], None], start: int, stop: int, threads: int
         raise errors[0]
 
 
-def _is_strict() -> bool:
+def is_strict() -> bool:
     """Whether SciPy's special functions are set to report errors, which holds for one thread."""
     special = sys.modules.get("scipy.special")
     settings = special.geterr() if special else {}

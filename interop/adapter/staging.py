@@ -9,12 +9,14 @@ from interop._base.overlay import Overlay
 from interop._call.constants import is_declared_constant
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
+from interop._format.ufuncs import is_parallel, is_ufunc
 from interop._host import tokens
 from interop._host.batching import with_batch_first
 from interop._host.copies import owned
 from interop._host.jobs import LinearizeJob, PullJob, ValueJob
-from interop._host.outputs import refuse_undeclared_complex
-from interop._host.threads import run_ufunc
+from interop._host.outputs import conform, refuse_undeclared_complex
+from interop._host.rows import Rows
+from interop._host.threads import is_strict, run_ufunc
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
@@ -37,11 +39,13 @@ __all__ = [
     "Overlay",
     "PullJob",
     "Reversible",
+    "Rows",
     "Snapshot",
     "ValueJob",
     "being_transposed",
     "by_running_again",
     "closure_over",
+    "conform",
     "dynamo_constant",
     "fingerprint",
     "if_repeated",
@@ -49,6 +53,9 @@ __all__ = [
     "instances",
     "is_declared_constant",
     "is_equivalent",
+    "is_parallel",
+    "is_strict",
+    "is_ufunc",
     "lift_captured",
     "owned",
     "private_copy",
