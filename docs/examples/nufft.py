@@ -15,6 +15,7 @@ import interop
 from interop import Array, Example, Spec, Thunk
 
 EPS = 1e-12
+interop.constant(finufft)  # Each call makes its own plan, so no rule need run again.
 
 
 def _modes_out(points: Array, strengths: Array, *, shape: tuple[int, ...], **_: Any) -> Spec:

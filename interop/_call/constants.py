@@ -33,7 +33,7 @@ class Table:
 
     def on(self, engine: Backend) -> Array:
         """A NumPy array as one of `engine`, on the CPU."""
-        array = self._array()
+        array: Array = self._array()
         if engine.name in self._converted:
             return self._converted[engine.name]
         x = engine.asarray(array, [])
@@ -43,14 +43,17 @@ class Table:
             _register(x, self)
         else:
             self._converted[engine.name] = constant(x)
+            if engine.numpy_dtype(x.dtype) == array.dtype:  # A compiler may pass either.
+                tables[id(x)]._copies = self._copies
         return x
 
     def in_place_of(self, x: Array) -> Array:
-        """The shared copy for `x`, which has this array's values, unless it is only a shard."""
+        """Known memory for `x`, which has this array's values, unless it is only a shard."""
         array = self._array()
         if array is None or x.shape != (1,) * (x.ndim - array.ndim) + tuple(array.shape):
             return x
-        return self.shared_copy(x.dtype).reshape(x.shape)
+        view = np.asarray(array)
+        return (view if view.dtype == x.dtype else self.shared_copy(x.dtype)).reshape(x.shape)
 
     def shared_copy(self, dtype: np.dtype[Any]) -> Array:
         """What host code gets. It may hold it for good, and other calls have it too."""
@@ -76,7 +79,8 @@ class Table:
 tables: dict[int, Table] = {}
 """By the id of the array."""
 
-_by_memory: weakref.WeakValueDictionary[Any, Table] = weakref.WeakValueDictionary()
+_by_memory: dict[Any, Table] = {}
+"""A call may keep a table for longer than its array lives, whose memory is then another's."""
 
 
 def constant(value: T) -> T:
@@ -87,7 +91,9 @@ def constant(value: T) -> T:
     passed to host code is copied once, and not for each call, so that code must not write to it.
     """
     if id(value) not in tables and (view := _on_host(value)) is not None and view.nbytes > SMALL:
-        _by_memory.setdefault(_memory(view), _register(value, Table(value)))
+        table, memory = _register(value, Table(value)), _memory(view)
+        if _by_memory.setdefault(memory, table) is table:
+            weakref.finalize(value, _by_memory.pop, memory)
     return constants.constant(value)
 
 

@@ -13,6 +13,7 @@ import pytest
 import interop
 from engines import COMPILING, assert_close, derivative, each, grad
 from interop import RuleError
+from interop._call.constants import tables
 
 X = np.array([0.3, -1.2, 2.6])
 
@@ -204,6 +205,18 @@ def test_a_kernel_that_writes_to_a_constant(engine):
         ):
             engine.adapter.register(writer)(table, engine.array(X))
     assert_close((table, lookup()[0](table, engine.array(X))), (np.arange(20_000.0), 0 * X))
+
+
+def test_memory_that_a_constant_has_left_is_not_taken_for_it():
+    f, memory = lookup()[0], bytearray(800_000)
+    table = interop.constant(np.frombuffer(memory))
+    kept = tables[id(table)]  # As a pending pullback does.
+    assert f(table, 1.0) == 0
+    del table
+    other = np.frombuffer(memory)
+    other[:] = 3
+    assert f(other, 1.0) == 3
+    del kept
 
 
 def test_what_is_kept_for_a_constant_goes_with_it():
