@@ -10,7 +10,9 @@ from pathlib import Path
 SPEED = (
     "overhead",
     "wins",
+    "native",
     "peers",
+    "solvers",
     "functional",
     "bindings",
     "foreign",

@@ -14,6 +14,9 @@ import numpy as np
 from interop import Array
 from interop.adapter.staging import tokens
 
+_OVERHEAD = 2000
+"""About the bytes of interop's own objects around a pullback."""
+
 
 class ClosureCache:
     """The latest pullbacks, within a limit on their number and one on their estimated size.
@@ -30,13 +33,14 @@ class ClosureCache:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def keep(self, token: Array, size: int) -> None:
+    def keep(self, token: Array, size: int, is_awaited: bool = False) -> None:
+        """One that `is_awaited` by its own program, as in a scan, is limited by size alone."""
         with self._lock:
             self._entries[tokens.name_of(token)] = token, size
             self.nbytes += size
             # The latest stays whatever its size: it has only just been in memory anyway.
-            while (count := len(self._entries)) > self.max_entries or (
-                count > 1 and self.nbytes > self.max_bytes
+            while ((count := len(self._entries)) > self.max_entries and not is_awaited) or (
+                count > 1 and self.nbytes + count * _OVERHEAD > self.max_bytes
             ):
                 self.nbytes -= self._entries.popitem(last=False)[1][1]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -84,20 +84,24 @@ def route(primitive: Primitive[..., Any], bound: tuple[Call, list[Array]] | None
 
 
 class HostOp(Op):
-    _size: int | None = None
+    _weight: tuple[int, bool] | None = None
+    """Of its pullback. An op always has the same shapes, so one does for all."""
 
     def __init__(self, job: HostJob) -> None:
         self.job = job
         self.name = f"{type(job).__name__}({job.call.name})"
 
-    def _results(self, run: Flat, inputs: Sequence[Any]) -> list[Array]:
+    def _results(
+        self, run: Flat, inputs: Sequence[Any], pulled: Container[int] = ()
+    ) -> list[Array]:
         job, arrays = self.job, [np.asarray(x) for x in inputs]
         results = run(arrays)
         if type(job) is LinearizeJob and results[-1].size:
-            # An op always has the same shapes, so one closure's size does for all.
-            if self._size is None:
-                self._size = max(tokens.weigh(results[-1]), sum(x.nbytes for x in arrays))
-            closure_cache.keep(results[-1], self._size)
+            if self._weight is None:
+                size, is_whole = tokens.weigh(results[-1])
+                self._weight = max(size, sum(x.nbytes for x in arrays)), is_whole
+            size, is_whole = self._weight
+            closure_cache.keep(results[-1], size, is_whole and id(job.call.plan) in pulled)
         elif type(job) is PullJob:
             closure_cache.release(arrays[job.token_index])
         return results
@@ -121,13 +125,16 @@ class HostOp(Op):
     def _staged(self, program: Program, *xs: Array) -> list[Array]:
         xs = tuple(map(as_data, xs))
         shapes, run = self._shapes(xs), self.job.compiled(program.turn)
+        if type(self.job) is PullJob:
+            program.pulled.add(id(self.job.call.plan))
 
         def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
-            for output, result in zip(outputs, keeping_subnormals(self._results, run, inputs)):
+            results = keeping_subnormals(self._results, run, inputs, program.pulled)
+            for output, result in zip(outputs, results):
                 np.asarray(output)[...] = result
 
         def copied(*inputs: Any) -> list[Array]:
-            results = keeping_subnormals(self._results, run, inputs)
+            results = keeping_subnormals(self._results, run, inputs, program.pulled)
             return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
 
         if not program.is_for_cpu:  # Its buffers would be in device memory.

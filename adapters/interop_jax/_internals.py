@@ -162,6 +162,8 @@ class Program:
     def __init__(self, module: Any = None) -> None:
         self.is_lowered, self.turn = module is not None, threading.RLock()
         self.is_for_cpu = module is None or list(module.platforms) == ["cpu"]
+        self.pulled: set[int] = set()
+        """The ids of the plans of the calls whose backward pass is in it."""
         self._callbacks = [] if module is None else module.host_callbacks
 
     def keep(self, owner: object) -> None:

@@ -84,12 +84,15 @@ def main() -> None:
 
     planet, t = np.array([0.1, 0.6, 0.2]), np.linspace(-0.03, 0.03, 200)
 
-    def misfit(planet: Array, t: Array, measured: Array) -> Array:
-        return 1e6 * ((light_curve(planet, t) - measured) ** 2).sum()
+    def guess(shift: Array) -> Array:
+        """In hundredths, since the optimizer's first step has length 1."""
+        return shift / 100 + interop.namespace(shift).asarray([0.11, 0.55, 0.21])
 
-    start = np.array([0.11, 0.55, 0.21])
-    for engine, (found,) in fit(misfit, (start,), t, light_curve(planet, t), compiled=True):
-        print(f"{engine}: the planet is measured to {abs(found - planet).max():.0e}")
+    def misfit(shift: Array, t: Array, measured: Array) -> Array:
+        return 1e3 * ((light_curve(guess(shift), t) - measured) ** 2).sum()
+
+    for engine, (shift,) in fit(misfit, (np.zeros(3),), t, light_curve(planet, t), compiled=True):
+        print(f"{engine}: the planet is measured to {abs(guess(shift) - planet).max():.0e}")
 
 
 if __name__ == "__main__":

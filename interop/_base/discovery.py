@@ -7,6 +7,7 @@ reads bytecode can fold a string into the code it compiles.
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import TypeVar
@@ -76,9 +77,13 @@ def _if_usable(name: str) -> Backend | None:
 
 def _homes(kind: type) -> list[str]:
     """The imported engines that define this type or a base of it. JAX's may come from jaxlib."""
-    packages = {str(base.__module__).partition(".")[0] for base in kind.__mro__}
     imported = filter(sys.modules.get, adapters())
-    return [name for name in imported if name in packages or f"{name}lib" in packages]
+    return [name for name in imported if not _packages(kind).isdisjoint((name, f"{name}lib"))]
+
+
+@functools.lru_cache(1024)
+def _packages(kind: type) -> frozenset[str]:
+    return frozenset(str(base.__module__).partition(".")[0] for base in kind.__mro__)
 
 
 @dynamo_constant
@@ -106,7 +111,8 @@ def opener_name(kind: type) -> str | None:
     """The engine that counts this type among its containers."""
     for name in adapters():
         engine = loaded.get(name)
-        if engine is None and (name in _homes(kind) or _may_be_registered(name, kind)):
+        is_pending = engine is None and name in sys.modules
+        if is_pending and (name in _homes(kind) or _may_be_registered(name, kind)):
             engine = _if_usable(name)
         if engine is not None and engine.opens(kind):
             return name

@@ -13,7 +13,7 @@ from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._call.call import Call
-from interop._values.layout import SINGLE, Layout, TreeMismatchError
+from interop._values.layout import SINGLE, Layout, TreeMismatchError, row_of_arrays
 from interop._values.tangents import describe
 from interop._values.trees import flatten, leaf_paths
 
@@ -33,6 +33,10 @@ def output_arrays(call: Call, backend: Backend, y: Any, xs: Sequence[Array]) -> 
     if type(y) in backend.array_types and (call.output is None or call.output is SINGLE):
         call.output = SINGLE
         return [y]
+    if type(y) is tuple and y and backend.array_types.issuperset(map(type, y)):
+        call.output = call.output or row_of_arrays(len(y))
+        if call.output is row_of_arrays(len(y)):
+            return list(y)
     if type(y) is int and backend is NUMPY and call.choice.eligible:
         y = float(y)  # A lone `return 0` from a function with a derivative is not a count.
     if call.output is None:

@@ -213,6 +213,8 @@ def cores_of(
 
 def conform(call: Call, xs: Sequence[Array], ys: list[Array], specs: Specs) -> list[Array]:
     """`ys`, held to `specs`. Without `out=` to go by, in the operands' precision."""
+    if specs and [(y.shape, y.dtype) for y in ys] == [(spec.shape, spec.dtype) for spec in specs]:
+        return ys
     primitive, contract = call.primitive, call.primitive.contract
     for y in ys:
         if y.dtype.kind == "O":

@@ -26,7 +26,7 @@ from interop._modes.reverse import linearize_on
 def value(call: Call, xs: list[Array]) -> list[Array]:
     """The primitive's own code. It may use its arguments as scratch memory."""
     primitive = call.primitive
-    run_ufunc = functools.partial(threads.run_ufunc, allowed=call.engine.threads)
+    run_ufunc = _runner(call.engine)
     mark = ufunc_runner.set(run_ufunc)
     try:
         if primitive.ufunc is not None and primitive.contract is None:  # It writes to no argument.
@@ -43,6 +43,11 @@ def value(call: Call, xs: list[Array]) -> list[Array]:
     ys = [np.asarray(value) for value in output_arrays(call, NUMPY, y, loan.arrays)]
     del y, loan
     return owned(ys)
+
+
+@functools.cache
+def _runner(engine: Any) -> Callable[..., Any]:
+    return functools.partial(threads.run_ufunc, allowed=engine.threads)
 
 
 def _threaded(ufunc: np.ufunc, run: Callable[..., Any]) -> Callable[..., Any]:

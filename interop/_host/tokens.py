@@ -71,12 +71,13 @@ def redeem(token: Array) -> Any:
     return None if owner is None else owner.held
 
 
-def weigh(token: Array) -> int:
-    """An estimate of the bytes that a token keeps alive.
+def weigh(token: Array) -> tuple[int, bool]:
+    """An estimate of the bytes that a token keeps alive, and whether it could see them all.
 
     It counts the arrays and other objects that the pullback reaches, and for a compiled sparse
     object that hides its memory, such as SuperLU, its `nnz`.
     """
+    is_whole = True
     seen: set[int] = set()
     total, pending = 0, [part for kept in redeem(token).kept for part in kept.parts()]
     while pending and len(seen) < 1000:
@@ -93,4 +94,8 @@ def weigh(token: Array) -> int:
         else:
             nonzeros = getattr(value, "nnz", 0)
             total += sys.getsizeof(value) + 12 * (nonzeros if isinstance(nonzeros, int) else 0)
-    return total
+            is_whole &= isinstance(value, _PLAIN)
+    return total, is_whole and not pending
+
+
+_PLAIN = (int, float, complex, str, np.generic, tuple, list, dict, type(None))

@@ -47,7 +47,8 @@ def shared_within(root: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
         for key in _count(_parts(pending.pop(), shared), found, inner):
             if key not in private and _references(found, key) - inner[key] == _UNREFERENCED:
                 private.add(key)
-                pending.append(found[key])
+                if type(found[key]) is not np.ndarray or found[key].base is not None:
+                    pending.append(found[key])
     for key, value in found.items():
         if isinstance(value, np.ndarray):
             if _is_shared_array(value, private, operands):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-from interop._base.discovery import LEAF_TYPES, owner_name
+from interop._base.discovery import owner_name
 from interop._base.spec import Array
 from interop._values.tangents import ZeroTangent, describe, is_missing, unthunk
 from interop._values.trees import (
@@ -64,15 +65,11 @@ class Layout:
 
         `ZeroTangent` or a missing derivative may stand for a whole subtree.
         """
-        if self.is_row and type(tree) is tuple and len(tree) == len(self.leaves):
-            found = [unthunk(tree[at]) if want else None for at, want in zip(self.places, wanted)]
-            if all(map(_is_leaf, map(type, found))):
-                return found
         wanted_leaves = [False] * len(self.leaves)
         for place, want in zip(self.places, wanted):
             wanted_leaves[place] = want
         found = [None] * len(self.leaves)
-        _gather(self.structure, tree, wanted_leaves, found, 0, "")
+        _gather(self.structure, tree, wanted_leaves, found, 0)
         return [found[place] for place in self.places]
 
     def paths(self) -> list[str]:
@@ -91,15 +88,16 @@ SINGLE = Layout(None, [None], [0])
 """The layout of one array."""
 
 
-def _is_leaf(kind: type) -> bool:
-    return kind in LEAF_TYPES or owner_name(kind) is not None
+@functools.cache
+def row_of_arrays(count: int) -> Layout:
+    return Layout(row_structure(count), [None] * count, range(count))
 
 
 def _gather(
-    structure: Structure, tree: Any, wanted: list[bool], found: list[Any], start: int, path: str
+    structure: Structure, tree: Any, wanted: list[bool], found: list[Any], start: int
 ) -> None:
     stop = start + leaf_count(structure)
-    if not any(wanted[start:stop]):
+    if True not in wanted[start:stop]:
         return
     tree = unthunk(tree)
     if tree is ZeroTangent or is_missing(tree):
@@ -107,15 +105,23 @@ def _gather(
     elif structure is None:
         parts = split(tree)
         if parts is not None and parts[1]:
-            raise TreeMismatchError(start, path, tree, "an array")
+            raise TreeMismatchError(start, "", tree, "an array")
         found[start] = tree if parts is None else ZeroTangent
     else:
         node, children, _ = structure
         given = children_like(node, len(children), tree, ZeroTangent)
-        labels = child_labels(node, len(children))
         if given is None:
-            expected = f"a {node[1].__name__} with the entries {', '.join(labels)}"
-            raise TreeMismatchError(start, path, tree, expected)
-        for child, value, label in zip(children, given, labels):
-            _gather(child, value, wanted, found, start, path + label)
-            start += leaf_count(child)
+            entries = ", ".join(child_labels(node, len(children)))
+            raise TreeMismatchError(
+                start, "", tree, f"a {node[1].__name__} with the entries {entries}"
+            )
+        for index, (child, value) in enumerate(zip(children, given)):
+            if child is None and wanted[start] and owner_name(type(value)):
+                found[start] = value
+            else:
+                try:
+                    _gather(child, value, wanted, found, start)
+                except TreeMismatchError as error:
+                    error.path = child_labels(node, len(children))[index] + error.path
+                    raise
+            start += child[2] if child else 1

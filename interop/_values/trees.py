@@ -94,6 +94,8 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     kind = type(value)
     if kind is tuple:
         return _TUPLE, value
+    if kind is dict:
+        return ("dict", dict, tuple(value)), list(value.values())
     family = None if kind in LEAF_TYPES else _family(kind)
     if family is None:
         return None
@@ -163,7 +165,8 @@ def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
 def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    return join(structure[0], [_unflatten(child, leaves) for child in structure[1]])
+    children = [_unflatten(child, leaves) if child else next(leaves) for child in structure[1]]
+    return tuple(children) if structure[0] is _TUPLE else join(structure[0], children)
 
 
 def row_structure(count: int) -> Structure:
@@ -204,6 +207,8 @@ def children_like(node: Node, count: int, value: Any, missing: Any) -> Sequence[
     if parts is None:
         return None
     (family, kind, keys), children = parts
+    if parts[0] == node and len(children) == count and family != "dataclass":
+        return children
     if not children:
         return [missing] * count
     if family not in ("dict", "dataclass"):

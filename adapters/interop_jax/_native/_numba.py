@@ -80,7 +80,7 @@ def of_ufunc(work: Work) -> Kernel:
     """For `numba.vectorize` and `numba.guvectorize`."""
     fn: Any = work.call.primitive.fn
     inputs, outputs, _ = _ufuncs.resolve(work)
-    source, fills = _Source(inputs + outputs), fn.signature is not None
+    source, fills = _Source(inputs + outputs), hasattr(fn, "gufunc_builder")
     dispatcher = fn.gufunc_builder.nb_func if fills else fn._dispatcher
     wanted = [numba.from_dtype(part.working) for part in source.parts]
     for result in dispatcher.overloads.values():

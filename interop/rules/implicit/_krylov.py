@@ -6,6 +6,7 @@ kept, which loses nothing if A is symmetric, definite or not: it is then MINRES.
 A, conjugate residuals take the same steps in a third of the passes, unless they break down.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from .._solving import eager_count, largest, norm, with_row
 from ._settings import Settings
 
 Linear = Callable[[Array], Array]
+
+_FIRST_ROWS = 16
 
 
 class _Refinement(NamedTuple):
@@ -83,17 +86,9 @@ def _sweep(
     xp = interop.namespace(unit)
 
     def step(s: _Sweep) -> _Sweep:
-        filled = eager_count(s.steps)
-        images, directions = s.images[:filled], s.directions[:filled]
         image = apply(s.candidate)
         scale = largest(image)
-        image = image / scale
-        overlap = images @ image
-        image = image - overlap @ images
-        # Gram-Schmidt is orthogonal to rounding only the second time.
-        again = images @ image
-        image = image - again @ images
-        direction = s.candidate / scale - (overlap + again) @ directions
+        image, direction = _orthogonalized(image / scale, s.candidate / scale, s)
         length = xp.sqrt(image @ image)
         is_new = length > 4 * settings.eps
         image, direction = image / length, xp.where(is_new, direction / length, 0)
@@ -102,8 +97,9 @@ def _sweep(
         size = xp.where(is_new, xp.sqrt(residual @ residual), 0)
         # The residual is the better direction, unless it has hardly changed and so is not new.
         candidate = xp.where(size < 0.9 * s.size, residual / size, image)
-        directions = with_row(s.directions, s.steps, direction, owned=bool(filled))
-        images = with_row(s.images, s.steps, image, owned=bool(filled))
+        owned = bool(eager_count(s.steps))
+        directions = with_row(s.directions, s.steps, direction, owned=owned)
+        images = with_row(s.images, s.steps, image, owned=owned)
         x = s.x + weight * direction
         return _Sweep(x, residual, size, candidate, directions, images, s.steps + 1)
 
@@ -112,6 +108,30 @@ def _sweep(
     state = _Sweep(xp.zeros_like(unit), unit, xp.ones_like(target), unit, directions, images, 0)
     state = interop.while_loop(lambda s: (s.size > target) & (s.steps < limit), step, state)
     return state.x, state.steps
+
+
+def _orthogonalized(image: Array, direction: Array, s: _Sweep) -> tuple[Array, Array]:
+    """`image` without its part along the earlier images, and the direction that leads to that."""
+    kept = s.images.shape[0]
+
+    def without(count: int | None, image: Array) -> tuple[Array, Array]:
+        images, directions = s.images[:count], s.directions[:count]
+        overlap = images @ image
+        image = image - overlap @ images
+        # Gram-Schmidt is orthogonal to rounding only the second time.
+        again = images @ image
+        return image - again @ images, direction - (overlap + again) @ directions
+
+    filled = eager_count(s.steps)
+    if filled is not None or kept <= 2 * _FIRST_ROWS:
+        return without(filled, image)
+    # Compiled shapes are fixed, so a few branches each read a length of the history.
+    pair, fewer, count = without(_FIRST_ROWS, image), _FIRST_ROWS, 4 * _FIRST_ROWS
+    while fewer < kept:
+        is_other = (s.steps <= fewer) | ((s.steps > count) & (count < kept))
+        pair = interop.with_fallback(pair, is_other, functools.partial(without, count), image)
+        fewer, count = count, 4 * count
+    return pair
 
 
 class _Conjugates(NamedTuple):

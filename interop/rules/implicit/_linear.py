@@ -158,14 +158,17 @@ def _by_default(
     xp = interop.namespace(b)
     correct = functools.partial(_by_krylov, operator, apply, settings)
     first = refined(apply, b, correct, settings, interop.while_loop)
-    has_room = 0 < b.shape[0] <= min(settings.directions, settings.max_steps)
-    if interop.concrete(first[1]) or not has_room:
+    if not 0 < b.shape[0] <= min(settings.directions, settings.max_steps):
         return first
-    matrix, regular = inverse(apply, b, ~first[1] & xp.all(xp.isfinite(b)), settings)
-    source = xp.where(regular, b, xp.nan)  # That ends the refinement at once.
-    second = refined(apply, source, lambda r, _: (matrix @ r, regular), settings, repeat_while)
-    x, converged, terms = (xp.where(second[1], *pair) for pair in zip(second, first))
-    return x, converged, terms
+
+    def eliminated(b: Array) -> tuple[Array, Array, Array]:
+        matrix, regular = inverse(apply, b, xp.all(xp.isfinite(b)), settings)
+        source = xp.where(regular, b, xp.nan)  # That ends the refinement at once.
+        second = refined(apply, source, lambda r, _: (matrix @ r, regular), settings, repeat_while)
+        x, converged, terms = (xp.where(second[1], *pair) for pair in zip(second, first))
+        return x, converged, terms
+
+    return interop.with_fallback(first, first[1], eliminated, b)
 
 
 def _by_krylov(

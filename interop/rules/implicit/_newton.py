@@ -79,26 +79,28 @@ def newton(
         x, residual, left = _line_search(fn, s.x, s.residual, s.noise, step, last)
         peak = xp.maximum(s.peak, xp.abs(x))
 
-        # The noise of large equations may hide the progress of small ones, even far from the root.
-        unclear, converged = ~last & (near | (left == 1)), last
-        noise = hidden = xp.zeros_like(x)
-        if interop.concrete(unclear) is not False:
+        def against_noise(x: Array) -> tuple[Array, Array, Array, Array]:
             # On the way to a root at zero, every step is long beside the element. So try zero.
             trial = xp.where(~short & (xp.abs(x) < settings.eps * peak), 0, x)
             # Underflow is rounding too, in an element and in a residual.
             rounding = settings.eps**0.875
             terms = term_sizes(jacobian(trial), xp.abs(trial) + settings.tiny / rounding, unclear)
             noise = rounding * terms + xp.clip(rounding * largest(terms), None, settings.tiny)
-            stalled = ~last & near & (left > 1 / 2)
+            stalled = unclear & near & (left > 1 / 2)
             wanted = xp.where(stalled & (xp.abs(residual) > noise), xp.abs(residual), 0)
             wanted = xp.where(wanted > s.hidden, wanted / _NOISY, 0)
             spacings = xp.abs(step) / 64, xp.minimum(reach, widest_spacing(peak, settings.eps))
             found = noise_near(fn, x, spacings, wanted, settings.eps**0.5 * terms, s.steps)
             hidden = xp.where(near, xp.maximum(s.hidden, _NOISY * found), 0)
             noise = xp.maximum(noise, hidden)
-            is_noise = near & ~last & xp.all(xp.abs(fn(trial)) <= noise)
-            x, converged = xp.where(is_noise, trial, x), last | is_noise
+            is_noise = near & xp.all(xp.abs(fn(trial)) <= noise)
+            return xp.where(is_noise, trial, x), is_noise, noise, hidden
 
+        # The noise of large equations may hide the progress of small ones, even far from the root.
+        unclear, zeros = ~last & (near | (left == 1)), xp.zeros_like(x)
+        x, converged, noise, hidden = interop.with_fallback(
+            (x, last, zeros, zeros), ~unclear, against_noise, x
+        )
         converged = converged & xp.all(xp.isfinite(residual))
         scale = xp.maximum(largest(x), largest(x0))
         far = s.far & (left < 1) & (largest(step) > _ROUGH**0.5 * scale)

@@ -56,7 +56,7 @@ def integrate_adjoint(
 
     def turn(s: _Retreat) -> _Retreat:
         start, end = row(trail.times, xp.maximum(s.steps - 1, 0)), row(trail.times, s.steps)
-        y, following, coefficients, slots = _replay(f, trail.times, s.slots, s.steps, dys[0])
+        y, following, coefficients, slots = _replay(f, trail, s.slots, s.steps, dys[0])
         repeated = repeats(s.y, following, drift)
 
         def slope(both: Array, t: Array) -> Array:
@@ -83,7 +83,7 @@ def integrate_adjoint(
     sound, steps = xp.all(xp.isfinite(dys)), trail.arrivals[-1]
     walk = begin(lambda y, t: y, zero, trail.times[0], control)
     slots = trail.slots + 0  # A copy: replaying writes to it, and the pullback may be called again.
-    last = row(slots, slot_of(steps, trail.times))
+    last = row(slots, slot_of(steps, trail))
     state = _Retreat(walk, steps, dys.shape[0] - 1, slots, last, xp.ones_like(sound), zero)
     state = interop.while_loop(goes_on, turn, state)
 
@@ -93,20 +93,20 @@ def integrate_adjoint(
 
 
 def _replay(
-    f: Slope, times: Array, slots: Array, steps: Array, like: Array
+    f: Slope, trail: Trail, slots: Array, steps: Array, like: Array
 ) -> tuple[Array, Array, list[Array], Array]:
     """The two ends and the interpolant of the step that ends at `steps`, and the updated slots."""
-    zeros = interop.namespace(like).zeros_like(like)
+    times, zeros = trail.times, interop.namespace(like).zeros_like(like)
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
         index, slots, _, y, slopes = state
         start, is_later = row(times, index), bool(eager_count(index - first))
         slope = slopes[-1] if is_later else f(y, start)
         following, slopes = step(f, y, slope, start, row(times, index + 1))
-        slots = with_row(slots, slot_of(index, times), y, owned=is_later)
+        slots = with_row(slots, slot_of(index, trail), y, owned=is_later)
         return index + 1, slots, y, following, slopes
 
-    first = checkpoint_before(steps, times)
-    state = (first, slots, zeros, row(slots, slot_of(first, times)), [zeros] * 7)
+    first = checkpoint_before(steps, trail)
+    state = (first, slots, zeros, row(slots, slot_of(first, trail)), [zeros] * 7)
     _, slots, y, following, slopes = interop.while_loop(lambda s: s[0] < steps, advance, state)
     return y, following, dense_coefficients(slopes), slots

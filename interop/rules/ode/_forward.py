@@ -1,8 +1,8 @@
 """Integrating through a list of times, and leaving a trail from which any step can be replayed.
 
-The trail keeps the state of step k in the slot numbered by the sum of the octal digits of k. So at
-step 0o352 the slots hold steps 0, 0o100 to 0o300, 0o310 to 0o350, 0o351 and 0o352. That is 7 states
-for each digit, and going back to the start replays each step once for each digit but the last.
+The trail keeps the state of step k in the slot numbered by the sum of the digits of k. So in octal,
+at step 0o352 the slots hold steps 0, 0o100 to 0o300, 0o310 to 0o350, 0o351 and 0o352. Going back to
+the start replays each step about once for each digit, so a small state gets a larger radix.
 """
 
 import functools
@@ -20,7 +20,9 @@ from ._clock import blurred, require_sharp
 from ._stepping import Path, Walk, attempt, begin, is_alive
 from ._tolerance import Control, Scales, Slope, magnitudes
 
-_RADIX = 8
+_RADICES = 256, 32, 8
+_ROOM = 2**15
+"""The numbers that slots may hold beyond those of the least radix: about as many as the times."""
 
 
 class Trail(NamedTuple):
@@ -35,24 +37,32 @@ class Trail(NamedTuple):
     """Of each element, over the whole solution."""
 
 
-def _digits(capacity: int) -> int:
-    return len(f"{capacity:o}")
+def _digits(capacity: int, radix: int) -> int:
+    return -(-capacity.bit_length() // (radix.bit_length() - 1))
 
 
-def _powers(trail_times: Array) -> Array:
-    exponents = interop.namespace(trail_times).arange(
-        _digits(trail_times.shape[0]), device=device(trail_times)
-    )
-    return _RADIX**exponents
+def _slot_count(capacity: int, radix: int) -> int:
+    return (radix - 1) * _digits(capacity, radix) + 1
 
 
-def slot_of(steps: Array, times: Array) -> Array:
-    return interop.namespace(times).sum(steps // _powers(times) % _RADIX)
+def _radix(capacity: int, size: int) -> int:
+    return next((r for r in _RADICES if _slot_count(capacity, r) * size <= _ROOM), _RADICES[-1])
 
 
-def checkpoint_before(steps: Array, times: Array) -> Array:
+def _powers(trail: Trail) -> tuple[Array, int]:
+    xp, capacity = interop.namespace(trail.times), trail.times.shape[0]
+    radix = _radix(capacity, trail.slots.shape[1])
+    return radix ** xp.arange(_digits(capacity, radix), device=device(trail.times)), radix
+
+
+def slot_of(steps: Array, trail: Trail) -> Array:
+    powers, radix = _powers(trail)
+    return interop.namespace(powers).sum(steps // powers % radix)
+
+
+def checkpoint_before(steps: Array, trail: Trail) -> Array:
     """The latest step before `steps` that the slots hold, when they hold `steps`."""
-    xp, powers = interop.namespace(times), _powers(times)
+    xp, (powers, _) = interop.namespace(steps), _powers(trail)
     return xp.maximum(steps - xp.max(xp.where(steps % powers == 0, powers, 0)), 0)
 
 
@@ -110,7 +120,7 @@ def integrate(
             trail = trail._replace(
                 times=write(trail.times, steps, walk.t),
                 arrivals=write(trail.arrivals, s.output, steps),
-                slots=write(trail.slots, slot_of(steps, trail.times), walk.y),
+                slots=write(trail.slots, slot_of(steps, trail), walk.y),
                 slopes=write(trail.slopes, s.output, walk.slope),
             )
         if search is not None and interop.concrete(taken) is not False:
@@ -130,7 +140,7 @@ def integrate(
 
     walk, trail = begin(f, y0, ts[0], control), None
     if leave_trail:
-        slots = copies(y0, (_RADIX - 1) * _digits(limit + 1) + 1)
+        slots = copies(y0, _slot_count(limit + 1, _radix(limit + 1, y0.shape[0])))
         arrivals = 0 * xp.arange(count, device=device(ts))
         trail = Trail(copies(ts[0], limit + 1), arrivals, slots, copies(walk.slope, count), y0)
     sound = xp.all(xp.isfinite(ts)) & xp.all(xp.isfinite((y0 + walk.slope)[: control.essential]))

@@ -75,7 +75,7 @@ def searched(
 
     bracket = interop.while_loop(
         lambda bracket: bracket.searching & (bracket.width > control.eps),
-        lambda bracket: _narrowed(lambda at: at_time(field, *point(at)), bracket, rates, control),
+        lambda bracket: _narrowed(field, point, bracket, rates, control),
         _Bracket(xp.zeros_like(path.h), xp.ones_like(path.h), taken, jumps.roughness),
     )
     middle, widest = bracket.start + bracket.width / 2, xp.clip(_TICKS * tick, min=_NARROW)
@@ -97,7 +97,7 @@ def searched(
 
 
 def _points(path: Path) -> Callable[[Array], Point]:
-    """The point at any fraction of a step. Beyond its ends the path goes straight on."""
+    """The point at a fraction of a step, or at a column of them. Past its ends it goes straight."""
     xp, coefficients = interop.namespace(path.y), dense_coefficients(path.slopes)
 
     def point(fraction: Array) -> Point:
@@ -111,10 +111,12 @@ def _points(path: Path) -> Callable[[Array], Point]:
 
 
 def _narrowed(
-    along: Callable[[Array], Array], bracket: _Bracket, rates: Array, control: Control
+    field: Field, point: Callable[[Array], Point], bracket: _Bracket, rates: Array, control: Control
 ) -> _Bracket:
     xp, spacing = interop.namespace(rates), bracket.width / _INTERVALS
-    values = xp.stack([along(bracket.start + i * spacing) for i in range(_INTERVALS + 1)])
+    counts = xp.arange(_INTERVALS + 1, dtype=spacing.dtype, device=device(spacing))
+    ys, ts = point(bracket.start + counts[:, None] * spacing)
+    values = xp.stack([at_time(field, y, t) for y, t in zip(xp.unstack(ys), xp.unstack(ts[:, 0]))])
     differences, level = xp.diff(values, axis=0, n=_ORDER), xp.max(xp.abs(finite(values)), axis=0)
     bends = xp.abs(finite(differences))
     background = xp.minimum(xp.max(bends[:_FLANK], axis=0), xp.max(bends[-_FLANK:], axis=0))

@@ -61,6 +61,9 @@ def _(z: Array) -> tuple[Any, Any]:
     return airye(z), lambda dy: interop.not_implemented(reason)
 
 
+airye.examples(lambda rng: [Example(np.array([0.5 + 1j])).named("complex")])
+
+
 def _struve(function: np.ufunc, sign: int) -> Function:
     """f' = f(v - 1) - (v/x) f. Near 0, where that cancels, it is the series DLMF 11.2.1."""
 

@@ -209,9 +209,9 @@ def test_the_closure_cache_is_bounded_and_never_stale(counted, monkeypatch, limi
 
 def test_a_scan_reuses_each_closure(counted):
     sin, runs = counted
-    total = lambda f: lambda x: jax.lax.scan(lambda x, _: (f(x), None), x, length=10)[0].sum()  # noqa: E731
+    total = lambda f: lambda x: jax.lax.scan(lambda x, _: (f(x), None), x, length=200)[0].sum()  # noqa: E731
     assert_close(jax.jit(jax.grad(total(sin)))(X), jax.grad(total(jnp.sin))(X))
-    assert (len(runs), len(closure_cache)) == (10, 0)
+    assert (len(runs), len(closure_cache)) == (200, 0)
 
 
 def test_a_forward_pass_with_no_backward_leaves_no_closure(counted):

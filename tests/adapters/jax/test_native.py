@@ -85,9 +85,15 @@ def by_njit(**options):
     return interop.primitive(numba.njit(lambda v, x: np.sin(v) * x), host=True, **options)
 
 
+@numba.guvectorize(["(f8, f8[:], f8[:])"], "(),()->()")
+def by_scalars(v, x, y):
+    y[0] = np.sin(v) * x[0]
+
+
 ELEMENTWISE = {
     "ufunc": interop.primitive(scipy.special.jv),
     "vectorize": interop.primitive(numba.vectorize(lambda v, x: np.sin(v) * x)),
+    "guvectorize": interop.primitive(by_scalars),
     "njit": by_njit(elementwise=True),
 }
 
