@@ -26,6 +26,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command as lint; lint()"
 PYTEST = "-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"
+NATIVE = "tests/adapters/jax/test_native.py"
 SHOW_VERSIONS = """
 from importlib.metadata import version
 for name in "torch", "jax", "autograd", "numpy", "scipy":
@@ -105,6 +106,7 @@ def lock(*args):
 def floor(*args):
     python = environment(".venv-floor", "floor.txt", "floor.txt")
     run(python, *PYTEST, "-m", "not slow", *args)
+    run(python, *PYTEST, NATIVE, *args)
     run(python, "-m", "interop_conformance", "check", "-k", "erfcx")
 
 
@@ -121,6 +123,7 @@ def pytensor(*args):
         name = f"pytensor{major}.txt"
         python = environment(f".venv-pytensor{major}", name, name, base)
         run(python, *PYTEST, "tests/adapters/pytensor", *args)
+    run(python, *PYTEST, NATIVE, *args)  # This has a later JAX, and a NumPy that Numba takes.
     run(python, "-m", "interop_conformance", "check", "--engine=pytensor")
 
 

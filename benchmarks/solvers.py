@@ -2,8 +2,8 @@
 
     python benchmarks/solvers.py [-k TEXT]
 
-Those are in requirements/bridges.txt. Each gets the loosest tolerance at which its gradient is as
-accurate as ours.
+torchdiffeq is in requirements/bridges.txt. Each gets the loosest tolerance at which its gradient is
+as accurate as ours.
 """
 
 import argparse

@@ -46,6 +46,7 @@ def test_the_table_is_what_is_declared_and_installed():
     developed = {name.lower(): Version(version) for name, _, version in rows}
     floors = declared_floors()
     assert floors.pop("pytensor") == read("pytensor2.txt")["pytensor"]
+    assert floors.pop("numba") == read("floor.txt")["numba"]
     assert oldest == floors
     assert oldest.items() <= read("floor.txt").items()
     assert developed.items() <= read("dev.txt").items()

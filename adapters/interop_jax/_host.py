@@ -139,14 +139,14 @@ class HostOp(Op):
 
         if not program.is_for_cpu:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)
-        elif program.is_lowered and (native := self._native(xs)):
+        elif program.is_lowered and (native := self._launch(xs)):
             program.keep(native)
             ys = native.stage(fill, _replicated(xs))
         else:
             ys = buffer_callback(lambda _, outputs, *inputs: fill(outputs, inputs), shapes)(*xs)
         return vary(_replicated(ys), xs)
 
-    def _native(self, xs: Sequence[Array]) -> _native.Launch | None:
+    def _launch(self, xs: Sequence[Array]) -> _native.Launch | None:
         try:
             return _native.launch(self.job, list(map(_spec, xs)))
         except _native.UnfitError:

@@ -37,7 +37,7 @@ def _(op: Operation, node: Apply, **kwargs: Any) -> Any:
     kinds = [get_numba_type(y.type) for y in node.outputs]
     result_type = kinds[0]
     if len(kinds) > 1:
-        result_type = numba.types.Tuple(kinds)  # type: ignore[no-untyped-call]
+        result_type = numba.types.Tuple(kinds)
 
     @numba_njit  # type: ignore[untyped-decorator]
     def operation(*inputs: Array) -> Any:

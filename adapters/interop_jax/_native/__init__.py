@@ -20,7 +20,7 @@ from interop_jax._native._work import UnfitError, Work
 if TYPE_CHECKING:
     from interop_jax._native._launch import Launch
 
-__all__ = ["UnfitError", "launch", "require_kernel"]
+__all__ = ["Launch", "UnfitError", "launch", "require_kernel"]
 
 
 @functools.cache

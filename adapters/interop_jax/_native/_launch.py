@@ -105,10 +105,11 @@ class Launch:
             )
 
         self.repeat = _for_handler(repeat)
-        arrays = self.steps.ctypes.data, self.sizes.ctypes.data, len(self.sizes)
-        arrays += self.parts.ctypes.data, len(self.parts)
-        fields = *self.kernel.addresses, *arrays, self.rows, self.slice, _address(self.repeat)
-        self.plan = np.array(fields, _handler.Plan)
+        sizes = self.steps.ctypes.data, self.sizes.ctypes.data, len(self.sizes)
+        rows = self.parts.ctypes.data, len(self.parts), self.rows, self.slice
+        self.plan = np.array(
+            (*self.kernel.addresses, *sizes, *rows, _address(self.repeat)), _handler.Plan
+        )
 
         def laid_out(part: Part) -> Array:
             if not isinstance(part.source, int):  # As bytes, since JAX may lack its dtype.

@@ -161,6 +161,7 @@ def require_followed(
 ) -> Array:
     message = (
         f"odeint did not converge: {what} could not be followed to the end. Check that it stays "
-        "finite. If the system is stiff or the span is long, raise max_steps, rtol or atol."
+        "finite. If the span is long, raise max_steps, rtol or atol. If the system is stiff, use "
+        "an implicit solver such as diffrax's, through interop.foreign: see docs/examples/stiff.py."
     )
     return require_sharp(blur, scales, control, require(finished, x, message))
