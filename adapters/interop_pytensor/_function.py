@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import interop
 from interop import Array, Primitive, RuleError, Spec
-from interop.adapter import Call, DelegatingEngine, Engine, flatten, load_engine, place
+from interop.adapter import Call, DelegatingEngine, Engine, flatten, load_engine, pick, place
 from interop.adapter.staging import Closure, CompiledSnapshot, Layout, lift_captured
 from interop_pytensor._variables import is_variable, variable_like
 
@@ -23,7 +23,9 @@ def engine_of_variables() -> DelegatingEngine:
 
 
 def _ends_the_search(value: Any) -> bool:
-    """A function that can reach a PyMC model, as through `self`, does not use all its variables."""
+    """A function that can reach a PyMC model, as through `self`, does not use all its variables.
+
+    When it runs, it finds None there."""
     return is_variable(value) or isinstance(value, getattr(sys.modules.get("pymc"), "Model", ()))
 
 
@@ -47,9 +49,9 @@ class Function:
         if not (primitive.host or primitive.rules):
             # Other engines follow such code into the functions that it takes, as `odeint` does.
             template, found = lift_captured(self.plan.statics(), _ends_the_search)
-            if captured := list(filter(is_variable, found)):
-                self.captured, xs = template, xs + captured
-                self._models = [None if is_variable(value) else value for value in found]
+            if found:
+                self._is_operand = list(map(is_variable, found))
+                self.captured, xs = template, xs + pick(found, self._is_operand)
                 self.plan = self.plan.with_statics([None] * len(self.plan.statics()))
         return xs
 
@@ -65,8 +67,8 @@ class Function:
             xs = [xs[index] for index in self._order]
         if self.captured is None:
             return self.plan.arguments(xs)
-        count, models = self.plan.operands, self._models
-        found = place(xs[count:], [model is None for model in models], models)
+        count = self.plan.operands
+        found = place(xs[count:], self._is_operand)
         return self.plan.with_statics(self.captured.restore(found)).arguments(xs[:count])
 
     def gather(self, y: Any) -> list[Array]:

@@ -15,10 +15,12 @@ import scipy.sparse
 
 from interop import Array
 
+from ..linalg._arguments import LinAlgError
 from ._matmul import row_products
 
 # The size of one step's matrix. A longer step saves products, but its terms cancel by e^size.
 _STEP = 8.0
+_LARGEST = 1e6
 # The size is judged by this power, which bad units or a nilpotent part inflate far less.
 _POWER = 8
 # Sixteen nodes integrate e^(2 _STEP u) over [0, 1] to rounding.
@@ -36,6 +38,11 @@ class Exponential:
         size = _size(abs(a))
         if not math.isfinite(size):
             size, mean = 0.0, np.nan
+        if size > _LARGEST:
+            raise LinAlgError(
+                f"expm_multiply: 'A' has a norm of about {size:.0e}, past {_LARGEST:.0e}"
+                ": each unit takes six products. Use linalg.expm, or implicit steps with spsolve."
+            )
         self.steps = max(math.ceil(size / _STEP), 1)
         self.a, self.growth = a / self.steps, np.exp(mean / self.steps)
         self.degree = _degree(size / self.steps, eps)

@@ -77,3 +77,10 @@ def test_bad_arguments():
     with pytest.raises(linalg.LinAlgError, match="'start' and 'stop'"):
         action(RANDOM, 0.0)
     assert np.isnan(action(RANDOM * np.inf)).all()
+
+
+def test_a_norm_that_would_take_days_is_refused():
+    with pytest.raises(linalg.LinAlgError, match="past 1e"):
+        sparse.expm_multiply(
+            sparse.CSR(np.array([-1e12, 1.0]), [0, 1], [0, 1, 2], (2, 2)), np.ones(2)
+        )
