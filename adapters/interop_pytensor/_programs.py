@@ -117,9 +117,15 @@ class Derivative:
     def mapped(self, axes: int) -> Self:
         return replace(self, base=self.base.mapped(axes), spread=self.spread + axes)
 
+    def _linear(self, runner: Runner, arrays: list[Array]) -> list[Array]:
+        """The linear arrays. Within a further derivative, they may lack rows that others have."""
+        batch = np.broadcast_shapes(*(x.shape[: self.spread] for x in arrays))
+        return [_spread(runner, batch, x) for x in arrays[self.count :]]
+
     def _restricted(self, runner: Runner, arrays: list[Array]) -> tuple[Flat, list[Array]]:
         """`base` as a function from `wrt` to `given`, and where to differentiate it."""
-        xs, batch = arrays[: self.count], arrays[-1].shape[: self.spread]
+        xs = arrays[: self.count]
+        batch = np.broadcast_shapes(*(x.shape[: self.spread] for x in arrays))
 
         def restricted(values: list[Array]) -> list[Array]:
             return take(self.base(runner, put(xs, self.wrt, values)), self.given)
@@ -139,7 +145,7 @@ class Pull(Derivative):
             xs, ys = arrays[: base.count], arrays[base.count : self.count]
             if pullback := runner.pullback_at(xs, ys):
                 return self.by(pullback, len(ys), arrays)
-        return runner.engine.vjp(*self._restricted(runner, arrays))[1](arrays[self.count :])
+        return runner.engine.vjp(*self._restricted(runner, arrays))[1](self._linear(runner, arrays))
 
     def by(self, pullback: Pullback, outputs: int, arrays: list[Array]) -> list[Array]:
         """The same results, from a pullback of `base`, which has this many `outputs`."""
@@ -160,7 +166,7 @@ class Push(Derivative):
 
     def __call__(self, runner: Runner, arrays: list[Array]) -> list[Array]:
         engine = runner.engine
-        ys, tangents = engine.jvp(*self._restricted(runner, arrays), arrays[self.count :])
+        ys, tangents = engine.jvp(*self._restricted(runner, arrays), self._linear(runner, arrays))
         return [engine.full(engine.like(y), 0) if t is None else t for y, t in zip(ys, tangents)]
 
     def specs(self, inputs: list[Spec]) -> list[Spec]:

@@ -54,6 +54,7 @@ class TorchEngine(Engine):
     xp = _namespace
     source = TorchSource
     widened = WIDENED
+    generators = (torch.default_generator,)
     overlays = (_updates.overlay(_namespace),)
     inert_types = (
         *(torch.dtype, torch.device, torch.Size, torch.SymInt, torch.layout, torch.memory_format),

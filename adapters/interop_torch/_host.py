@@ -12,7 +12,7 @@ from interop import Spec, UnsupportedError
 from interop.adapter import HostJob
 from interop.adapter.staging import LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
-from interop_torch._internals import in_functorch, is_traced
+from interop_torch._internals import in_functorch, is_traced, to_numpy
 from interop_torch._limits import (
     UndeclaredOutputError,
     refuse_functionalize,
@@ -51,7 +51,7 @@ def _devices(job: HostJob, xs: list[Tensor], count: int) -> list[torch.device]:
 
 def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
     try:
-        arrays = [x.numpy(force=True) for x in xs]
+        arrays = list(map(to_numpy, xs))
     except (RuntimeError, TypeError):
         refuse_unreadable(job.call.name, xs)
         raise

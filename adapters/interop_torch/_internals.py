@@ -79,6 +79,11 @@ _dispatch_modes = torch._C._len_torch_dispatch_stack
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
+def to_numpy(x: Tensor) -> Any:
+    """Forward mode makes zeros that have no memory, and to convert a slice of one is a crash."""
+    return (torch.zeros(x.shape, dtype=x.dtype) if x._is_zerotensor() else x).numpy(force=True)
+
+
 def is_untransformed() -> bool:
     """Whether no mode, tracer or transform is at work, apart from plain reverse mode."""
     return not (

@@ -23,6 +23,7 @@ from interop_torch._internals import (
     is_sole_owner,
     is_traced,
     is_unwrapped,
+    to_numpy,
 )
 from interop_torch._tracking import is_inexact
 
@@ -32,6 +33,9 @@ T = TypeVar("T")
 class TorchSource(Source):
     """The function gets copies, since nothing can keep it from editing a tensor."""
 
+    def __init__(self, engine: Any, fn: Any, specs: Any, watch: Any) -> None:
+        super().__init__(engine, lambda xs: fn([x.clone() for x in xs]), specs, watch)
+
     @staticmethod
     def can_lend(xs: Sequence[Tensor]) -> bool:
         return all(map(is_unwrapped, xs)) and not (in_functorch() or is_traced(xs))
@@ -39,7 +43,7 @@ class TorchSource(Source):
     @staticmethod
     def lend(x: Tensor) -> Any:
         if x.is_cpu:
-            return x.numpy(force=True)
+            return to_numpy(x)
         return x.detach().resolve_conj().resolve_neg().contiguous()
 
     @staticmethod
@@ -51,7 +55,7 @@ class TorchSource(Source):
     def value(self, fn: Flat) -> Flat:
         def run(xs: list[Any]) -> list[Any]:
             with torch.inference_mode(False):  # This also turns grad mode on.
-                return self._released(fn([self.adopt(x).clone() for x in xs]))
+                return self._released(fn(list(map(self.adopt, xs))))
 
         return run
 
@@ -59,7 +63,7 @@ class TorchSource(Source):
         def linearize(xs: list[Any]) -> tuple[list[Any], Flat]:
             with torch.inference_mode(False):
                 leaves = [self.adopt(x).requires_grad_(need) for x, need in zip(xs, needs)]
-                ys = fn([x.clone() for x in leaves])
+                ys = fn(leaves)
                 edges = [get_gradient_edge(y) if y.requires_grad else None for y in ys]
             leaves = pick(leaves, needs)
 
@@ -97,7 +101,7 @@ class TorchSource(Source):
         """A `Function` whose backward pass has no derivative gives zero for one, with no error."""
 
         def watched(values: list[Tensor]) -> list[Tensor]:
-            ys = fn([x.clone() for x in values])
+            ys = fn(values)
             for node in _graph(ys):
                 if issubclass(type(node), BackwardCFunction):
                     if in_functorch() or in_dual_level():

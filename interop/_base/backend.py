@@ -54,6 +54,9 @@ class Backend:
     inert_types: tuple[type, ...] = ()
     """The library's types that hold neither arrays nor state, such as its dtypes."""
 
+    generators: Sequence[Any] = ()
+    """Its global generators of random numbers, with `get_state` and `set_state`."""
+
     overlays: Sequence[Overlay] = ()
     """What array code needs changed in other packages' classes, for as long as it runs."""
 

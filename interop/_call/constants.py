@@ -24,7 +24,7 @@ class Table:
 
     def __init__(self, array: Array) -> None:
         self._array = weakref.ref(array)
-        self._converted: dict[str, Array] = {}
+        self._converted: dict[Any, Array] = {}
         self._copies: dict[np.dtype[Any], Array] = {}
         self._mark: bytes | None = None
         """If this is the copy that host code gets, its fingerprint."""
@@ -34,15 +34,16 @@ class Table:
     def on(self, engine: Backend) -> Array:
         """A NumPy array as one of `engine`, on the CPU."""
         array: Array = self._array()
-        if engine.name in self._converted:
-            return self._converted[engine.name]
+        key = engine.name, engine.asarray(np.empty(0, array.dtype), []).dtype  # JAX's can change.
+        if key in self._converted:
+            return self._converted[key]
         x = engine.asarray(array, [])
         if not owner_name(type(x)):
             return x
         if _on_host(x) is None:  # It stands for the array in a trace.
             _register(x, self)
         else:
-            self._converted[engine.name] = constant(x)
+            self._converted[key] = constant(x)
             if engine.numpy_dtype(x.dtype) == array.dtype:  # A compiler may pass either.
                 tables[id(x)]._copies = self._copies
         return x

@@ -7,12 +7,17 @@ to any order.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from interop._api.source import Linearization, Source
+from interop._base.backend import NUMPY
 from interop._base.errors import RuleError
 from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.repeating import agree, only_if
@@ -114,8 +119,22 @@ class Bridge:
 
     def value(self, side: type[Source], *xs: Array) -> Any:
         lent = list(map(side.lend, xs))
-        ys = self.function.run(self._value, lent, self.base and self._trial(lent))
+        # Along an axis that only tangents have, as in a Jacobian, the function may run for each.
+        batch = self._batch(lent)
+        own = self.base._batch(lent) if self.base else batch
+        is_repeated = math.prod(own) < math.prod(batch)
+        with self.function.running_again() if is_repeated else contextlib.nullcontext():
+            ys = self.function.run(self._value, lent, self.base and self._trial(lent))
+        if is_repeated and self.base:
+            first = tuple(map(slice, (1,) * (len(batch) - len(own)) + own))
+            values = [np.asarray(y) for y in ys[: len(self.base.output.places)]]
+            if not agree(NUMPY, [np.broadcast_to(y[first], y.shape) for y in values], values, 0.0):
+                raise self._changed()
         return self.output.build([side.adopt(y, *xs[:1]) for y in ys])
+
+    def _batch(self, xs: Sequence[Array]) -> tuple[int, ...]:
+        shapes = [x.shape[: x.ndim - rank] for x, rank in zip(xs, self.ranks) if x.ndim > rank]
+        return broadcast_shape(shapes) or ()
 
     def _trial(self, lent: list[Array]) -> Callable[[], object]:
         """A run with no derivative, which tells a fault of the function from a lack of one."""

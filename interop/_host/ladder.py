@@ -1,14 +1,15 @@
 """A directional derivative by central differences, with a step that suits each output.
 
 Steps form a ladder. Two rungs give an estimate, by Richardson's extrapolation, and its error. The
-first two suit a function that varies on the scale of its argument, and then four evaluations are
-all it takes. Otherwise the ladder is walked down, for a function that varies faster, and then up,
+first two suit a function that varies on the scale of its argument, and a very short step
+confirms that. Otherwise the ladder is walked down, for a function that varies faster, and then up,
 for one that varies more slowly or is noisy.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -63,33 +64,57 @@ def slope(
         scale = np.where(best.value == 0, _largest(best.value), abs(best.value))
         return wanted & ~(best.error < accuracy**0.5 * scale)
 
-    walking = is_open()
+    def is_doubtful() -> Array:
+        """Long steps may agree on a trend, and miss a ripple on it. A very short one does not."""
+        short = ladder.rung(round(math.log(accuracy, _RATIO) / 2))
+        rounding = accuracy * (short.size + ladder.lead * abs(best.value)) / short.step
+        differs = abs(short.odd - best.value) > _RATIO**2 * (best.bound + rounding)
+        return is_open() | (wanted & differs)
+
+    walking = is_doubtful()
     if walking.any():
         best = _choose(walking, ladder.confirmed(0), best)
     for k in range(-1, -_RUNGS_DOWN, -1):
         step = ladder.nominal(k)
-        walking &= (step > ladder.least) & ~(accuracy * abs(y) / step > best.bound)
+        room = np.maximum(best.bound, abs(best.value) / _RATIO**4)
+        walking &= (step > ladder.least) & ~(accuracy * abs(y) / step > room)
         if not walking.any():
             break
         new = ladder.confirmed(k)
         # A function that is computed in less precision is flat over small enough steps.
         is_staircase = (ladder.rung(k).unmoved > 0) & (first.unmoved == 0)
-        best = _choose(walking & (new.bound < best.bound) & ~is_staircase, new, best)
-        walking &= is_open()
+        # To long steps, a ripple on a trend is a little noise. Short ones converge elsewhere.
+        finer = ladder.estimate(k - 1)
+        converges = new.misfit > np.maximum(8 * finer.misfit, accuracy * abs(y) / finer.step)
+        is_better = (new.bound < best.bound) | (converges & ~_allows(new, best))
+        best = _choose(walking & is_better & np.isfinite(new.bound) & ~is_staircase, new, best)
+        walking &= is_doubtful()
 
     k = 1
     while (walking := is_open() & (ladder.nominal(k + 1) <= ladder.most)).any():
         new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
-        agrees = abs(new.value - best.value) <= _RATIO**2 * best.bound
-        best = _choose(walking & agrees & (new.bound < best.bound), new, best)
+        best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
         k += 1
 
-    is_rough = best.misfit > _largest(best.value) / _RATIO**2
+    is_rough = best.misfit > _largest(best.value) / _RATIO**4
     is_rough &= best.misfit * best.step > accuracy ** (2 / 3) * _largest(first.size)
     is_lost = wanted & (is_rough | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
     return np.where(ladder.weight == 0, 0, result), not is_lost.any()
+
+
+def _allows(estimate: _Estimate, other: _Estimate) -> Array:
+    return abs(other.value - estimate.value) <= _RATIO**2 * estimate.bound
+
+
+def _scatter(x: Array) -> Array:
+    """For each row, a factor near 1 that any change of it alters. With steps that followed `x`
+    smoothly, rounding errors would too, and second order would take them for curvature."""
+    words = np.ascontiguousarray(x).view(np.uint64).sum(axis=1, keepdims=True)
+    for _ in range(2):
+        words = (words ^ words >> 31) * np.uint64(0x9E3779B97F4A7C15)
+    return 1 + words / 2.0**66
 
 
 def _largest(values: Array) -> Array:
@@ -121,6 +146,7 @@ class _Ladder:
         self.lead = np.nan_to_num(np.take_along_axis(abs(x), lead, 1), posinf=0)
         scale = (scales / abs(self.direction)).min(axis=1, keepdims=True)
         self.first: Array = np.where(self.weight == 0, 1, scale) * accuracy ** (1 / 4) / _RATIO**0.5
+        self.first *= _scatter(x)
         self.least = _RATIO**2 * np.finfo(dtype).eps * self.lead
         self.most = (np.maximum(scales, 1) / abs(self.direction)).min(axis=1, keepdims=True) / 4
         self.rung = functools.cache(self._rung)

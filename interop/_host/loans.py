@@ -67,7 +67,7 @@ class Loan:
     def _overwritten(self, index: int, what: str) -> RuleError:
         what = what or f"argument {self.call.plan.label(index)!r}"
         return RuleError(
-            f"a host rule of {self.call.name} overwrote {what}. Do not let it work in place "
+            f"host code of {self.call.name} overwrote {what}. Do not let it work in place "
             "(overwrite_a=True, out=), or have it copy first."
         )
 

@@ -116,9 +116,7 @@ def _dtypes(call: Call, inputs: Sequence[Spec], count: int) -> list[np.dtype[Any
     ufunc = getattr(call.primitive.fn, "ufunc", call.primitive.fn)  # Numba's holds NumPy's.
     if isinstance(ufunc, np.ufunc):
         args = call.plan.arguments(working)[0]
-        given = [
-            a.dtype if hasattr(a, "dtype") else int if type(a) is bool else type(a) for a in args
-        ]
+        given = [np.dtype(bool) if type(a) is bool else getattr(a, "dtype", type(a)) for a in args]
         try:
             dtypes = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))[ufunc.nin :]
         except TypeError:

@@ -32,11 +32,12 @@ def value(call: Call, xs: list[Array]) -> list[Array]:
         if primitive.ufunc is not None and primitive.contract is None:  # It writes to no argument.
             y = run_users_code(call, NUMPY, call.run, _threaded(primitive.ufunc, run_ufunc), xs)
             return [np.asarray(value) for value in output_arrays(call, NUMPY, y, xs)]
-        loan = Loan(call, xs)
+        # One row of Numba's gufunc would find what another had left in an argument that they share.
+        loan = Loan(call, xs, watched=hasattr(primitive.fn, "gufunc_builder"))
         try:
             y = run_users_code(call, NUMPY, call.run, primitive.fn, loan.arrays)
         finally:
-            if loan.shared:
+            if loan.shared or loan.marks:
                 loan.refuse_writes(primitive.location)
     finally:
         ufunc_runner.reset(mark)

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from interop._base.discovery import loaded
 from interop._state.compiled import CompiledSnapshot
 from interop._state.contents import ABSENT
 from interop._state.writes import Write, arrays_within, changed_keys, is_tracked
+from interop._values.trees import flatten
 
 
 class Reversible(CompiledSnapshot):
@@ -18,7 +20,9 @@ class Reversible(CompiledSnapshot):
 
     def __init__(self, values: Sequence[Any], home: str) -> None:
         super().__init__(values, [home], [])
-        self._rewinds = list(map(_rewind, [np.random, random, *self.generators]))
+        engines = [generator for engine in loaded.values() for generator in engine.generators]
+        accesses = map(_access, [np.random, random, *engines, *self.generators])
+        self._draws = [(read, write, read()) for read, write in accesses]
 
     def __enter__(self) -> Self:
         return self
@@ -32,16 +36,20 @@ class Reversible(CompiledSnapshot):
         for saved in self._arrays.values():
             if saved.has_changed():
                 saved.put_back()
-        for rewind in self._rewinds:
-            rewind()
+        for _, restore, state in self._draws:
+            restore(state)
 
     def has_only_counted(self) -> bool:
-        """Whether all that has been written is counts, and entries in logs that hold no tracer."""
+        """Whether all that has been written is counts, and entries in logs that hold no tracer.
+
+        A draw is more than that.
+        """
         writes = list(self._writes())
         return (
             all(write.is_increment for write in writes)
             and not any(map(is_tracked, arrays_within([write.now for write in writes])))
             and not any(saved.has_changed() for saved in self._arrays.values())
+            and all(_are_equal(read(), state) for read, _, state in self._draws)
         )
 
     def _writes(self) -> Iterator[Write]:
@@ -53,14 +61,16 @@ class Reversible(CompiledSnapshot):
                 yield Write(value, then, key, *entries)
 
 
-def _rewind(generator: Any) -> Callable[[], None]:
-    """What returns a generator of random numbers to its present state."""
+def _access(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
+    """How to read the state of a generator of random numbers, and how to set it."""
     if hasattr(generator, "get_state"):
-        state = generator.get_state(legacy=False)
-        return lambda: generator.set_state(state)
+        options = {"legacy": False} if hasattr(generator, "standard_normal") else {}
+        return lambda: generator.get_state(**options), generator.set_state
     if hasattr(generator, "getstate"):
-        state = generator.getstate()
-        return lambda: generator.setstate(state)
+        return generator.getstate, generator.setstate
     bits = getattr(generator, "bit_generator", generator)
-    state = bits.state
-    return lambda: setattr(bits, "state", state)
+    return lambda: bits.state, lambda state: setattr(bits, "state", state)
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    return all(map(np.array_equal, flatten(one)[0], flatten(other)[0]))

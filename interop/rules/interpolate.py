@@ -43,9 +43,9 @@ def interp(
     left = values[0] if left is None else left
     right = values[-1] if right is None else right
     if not is_complex(values):
-        return _broken_line(x, knots, *(v * factor for v in (values, left, right)))
+        return _broken_line(x, knots, values, left, right) * factor
     real, imaginary = (
-        _broken_line(x, knots, *(part(v) * factor for v in (values, left, right)))
+        _broken_line(x, knots, *map(part, (values, left, right))) * factor
         for part in (ns.real, ns.imag)
     )
     return real + 1j * imaginary
@@ -89,8 +89,15 @@ def _broken_line(x: Array, knots: Array, values: Array, left: Array, right: Arra
     slopes, zero = rises / xp.where(sloped, widths, 1), xp.zeros_like(constant(values[:1]))
     starts = values[:-1] + xp.where(finite, 0, values[1:])
 
-    inside = slopes if slopes.shape[0] else zero
-    before, after = xp.concat([inside[:1], slopes]), xp.concat([slopes, inside[-1:]])
+    # Equal knots, as a periodic table has, share the gaps on their two sides.
+    first, last = (
+        xp.searchsorted(constant(knots), constant(knots), side=s) for s in ("left", "right")
+    )
+    before, after = (xp.take(xp.concat([zero, slopes, zero]), gaps) for gaps in (first, last))
+    before, after = (
+        xp.where(first == 0, after, before),
+        xp.where(last == knots.shape[0], before, after),
+    )
     least = xp.where(xp.abs(before) < xp.abs(after), before, after)
     at_knots = xp.where((before < 0) == (after < 0), least, 0)
 

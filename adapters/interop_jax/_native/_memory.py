@@ -17,6 +17,9 @@ def c_function(name: str, count: int, result: Any = types.int64) -> Any:
     return types.ExternalFunction(name, result(*[types.int64] * count))
 
 
+memcmp = c_function("memcmp", 3, types.int32)
+
+
 @intrinsic
 def at(_: Any, address: Any, dtype: Any) -> Any:
     """The record of this dtype at an address."""

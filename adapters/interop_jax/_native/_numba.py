@@ -31,8 +31,7 @@ class _Source:
 
     def __init__(self, parts: list[Part]) -> None:
         self.parts, self.statics = parts, dict[str, Any]()
-        self.before, self.each_row = list[str](), list[str]()
-        """The lines that run once, and for each row."""
+        self.before, self.each_row, self.after = list[str](), list[str](), list[str]()
         self.before += [f"data{i} = words(data)[{i}]" for i in range(len(parts))]
         self._cores, counter = [], itertools.count(1)
         for part in parts:
@@ -45,6 +44,20 @@ class _Source:
         part, shape = self.parts[index], "".join(f"{n}, " for n in (*leading, *self._cores[index]))
         row, dtype = "row" if part.varies else "0", part.working.type.__name__
         return f"view(data{index}, {row}, ({shape}), np.{dtype})"
+
+    def watch(self, index: int) -> None:
+        """Have all the rows read one copy of an input, and fail if they write to it."""
+        sizes = ["rows" if self.parts[index].varies else "1", *self._cores[index]]
+        size = " * ".join([*sizes, str(self.parts[index].working.itemsize)])
+        given, copy = f"given{index}", f"copy{index}"
+        self.before += [
+            f"{given} = view(data{index}, 0, ({size},), np.uint8)",
+            f"{copy} = {given}.copy()",
+            f"data{index} = np.int64({copy}.ctypes.data)",
+        ]
+        self.after.append(
+            f"if memcmp({given}.ctypes.data, {copy}.ctypes.data, {copy}.size): return -1"
+        )
 
     def static(self, value: Any) -> str:
         name = f"static{len(self.statics)}"
@@ -61,7 +74,7 @@ class _Source:
             *(f"      {line}" for line in self.each_row),
             "  except Exception:",
             "    return -1",
-            "  return 0",
+            *(f"  {line}" for line in (*self.after, "return 0")),
         ]
         key = key, *lines, *map(repr, self.statics.values())
         if key not in _loops:
@@ -95,16 +108,12 @@ def of_ufunc(work: Work) -> Kernel:
         value = source.array(index, ["1"] * (is_array and not part.core))
         if not is_array:
             value += "[()]"
-        elif index < len(inputs) and part.varies:
-            value += ".copy()"
         elif index < len(inputs):
-            source.before.append(f"shared{index} = {value}.copy()")
-            value = f"shared{index}"
+            source.watch(index)
         values.append(value)
     target = "" if fills else f"{values.pop()} = "
     source.each_row.append(f"{target}fn(({', '.join(values)},))")
-    key = fn, result.signature
-    return source.kernel(key, lambda: _memory.compiled_function(result), len(inputs))
+    return source.kernel(result.entry_point, lambda: _memory.compiled_function(result), len(inputs))
 
 
 def of_function(work: Work) -> Kernel:
@@ -117,7 +126,8 @@ def of_function(work: Work) -> Kernel:
         for part, leading in zip(work.inputs, axes)
     ]
     samples = [np.empty((1,) * (len(a) + len(p.core)), p.working) for p, a in zip(inputs, axes)]
-    returned = _return_type(fn, *call.plan.arguments(samples))
+    compiled = _overload(fn, *call.plan.arguments(samples))
+    returned = types.unliteral(compiled.signature.return_type)
     is_tuple = isinstance(returned, types.BaseTuple)
     kinds = list(returned) if is_tuple else [returned]
     outputs = work.returning([as_dtype(getattr(kind, "dtype", kind)) for kind in kinds], is_tuple)
@@ -143,7 +153,7 @@ def of_function(work: Work) -> Kernel:
             f"if y{index}.shape != out{index}.shape: return -1",
             f"for at in np.ndindex(y{index}.shape): out{index}[at] = y{index}[at]",
         ]
-    return source.kernel(fn, lambda: fn, len(inputs), "1" if is_whole else "rows")
+    return source.kernel(compiled.entry_point, lambda: fn, len(inputs), "1" if is_whole else "rows")
 
 
 def _leading_axes(work: Work, rows: str) -> list[list[str]]:
@@ -159,9 +169,9 @@ def _leading_axes(work: Work, rows: str) -> list[list[str]]:
     ]
 
 
-def _return_type(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def _overload(fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     named = {name: numba.typeof(value) for name, value in kwargs.items()}
     signature = numba.typeof(fn).get_call_type(fn.typingctx, list(map(numba.typeof, args)), named)
     if signature is None:
         raise UnfitError("it has no signature for these arguments")
-    return types.unliteral(signature.return_type)
+    return fn.overloads[signature.args]

@@ -123,17 +123,28 @@ def _root(fn: Bound, lower: Array, upper: Array, *, rtol: float | None, max_step
     x, residual = xp.where(is_nearer, end.a, end.b), xp.where(is_nearer, end.fa, end.fb)
 
     # Across a root f rises with the distance. Across a jump or a pole it does not.
-    near = xp.maximum(eps**0.5 * xp.abs(x), 16 * tolerance(end)) + eps**0.75 * xp.abs(upper - lower)
     least, most = xp.minimum(lower, upper), xp.maximum(lower, upper)
-    rise = xp.abs(fn(xp.minimum(x + near, most)) - fn(xp.maximum(x - near, least)))
-    negligible = eps**0.5 * xp.minimum(xp.abs(at_lower), xp.abs(at_upper))
+
+    def beside(distance: Array) -> tuple[Array, Array]:
+        return fn(xp.maximum(x - distance, least)), fn(xp.minimum(x + distance, most))
+
+    # Noise is judged on the scale of x, or of 1. That of a wide bracket would excuse any jump.
+    reach = xp.minimum(most - least, xp.clip(xp.abs(x), 1.0))
+    below, above = beside(xp.maximum(eps**0.5 * xp.abs(x), 16 * tolerance(end)) + eps**0.75 * reach)
+    rise, negligible = xp.abs(above - below), eps**0.5 * xp.minimum(*map(xp.abs, beside(reach)))
     is_root = (4 * xp.abs(residual) <= rise) & (xp.abs(end.fa - end.fb) <= rise / 2)
     is_root = is_root | (xp.abs(residual) <= xp.where(xp.isfinite(negligible), negligible, 0))
+
+    def has_not_underflowed(reach: Array) -> Array:
+        return ~is_flat | (xp.maximum(*map(xp.abs, beside(reach / 16))) > tiny**0.5)
+
+    is_flat = (residual == 0) & (rise == 0) & (reach > 0)
+    is_root = is_root & interop.with_fallback(~is_flat, ~is_flat, has_not_underflowed, reach)
     repeated = ~(xp.abs(fn(x) - residual) > rise + negligible)
     x = _each(repeated, x, _NOT_ELEMENTWISE, interop.RuleError)
     message = (
         "bracketed_root did not converge to a root. Check that 'f' is elementwise, and has no "
-        "jump, pole or NaN between the bounds. If so, narrow them or raise max_steps."
+        "jump, pole, NaN or underflow between the bounds. If so, narrow them or raise max_steps."
     )
     return _each(is_root & ~is_open(end) & ~xp.isnan(end.fa), x, message)
 

@@ -66,12 +66,12 @@ def integrate(
 ) -> tuple[Array, Array, Found]:
     """The integral, whether it has converged, and what was found on the way."""
     xp = interop.namespace(a, b)
-    y, smooth, is_seen = _in_one_panel(fn, a, b, tolerance)
+    y, smooth, is_seen, jumps = _in_one_panel(fn, a, b, tolerance)
     is_empty = ~(xp.abs(b - a) > 0)
     # Nothing but zeros may be a narrow peak that the nodes have missed.
     y, smooth = xp.where(is_empty, 0, y), (smooth & (is_seen | expected_smooth)) | is_empty
     if interop.concrete(smooth):
-        return y, smooth, Found(smooth, smooth)
+        return y, smooth, Found(smooth, ~jumps)
     zero, side = xp.zeros_like(y), 2 * xp.astype(smooth, xp.int32)
     start = _March(
         side=side,
@@ -85,7 +85,7 @@ def integrate(
         error=zero,
         tail=zero,
         doubt=zero,
-        continuous=xp.ones_like(smooth),
+        continuous=~(jumps & smooth),
     )
     end = repeat_while(
         lambda s: (s.side < 2) & (s.steps < tolerance.max_steps),
@@ -122,7 +122,7 @@ def _in_one_panel(fn: Integrand, a: Array, b: Array, tolerance: Tolerance) -> tu
     xp, (middle, _) = interop.namespace(a, b), middle_of(a, b)
     width = xp.where(xp.isfinite(b - a), b - a, 0)
     if interop.concrete(width == 0):
-        return xp.zeros_like(fn(middle)), width != 0, width != 0
+        return xp.zeros_like(fn(middle)), width != 0, width != 0, width != 0
     nodes, functionals, margin = _panels.gauss(tolerance.eps)
     samples = _sampled(fn, middle + width * _constant(nodes, a))
     results = _constant(functionals, a) @ samples
@@ -135,7 +135,9 @@ def _in_one_panel(fn: Integrand, a: Array, b: Array, tolerance: Tolerance) -> tu
         & xp.all(sizes[-2:] <= 2 * peak)
     )
     is_seen = xp.any(peak > 0) | (peak.shape[0] == 0)
-    return width * mean, smooth & (width != 0) & xp.all(xp.isfinite(mean)), is_seen
+    # A jump so near a limit that the integral hardly shows it may be all of a derivative.
+    jumps = xp.any(xp.abs(mismatch) > peak / 8) & (width != 0)
+    return width * mean, smooth & (width != 0) & xp.all(xp.isfinite(mean)), is_seen, jumps
 
 
 class _March(NamedTuple):

@@ -175,7 +175,21 @@ def _at_limit(fn: Integrand, limit: Array, other: Array, name: str) -> Array:
             "Substitute a variable that holds the singular limit still."
         )
         exists = xp.all((continuous | bounded) & xp.isfinite(near)) | ~moves
-        return xp.where(moves, fn(t), 0) * require(exists, xp.ones_like(end), message)
+
+        def keeps_its_digits(end: Array) -> Array:
+            inward = eps ** (1 / 3) * xp.sign(other - end) * reach
+            inside, further = fixed(end + inward), fixed(end + 4 * inward)
+            allowed = 16 * xp.abs(further - inside) + eps**0.25 * xp.abs(inside)
+            return xp.all(~xp.isnan(at) | (xp.abs(near - inside) <= allowed))
+
+        is_defined = ~xp.any(xp.isnan(at)) | ~moves | ~exists
+        is_sound = interop.with_fallback(is_defined, is_defined, keeps_its_digits, end)
+        cancels = (
+            f"quad: 'f' is 0 / 0 at '{name}' and loses its digits near there, so that derivative "
+            "is unknown. Write 'f' so that it does not cancel, as with expm1 or log1p."
+        )
+        factor = require(is_sound, require(exists, xp.ones_like(end), message), cancels)
+        return xp.where(moves, fn(t), 0) * factor
 
 
 def _is_present(tangent: Any) -> bool:

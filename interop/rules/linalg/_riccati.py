@@ -189,7 +189,8 @@ def _checked(system: _System, balanced: bool, discrete: bool) -> Array | None:
     """
     a, b, q, r, s = system
     by_scipy = scipy.linalg.solve_discrete_are if discrete else scipy.linalg.solve_continuous_are
-    x = by_scipy(a, b, q, r, s=s, balanced=balanced) if b.size else np.zeros_like(q)
+    # Unless `e` is named too, SciPy 1.16 takes `s` for it.
+    x = by_scipy(a, b, q, r, e=None, s=s, balanced=balanced) if b.size else np.zeros_like(q)
     sizes = _System(*map(abs, system))
     for _ in range(_NEWTON_STEPS):
         gain = _gain(system, x, discrete, np.linalg.solve)

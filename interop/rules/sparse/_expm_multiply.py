@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
+from array_api_compat import device
 
 import interop
 from interop import Array, Example, Spec, Thunk, ZeroTangent
@@ -16,7 +17,7 @@ from interop import Array, Example, Spec, Thunk, ZeroTangent
 from ..linalg import _samples
 from ..linalg._arguments import LinAlgError, floating, integer, require_dense, require_operand
 from ..linalg._host import spec_of
-from ..linalg._matrices import conj, dense, present, unit_of
+from ..linalg._matrices import conj, dense, is_complex, present, unit_of
 from . import _csr
 from ._csr import CSR
 from ._taylor import Exponential
@@ -60,10 +61,18 @@ def expm_multiply(
                 "'stop', and a positive 'num'."
             )
         intervals = max(count - (endpoint is None or bool(endpoint)), 1)
-        first, step = (xp.astype(data * t, x.dtype) for t in (start, (stop - start) / intervals))
-        states = [_action(first, x, pattern)]
-        for _ in range(count - 1):
-            states.append(_action(step, states[-1], pattern))
+        if any(is_complex(floating(t)[0]) for t in (start, stop)):
+            data, x = data + 0j, x + 0j
+        step = (stop - start) / intervals
+        states = [_action(xp.astype(data * start, x.dtype), x, pattern)]
+        for index in range(1, count):
+            # A step toward time 0 would have to undo decay, so such a state is made afresh.
+            time = start + index * step
+            is_outward = xp.asarray(
+                abs(time) - abs(time - step) >= 0.99 * abs(step), device=device(x)
+            )
+            a = xp.astype(xp.where(is_outward, data * step, data * time), x.dtype)
+            states.append(_action(a, xp.where(is_outward, states[-1], x), pattern))
         y = xp.stack(states)
     return xp.squeeze(y, axis=-1) if b.ndim == 1 else y
 

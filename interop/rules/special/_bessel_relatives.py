@@ -21,7 +21,7 @@ from interop.rules.special._define import (
     second_order,
 )
 from interop.rules.special._kernels import bessel, dual, log_bessel
-from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt
+from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, corrected
 from interop.rules.special._kernels.dual import Number
 from interop.rules.special._kernels.formulas import identity, lift, product
 
@@ -73,10 +73,12 @@ yn = _of_integer_order(bessel.yv, sp.yn, 1)
 kn = _of_integer_order(bessel.kv, sp.kn, -1)
 
 
-def _host(function: Callable[..., Any], like: Callable[..., Any], static: str) -> Function:
+def _host(
+    function: Callable[..., Any], like: Callable[..., Any], static: Any, **options: Any
+) -> Function:
     function.__name__ = function.__qualname__ = like.__name__
     function.__doc__ = f"As `scipy.special.{like.__name__}`."
-    return interop.primitive(function, host=True, elementwise=True, static=static)
+    return interop.primitive(function, host=True, elementwise=True, static=static, **options)
 
 
 def _derivative_of(kernel: bessel.Bessel, function: Callable[..., Any]) -> Function:
@@ -142,11 +144,21 @@ def _hankel(function: np.ufunc, side: int, kernel: bessel.Bessel) -> Function:
         return -2 / np.pi * (sine + 1j * side * cosine) * total
 
     def slope(f: Vector, v: Vector, z: Vector) -> Sloped:
-        result = function(v - 1, z) - (v / z + 1j * side * kernel.scaled) * f
-        return result, (abs(z) < _LARGE) | (not kernel.scaled)
+        below = function(v - 1, z)  # Scaled, SciPy's is 0 at large orders in half of the plane.
+        result = below - (v / z + 1j * side * kernel.scaled) * f
+        return result, (abs(z) < _LARGE) & (below != 0) | (not kernel.scaled)
 
+    def value(v: Array, z: Array) -> Array:
+        return corrected(function, lambda y, v, z: (y == 0) & np.isfinite(z), formula, v, z + 0j)
+
+    def out(v: Any, z: Any) -> interop.Spec:
+        shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (v, z)))
+        dtype = np.result_type(*(getattr(x, "dtype", x) for x in (v, z)), 1j)
+        return interop.Spec(shape, dtype)
+
+    made = _host(value, function, (), out=out) if kernel.scaled else function
     limits = ORDER, *[SCALED] * kernel.scaled
-    return define(function, "v z", identity(formula), *limits, slope=slope, needs_value=True)
+    return define(made, "v z", identity(formula), *limits, slope=slope, needs_value=True)
 
 
 hankel1 = _hankel(sp.hankel1, 1, bessel.kv)

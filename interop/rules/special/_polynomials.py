@@ -74,11 +74,22 @@ def _jacobi_step(k: int, a: Number, b: Number, x: Vector, p: Number, q: Number) 
     return sum_ / (2 * (k + 1) * (s - k + 1) * s)
 
 
+def _whole_jacobi(n: Vector, a: Vector, b: Vector, x: Vector) -> Vector:
+    """SciPy's recurrence has the same poles, and there the series serves."""
+    is_pole = (a + b < -1.9) & (abs(a + b - np.rint(a + b)) < 1e-4)
+    y: Vector = sp.eval_jacobi(n, a, b, x)
+    return np.where(is_pole, _jacobi_series(n, a, b, x), y) if is_pole.any() else y
+
+
+def _jacobi_series(n: Vector, a: Vector, b: Vector, x: Vector) -> Any:
+    return sp.binom(n + a, n) * hyp2f1(-n, n + a + b + 1, a + 1, (1 - x) / 2)
+
+
 _jacobi = _Family(
-    sp.eval_jacobi,
+    _whole_jacobi,
     lambda n, a, b: (n + a + b + 1) / 2,
     _jacobi_step,
-    lambda n, a, b, x: sp.binom(n + a, n) * hyp2f1(-n, n + a + b + 1, a + 1, (1 - x) / 2),
+    _jacobi_series,
 )
 _gegenbauer = _Family(
     sp.eval_gegenbauer,

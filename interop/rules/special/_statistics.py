@@ -54,7 +54,7 @@ def _more_than(f: Vector, k: Vector, n: Vector, p: Number) -> Number:
 
 
 def _at_most(f: Vector, k: Vector, n: Vector, p: Number) -> Number:
-    return _i(n // 1, k // 1 + 1, p, value=f)
+    return _i(n // 1, np.trunc(k) + 1, p, value=f)
 
 
 _KN = integer("k n")
@@ -65,7 +65,9 @@ bdtri = _same_as(
 )
 nbdtr = _same_as(sp.nbdtr, "k n p", _at_most, _KN)
 nbdtrc = _same_as(sp.nbdtrc, "k n p", lambda *args: 1 - _at_most(*args), _KN)
-nbdtri = _same_as(sp.nbdtri, "k n y", lambda f, k, n, y: _i_inverse(n // 1, k // 1 + 1, y), _KN)
+nbdtri = _same_as(
+    sp.nbdtri, "k n y", lambda f, k, n, y: _i_inverse(n // 1, np.trunc(k) + 1, y), _KN
+)
 
 # Beyond this the F distribution hardly moves with a parameter, and the chain rule cancels.
 _MOST_FREEDOM = 1e5

@@ -194,7 +194,7 @@ def counted():
 
 
 @pytest.mark.parametrize(
-    ("limit", "value", "kept"), [("max_entries", 3, 3), ("max_bytes", 20_000, 2)]
+    ("limit", "value", "kept"), [("max_entries", 3, 3), ("max_bytes", 25_000, 2)]
 )
 def test_the_closure_cache_is_bounded_and_never_stale(counted, monkeypatch, limit, value, kept):
     sin, runs = counted

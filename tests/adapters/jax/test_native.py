@@ -131,6 +131,7 @@ def test_other_dtypes_and_several_outputs():
     assert_native(interop.primitive(scipy.special.airy), draw(9, dtype=np.float32))
     assert_native(interop.primitive(np.frexp), draw(9))
     assert_native(interop.primitive(np.greater), draw(9), jnp.arange(9))
+    assert_native(lambda x: interop.primitive(np.add)(x, True), draw(9) > 1)
     assert_native(interop.primitive(np.sin), jnp.arange(9, dtype=np.int32))
     with jax.enable_x64(False):
         assert_native(interop.primitive(scipy.special.jv), jnp.arange(9), jnp.ones(9))
@@ -431,3 +432,25 @@ f = interop.primitive(fn)
 print(f(x).sum(), jax.jit(f)(x).sum())"""
     output = in_a_new_process(code, NUMBA_THREADING_LAYER="workqueue", OMP_NUM_THREADS=2)
     assert output == "2700000.0 2700000.0\n"
+
+
+def test_a_gufunc_may_not_write_to_an_argument():
+    @numba.guvectorize(["(f8[:], f8[:], f8[:])"], "(n),(n)->()")
+    def kernel(w, x, y):
+        w[0] *= x[0]
+        y[0] = w[0]
+
+    f = interop.primitive(kernel)
+    for way in f, jitted(f, draw(2), draw(3, 2))[0]:
+        with pytest.raises(Exception, match="overwrote argument"):
+            jax.block_until_ready(way(draw(2), draw(3, 2)))
+
+
+def test_a_function_that_numba_has_compiled_again():
+    scale = 2.0
+    kernel = numba.njit(lambda x: scale * x[0])
+    f = interop.primitive(kernel, signature="(n)->()")
+    assert assert_native(f, jnp.ones(1)) == 2
+    scale = 3.0
+    kernel.recompile()
+    assert assert_native(f, jnp.ones(1)) == 3

@@ -10,8 +10,9 @@ import pytest
 from pytensor.gradient import hessian, hessian_vector_product, jacobian
 from pytensor.graph import vectorize_graph
 
-from graphs import assert_close, each_backend, known, pushforward, run, value_and_grad
+from graphs import PYTHON, assert_close, each_backend, known, pushforward, run, value_and_grad
 from interop import UnsupportedError
+from interop.rules import special
 from interop_conformance import suite
 
 NAMES = "rrule", "frule", "both", "partials", "host_array", "host_both", "host_only"
@@ -166,3 +167,11 @@ def test_a_loop_on_a_backend(mode):
 
     expected = np.exp(X) * (np.sin(0.8 * X) + 0.8 * np.cos(0.8 * X))
     assert_close(run(slopes, X, mode=mode, inputs=known), expected)
+
+
+def test_a_vectorized_jacobian_of_a_gradient():
+    x = pt.vector()
+    found, expected = (
+        jacobian(pt.grad(f(x).sum(), x), x, vectorize=True) for f in (special.erf, pt.erf)
+    )
+    assert_close(found.eval({x: X}, mode=PYTHON), expected.eval({x: X}, mode=PYTHON))

@@ -227,3 +227,11 @@ def test_what_is_kept_for_a_constant_goes_with_it():
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 1_000_000
+
+
+@each(["jax"])
+def test_a_constant_follows_jaxs_precision(engine):
+    f, table = lookup()[0], interop.constant(np.full(100_000, 2459000.007))
+    with engine.jax.enable_x64(False):
+        assert f(table, engine.jax.numpy.ones(())) == 2459000
+    assert f(table, engine.jax.numpy.ones(())) == 2459000.007

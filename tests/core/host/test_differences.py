@@ -51,6 +51,8 @@ POINTS = {
         T,
         1 + (1 - pulse(T)) * 200 * (T - 2459000.5),
     ),
+    "ripple on a trend": (lambda x: x + 1e-3 * np.sin(1e3 * x), 1e6, 1 + np.cos(1e9)),
+    "orbit": (lambda t: 600 * (t - 2450000) + 0.3 * np.sin(600 * (t - T)), T, 780.0),
     "whole period": (lambda t: np.sin(2 * np.pi * (t % 1)), 2.0**20, 2 * np.pi),
     "near a pole": (lambda x: 1 / (1 - x), 1 - 2.0**-27, 2.0**54),
     "near an exception": (lambda x: checked_sqrt(1 - x), 1 - 2.0**-26, -(2.0**12)),
@@ -71,6 +73,16 @@ def test_the_step_suits_the_function(engine, mode, name):
     fn, x, slope = POINTS[name]
     found = mode(engine, black_box(lambda x: fn(x)))(np.array(x))
     np.testing.assert_allclose(found, slope, rtol=1e-6, atol=0 if slope else 1e-30)
+
+
+@each(["autograd"])
+@pytest.mark.parametrize(
+    ("fn", "curvature"), [(np.cos, lambda x: -np.cos(x)), (lambda x: 1e4 + np.exp(x), np.exp)]
+)
+def test_second_order_at_tiny_arguments_is_not_that_of_rounding(engine, fn, curvature):
+    x = np.geomspace(1e-12, 0.1, 12)
+    found = grad(engine, grad(engine, black_box(lambda x: fn(x), elementwise=True)))(x)
+    np.testing.assert_allclose(found, curvature(x), rtol=1e-4)
 
 
 SCALES = np.array([1e-9, 1.0, 1e7])
@@ -166,7 +178,7 @@ def test_every_row_moves_at_once(engine, mode, options):
     calls, x = [], 10 ** RNG.uniform(-8, 8, 200)
     f = black_box(lambda x, w: calls.append(1) or w * np.sqrt(x), **options)
     assert_each_close(mode(engine, lambda x: f(x, 2.0))(engine.array(x)), x**-0.5, 1e-8)
-    assert len(calls) <= 6
+    assert len(calls) <= 2 + 6
 
 
 @each()

@@ -601,7 +601,8 @@ def test_compiled_forward_mode_of_a_random_rule(engine, host):
 
 
 @each(["jax"])
-def test_a_random_rule_whose_closure_left_the_cache(engine):
+def test_a_random_rule_whose_closure_left_the_cache(engine, monkeypatch):
+    monkeypatch.setattr("interop_jax.closure_cache.max_bytes", 50_000)
     f = noisy(host=True)[0]
 
     def total(xs):

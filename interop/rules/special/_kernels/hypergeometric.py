@@ -58,6 +58,9 @@ def derivative(y: Vector, *args: Vector, wrt: Wrt) -> Vector:
             factor = factor * (p + n)
         factor = factor / (lower + np.where(ended, 0.5, n))
     raised = _evaluate_raised(parameters, count, z, (0,) * len(moves))
+    if len(upper) == 2:  # Where a pole of c meets a or b, SciPy's value is no one function of z.
+        *given, c = parameters
+        raised = np.where(_at_pole(c) & ((given[0] == c) | (given[1] == c)), np.nan, raised)
     if not any(moves):
         return _product(factor.value, raised)
     slope = _evaluate_raised(parameters, count, z, moves)
