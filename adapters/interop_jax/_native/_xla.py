@@ -65,9 +65,20 @@ Api = _struct(
 )
 
 
+_OTHER_NAMES = {
+    "XLA_FFI_InternalExtension": "XLA_FFI_Extension_Base",
+    "XLA_FFI_Error_GetDetails": "XLA_FFI_Error_GetMessage",
+    "XLA_FFI_InvokeContext": "XLA_FFI_ExecutionContext",
+    "XLA_FFI_TypeId_Register": "XLA_FFI_Type_Register",
+}
+"""What other releases call the same things."""
+
+
 def shipped_header() -> str:
+    """Without its comments, and with the names that are used here."""
     path = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h")
-    return re.sub(r"//.*", "", path.read_text(encoding="utf-8")) if path.exists() else ""
+    text = re.sub(r"//.*", "", path.read_text(encoding="utf-8")) if path.exists() else ""
+    return re.sub("|".join(_OTHER_NAMES), lambda found: _OTHER_NAMES[found[0]], text)
 
 
 def constant(header: str, name: str) -> int | None:

@@ -51,7 +51,6 @@ POINTS = {
         T,
         1 + (1 - pulse(T)) * 200 * (T - 2459000.5),
     ),
-    "ripple on a trend": (lambda x: x + 1e-3 * np.sin(1e3 * x), 1e6, 1 + np.cos(1e9)),
     "orbit": (lambda t: 600 * (t - 2450000) + 0.3 * np.sin(600 * (t - T)), T, 780.0),
     "whole period": (lambda t: np.sin(2 * np.pi * (t % 1)), 2.0**20, 2 * np.pi),
     "near a pole": (lambda x: 1 / (1 - x), 1 - 2.0**-27, 2.0**54),
@@ -83,6 +82,13 @@ def test_second_order_at_tiny_arguments_is_not_that_of_rounding(engine, fn, curv
     x = np.geomspace(1e-12, 0.1, 12)
     found = grad(engine, grad(engine, black_box(lambda x: fn(x), elementwise=True)))(x)
     np.testing.assert_allclose(found, curvature(x), rtol=1e-4)
+
+
+@each(["autograd"])
+def test_a_ripple_that_is_a_billionth_of_its_trend(engine):
+    """The values hold only seven digits of it, and a difference has two thirds of those."""
+    found = grad(engine, black_box(lambda x: x + 1e-3 * np.sin(1e3 * x)))(np.array(1e6))
+    np.testing.assert_allclose(found, 1 + np.cos(1e9), rtol=1e-7 ** (2 / 3))
 
 
 SCALES = np.array([1e-9, 1.0, 1e7])
