@@ -124,7 +124,8 @@ def pytensor(*args):
         python = environment(f".venv-pytensor{major}", name, name, base)
         run(python, *PYTEST, "tests/adapters/pytensor", *args)
     run(python, *PYTEST, NATIVE, *args)  # This has a later JAX, and a NumPy that Numba takes.
-    run(python, "-m", "interop_conformance", "check", "--engine=pytensor")
+    for target in "interop_conformance.suite", "interop.rules":
+        run(python, "-m", "interop_conformance", "check", target, "--engine=pytensor")
 
 
 def main(command=None, *args):

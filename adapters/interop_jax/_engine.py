@@ -45,6 +45,8 @@ class JaxEngine(Engine):
     widened = {np.dtype(jnp.bfloat16): np.dtype(np.float32)}  # noqa: RUF012
     inert_types = (jax.Device, jax.sharding.Sharding, AbstractValue)
     overlays = (checked_item,)
+    loads_numba = True
+    """False where each program runs only a few times, which never repays starting Numba."""
 
     def owns(self, kind: type) -> bool:
         return issubclass(kind, jax.Array | Tracer)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Container, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -147,6 +148,8 @@ class HostOp(Op):
         return vary(_replicated(ys), xs)
 
     def _launch(self, xs: Sequence[Array]) -> _native.Launch | None:
+        if not (cast(Any, self.job.call.engine).loads_numba or "numba" in sys.modules):
+            return None
         try:
             return _native.launch(self.job, list(map(_spec, xs)))
         except _native.UnfitError:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
 from interop import Array
+from interop.adapter import load_engine
 from interop_conformance.drivers import Arrays, Driver, Flat
 
 # Private API: XLA's debug options. Eager mode compiles each operation on its own, which is most of
@@ -65,6 +66,7 @@ class JaxDriver(Driver):
         return jax.jit(lambda xs: list(fn(xs)))
 
     def warm_up(self, checks: Sequence[str]) -> None:
+        cast(Any, load_engine(self.name)).loads_numba = False
         if _OPTIONS_KNOWN and "XLA_FLAGS" not in os.environ:
             flags = (f"--{name}={str(quick).lower()}" for name, (quick, _) in _OPTIONS.items())
             os.environ["XLA_FLAGS"] = " ".join(flags)
