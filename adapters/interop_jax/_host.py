@@ -55,12 +55,26 @@ def _spec(x: Any) -> Spec:
     return Spec(x.shape, x.dtype)
 
 
+def narrowed(array: Array, dtype: Any = None) -> Array:
+    """A NumPy array in JAX's dtype for it. Without x64, JAX would wrap large integers around."""
+    array = np.asarray(array)
+    if array.dtype.kind not in "iu":
+        return array
+    result = array.astype(dtype or jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if result is not array and not np.array_equal(result, array):
+        raise RuleError(
+            f"a primitive returned integers that do not fit in {result.dtype}: set jax_enable_x64"
+        )
+    return result
+
+
 def _to_device(arrays: list[Array], beside: Sequence[Array]) -> list[Array]:
+    arrays = list(map(narrowed, arrays))
     if jax.sharding.get_abstract_mesh().explicit_axes:
-        return list(jax.device_put([np.asarray(array) for array in arrays], jax.P()))
+        return list(jax.device_put(arrays, jax.P()))
     devices = [x.devices() for x in beside if getattr(x, "committed", False)]
     device = next(iter(devices[0])) if devices and len(devices[0]) == 1 else None
-    return [jax.device_put(np.asarray(array), device) for array in arrays]
+    return [jax.device_put(array, device) for array in arrays]
 
 
 def _replicated(xs: Sequence[Array]) -> Sequence[Array]:
@@ -129,14 +143,22 @@ class HostOp(Op):
         if type(self.job) is PullJob:
             program.pulled.add(id(self.job.call.plan))
 
-        def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+        integers = [
+            index for index, shape in enumerate(shapes) if shape.dtype in (np.int32, np.uint32)
+        ]
+
+        def compute(inputs: Sequence[Any]) -> list[Array]:
             results = keeping_subnormals(self._results, run, inputs, program.pulled)
-            for output, result in zip(outputs, results):
+            for index in integers:
+                results[index] = narrowed(results[index], shapes[index].dtype)
+            return results
+
+        def fill(outputs: Sequence[Any], inputs: Sequence[Any]) -> None:
+            for output, result in zip(outputs, compute(inputs)):
                 np.asarray(output)[...] = result
 
         def copied(*inputs: Any) -> list[Array]:
-            results = keeping_subnormals(self._results, run, inputs, program.pulled)
-            return [np.asarray(result, shape.dtype) for result, shape in zip(results, shapes)]
+            return [np.asarray(y, shape.dtype) for y, shape in zip(compute(inputs), shapes)]
 
         if not program.is_for_cpu:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)

@@ -14,7 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from interop import Array, RuleError
 from interop.adapter import Flat, Linearization, Source, flatten, pick, place, present, unflatten
 from interop.adapter.staging import CapturedError, Reversible
-from interop_jax._host import as_data
+from interop_jax._host import as_data, narrowed
 from interop_jax._internals import is_compiling, is_tracer
 from interop_jax._op import is_inexact
 
@@ -58,7 +58,7 @@ class JaxSource(Source):
         if not isinstance(x, np.ndarray):
             return jax.dlpack.from_dlpack(x)
         is_placed = getattr(beside, "committed", False) and len(beside.devices()) == 1  # type: ignore[union-attr]
-        return jax.device_put(x, beside.device if is_placed else None)  # type: ignore[union-attr]
+        return jax.device_put(narrowed(x), beside.device if is_placed else None)  # type: ignore[union-attr]
 
     def _needs_x64(self) -> bool:
         return self._is_double or jax.dtypes.canonicalize_dtype(np.float64) == np.float64

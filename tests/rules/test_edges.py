@@ -46,6 +46,17 @@ def test_a_limit_at_which_the_integrand_is_zero_over_zero(engine):
         slope(lambda xp, t: (xp.exp(t) - 1) / t)
 
 
+@each(["autograd"])
+def test_and_the_second_derivative_in_it(engine):
+    def integral(a):
+        return quad(lambda t, _: interop.namespace(t).expm1(t) / t, a, 2.0)
+
+    curvature = grad(engine, grad(engine, integral))
+    assert_close(curvature(np.array(1.0)), np.array(-1.0))
+    with pytest.raises(ConvergenceError, match="second derivative"):
+        curvature(np.array(0.0))
+
+
 @each()
 def test_the_slope_at_knots_that_coincide(engine):
     grid, twice = np.linspace(0, 1, 101), np.array([0.0, 1, 1, 2])

@@ -84,12 +84,21 @@ ERROR_WORD = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 3)(_find_error.address)(
 
 @functools.cache
 def converter(source: np.dtype[Any], target: np.dtype[Any]) -> Any:
-    """XLA's own conversions flush subnormal numbers, and without x64 it has no float64."""
+    """XLA's own conversions flush subnormal numbers, and without x64 it has no float64.
+
+    The function gives 1 if an integer does not fit.
+    """
+    are_integers = source.kind in "iu" and target.kind in "iu"
 
     @numba.cfunc(int64(int64, int64, int64))
     def convert(old: int, new: int, count: int) -> int:
         for index in range(count):
             view(new, index, (), target)[()] = view(old, index, (), source)[()]
+            if (
+                are_integers
+                and view(new, index, (), target)[()] != view(old, index, (), source)[()]
+            ):
+                return 1
         return 0
 
     return convert
@@ -120,7 +129,7 @@ def _run_slice(job: Any, start: int) -> bool:
             words(data)[index] = copy = _malloc(count * part.room)
             failed |= not copy
             if copy and part.buffer < job.operands:
-                call(part.convert, (given, copy, count * part.size))
+                failed |= call(part.convert, (given, copy, count * part.size)) != 0
     # A loop may move the pointers that it is given.
     moved = stack(plan.part_count)
     for index in range(plan.part_count):
@@ -134,7 +143,7 @@ def _run_slice(job: Any, start: int) -> bool:
         if part.convert:
             if not failed and part.buffer >= job.operands:
                 result = words(job.buffers)[part.buffer] + start * part.step
-                call(part.convert, (words(data)[index], result, rows * part.size))
+                failed = call(part.convert, (words(data)[index], result, rows * part.size)) != 0
             _free(words(data)[index])
     _fesetenv(flushing)
     if words(state)[ERROR_WORD]:

@@ -189,7 +189,22 @@ def _at_limit(fn: Integrand, limit: Array, other: Array, name: str) -> Array:
             "is unknown. Write 'f' so that it does not cancel, as with expm1 or log1p."
         )
         factor = require(is_sound, require(exists, xp.ones_like(end), message), cancels)
-        return xp.where(moves, fn(t), 0) * factor
+        return xp.where(moves, fn(_moving(t, is_defined)), 0) * factor
+
+
+@interop.primitive
+def _moving(t: Array, is_defined: Array) -> Array:
+    """`t`, with no derivative beside 0 / 0. Even a stable formula's slope cancels there."""
+    return t
+
+
+@_moving.partials
+def _moving_partials(y: Array, t: Array, is_defined: Array) -> Any:
+    message = (
+        "quad: 'f' is 0 / 0 at a limit, so the second derivative in that limit is unknown. Give "
+        "'f' its series there, with where."
+    )
+    return require(is_defined, interop.namespace(t).ones_like(t), message), None
 
 
 def _is_present(tangent: Any) -> bool:

@@ -454,3 +454,14 @@ def test_a_function_that_numba_has_compiled_again():
     scale = 3.0
     kernel.recompile()
     assert assert_native(f, jnp.ones(1)) == 3
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, numba.njit], ids=["callback", "native"])
+def test_integers_that_jax_has_no_room_for_are_refused(wrap):
+    fn = wrap(lambda x: x.astype(np.int64))
+    f = interop.primitive(fn, host=True, out=lambda x: interop.Spec(x.shape, np.int64))
+    with jax.enable_x64(False):
+        for way in f, jax.jit(f):
+            assert way(jnp.full(2, 1e9)).tolist() == [10**9] * 2
+            with pytest.raises(Exception, match="do not fit in int32"):
+                jax.block_until_ready(way(jnp.full(2, 1e10)))
