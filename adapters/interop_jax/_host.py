@@ -98,6 +98,11 @@ def route(primitive: Primitive[..., Any], bound: tuple[Call, list[Array]] | None
     return f"natively, with no Python and no GIL{rules}"
 
 
+def _shapes(specs: Sequence[Spec]) -> list[jax.ShapeDtypeStruct]:
+    canonical = jax.dtypes.canonicalize_dtype
+    return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
+
+
 class HostOp(Op):
     _weight: tuple[int, bool] | None = None
     """Of its pullback. An op always has the same shapes, so one does for all."""
@@ -124,11 +129,6 @@ class HostOp(Op):
     def run(self, *xs: Array) -> list[Array]:
         return _to_device(self._results(self.job.run, list(map(as_data, xs))), xs)
 
-    def _shapes(self, xs: Sequence[Any]) -> list[jax.ShapeDtypeStruct]:
-        specs = self.job.specs(list(map(_spec, xs)))
-        canonical = jax.dtypes.canonicalize_dtype
-        return [jax.ShapeDtypeStruct(spec.shape, canonical(spec.dtype)) for spec in specs]
-
     def lowered(self, context: Any) -> Callable[..., list[Array]]:
         if is_for_export(context):
             raise UnsupportedError(
@@ -139,17 +139,16 @@ class HostOp(Op):
 
     def _staged(self, program: Program, *xs: Array) -> list[Array]:
         xs = tuple(map(as_data, xs))
-        shapes, run = self._shapes(xs), self.job.compiled(program.turn)
+        operands = list(map(_spec, xs))
+        specs, run = self.job.specs(operands), self.job.compiled(program.turn)
+        shapes = _shapes(specs)
         if type(self.job) is PullJob:
             program.pulled.add(id(self.job.call.plan))
-
-        integers = [
-            index for index, shape in enumerate(shapes) if shape.dtype in (np.int32, np.uint32)
-        ]
+        narrower = [index for index, spec in enumerate(specs) if spec.dtype != shapes[index].dtype]
 
         def compute(inputs: Sequence[Any]) -> list[Array]:
             results = keeping_subnormals(self._results, run, inputs, program.pulled)
-            for index in integers:
+            for index in narrower:
                 results[index] = narrowed(results[index], shapes[index].dtype)
             return results
 
@@ -162,23 +161,23 @@ class HostOp(Op):
 
         if not program.is_for_cpu:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)
-        elif program.is_lowered and (native := self._launch(xs)):
+        elif program.is_lowered and (native := self._launch(operands)):
             program.keep(native)
             ys = native.stage(fill, _replicated(xs))
         else:
             ys = buffer_callback(lambda _, outputs, *inputs: fill(outputs, inputs), shapes)(*xs)
         return vary(_replicated(ys), xs)
 
-    def _launch(self, xs: Sequence[Array]) -> _native.Launch | None:
+    def _launch(self, operands: Sequence[Spec]) -> _native.Launch | None:
         if not (cast(Any, self.job.call.engine).loads_numba or "numba" in sys.modules):
             return None
         try:
-            return _native.launch(self.job, list(map(_spec, xs)))
+            return _native.launch(self.job, operands)
         except _native.UnfitError:
             return None
 
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
-        shapes = self._shapes(avals)
+        shapes = _shapes(self.job.specs(list(map(_spec, avals))))
         mesh = jax.sharding.get_abstract_mesh()
         if mesh.manual_axes or mesh.explicit_axes:
             traced = jax.make_jaxpr(lambda *xs: self._staged(Program(), *xs))(*avals)

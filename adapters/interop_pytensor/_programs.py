@@ -117,20 +117,19 @@ class Derivative:
     def mapped(self, axes: int) -> Self:
         return replace(self, base=self.base.mapped(axes), spread=self.spread + axes)
 
-    def _linear(self, runner: Runner, arrays: list[Array]) -> list[Array]:
-        """The linear arrays. Within a further derivative, they may lack rows that others have."""
-        batch = np.broadcast_shapes(*(x.shape[: self.spread] for x in arrays))
-        return [_spread(runner, batch, x) for x in arrays[self.count :]]
-
-    def _restricted(self, runner: Runner, arrays: list[Array]) -> tuple[Flat, list[Array]]:
-        """`base` as a function from `wrt` to `given`, and where to differentiate it."""
-        xs = arrays[: self.count]
+    def _restricted(
+        self, runner: Runner, arrays: list[Array]
+    ) -> tuple[Flat, list[Array], list[Array]]:
+        """`base` as a function from `wrt` to `given`, where to differentiate it, and the linear
+        arrays. Within a further derivative, those may lack rows that others have."""
+        xs, linear = arrays[: self.count], arrays[self.count :]
         batch = np.broadcast_shapes(*(x.shape[: self.spread] for x in arrays))
 
         def restricted(values: list[Array]) -> list[Array]:
             return take(self.base(runner, put(xs, self.wrt, values)), self.given)
 
-        return restricted, [_spread(runner, batch, x) for x in take(xs, self.wrt)]
+        point = [_spread(runner, batch, x) for x in take(xs, self.wrt)]
+        return restricted, point, [_spread(runner, batch, x) for x in linear]
 
     def _in_full(self, specs: list[Spec], inputs: list[Spec]) -> list[Spec]:
         batch = inputs[-1].shape[: self.spread]
@@ -145,7 +144,8 @@ class Pull(Derivative):
             xs, ys = arrays[: base.count], arrays[base.count : self.count]
             if pullback := runner.pullback_at(xs, ys):
                 return self.by(pullback, len(ys), arrays)
-        return runner.engine.vjp(*self._restricted(runner, arrays))[1](self._linear(runner, arrays))
+        restricted, point, cotangents = self._restricted(runner, arrays)
+        return runner.engine.vjp(restricted, point)[1](cotangents)
 
     def by(self, pullback: Pullback, outputs: int, arrays: list[Array]) -> list[Array]:
         """The same results, from a pullback of `base`, which has this many `outputs`."""
@@ -166,7 +166,7 @@ class Push(Derivative):
 
     def __call__(self, runner: Runner, arrays: list[Array]) -> list[Array]:
         engine = runner.engine
-        ys, tangents = engine.jvp(*self._restricted(runner, arrays), self._linear(runner, arrays))
+        ys, tangents = engine.jvp(*self._restricted(runner, arrays))
         return [engine.full(engine.like(y), 0) if t is None else t for y, t in zip(ys, tangents)]
 
     def specs(self, inputs: list[Spec]) -> list[Spec]:

@@ -7,7 +7,6 @@ to any order.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -119,18 +118,25 @@ class Bridge:
 
     def value(self, side: type[Source], *xs: Array) -> Any:
         lent = list(map(side.lend, xs))
-        # Along an axis that only tangents have, as in a Jacobian, the function may run for each.
-        batch = self._batch(lent)
-        own = self.base._batch(lent) if self.base else batch
-        is_repeated = math.prod(own) < math.prod(batch)
-        with self.function.running_again() if is_repeated else contextlib.nullcontext():
-            ys = self.function.run(self._value, lent, self.base and self._trial(lent))
-        if is_repeated and self.base:
-            first = tuple(map(slice, (1,) * (len(batch) - len(own)) + own))
-            values = [np.asarray(y) for y in ys[: len(self.base.output.places)]]
-            if not agree(NUMPY, [np.broadcast_to(y[first], y.shape) for y in values], values, 0.0):
-                raise self._changed()
+        if self.base is None:
+            ys = self.function.run(self._value, lent, None)
+        else:
+            ys = self._derived(self.base, lent)
         return self.output.build([side.adopt(y, *xs[:1]) for y in ys])
+
+    def _derived(self, base: Bridge, lent: list[Array]) -> list[Array]:
+        """Along an axis that only tangents have, as a Jacobian's, the function may run for each."""
+        run = functools.partial(self.function.run, self._value, lent, self._trial(lent))
+        batch, own = self._batch(lent), base._batch(lent)
+        if math.prod(own) >= math.prod(batch):
+            return run()
+        with self.function.running_again():
+            ys = run()
+        first = tuple(map(slice, (1,) * (len(batch) - len(own)) + own))
+        values = [np.asarray(y) for y in ys[: len(base.output.places)]]
+        if not agree(NUMPY, [np.broadcast_to(y[first], y.shape) for y in values], values, 0.0):
+            raise self._changed()
+        return ys
 
     def _batch(self, xs: Sequence[Array]) -> tuple[int, ...]:
         shapes = [x.shape[: x.ndim - rank] for x, rank in zip(xs, self.ranks) if x.ndim > rank]

@@ -146,12 +146,12 @@ class HostJob(ABC):
         for index, table in self.call.constants.items():  # The engine may have copied it.
             arrays[index] = table.in_place_of(arrays[index])
         if not self.depth:
-            return self._run_one(arrays, self._outputs(arrays, compiled))
+            return self._run_one(arrays, self._outputs(self._operands(arrays), compiled))
         batch = Batch(arrays, self.depth)
         if not batch.size:
             results = self._results(batch.specs)
             return [np.empty(batch.shape + spec.shape, spec.dtype) for spec in results]
-        specs = self._outputs(batch.specs, compiled)
+        specs = self._outputs(self._operands(batch.specs), compiled)
         try:
             return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
         except ValueError as error:
@@ -161,10 +161,7 @@ class HostJob(ABC):
     def _operands(self, arrays: list[Any]) -> list[Any]:
         return arrays[: self.call.plan.operands]
 
-    def _outputs(self, arrays: list[Any], compiled: bool) -> Specs:
-        if not compiled and self.call.primitive.out is None:
-            return None
-        xs = self._operands(arrays)
+    def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         if not compiled:
             return outputs.expected(self.call, xs)
         types, (known, specs) = [(x.shape, x.dtype) for x in xs], self._promised
@@ -315,7 +312,7 @@ class PullJob(HostJob):
     def _results(self, inputs: list[Spec]) -> list[Spec]:
         return pick(inputs, self.needs)
 
-    def _outputs(self, arrays: list[Any], compiled: bool) -> Specs:
+    def _outputs(self, xs: Sequence[Array], compiled: bool) -> Specs:
         return None  # The forward pass has checked them.
 
     def _run_one(

@@ -51,7 +51,7 @@ class CompiledSnapshot(Snapshot):
         return bool(graph.opaque_objects) or graph.is_random or graph.leaves_python
 
     def changes(self) -> set[Change]:
-        found = Snapshot.changes(self)
+        found = super().changes()
         for key, (value, old) in self._memory.items():
             if _bytes(value) != old:
                 found.add((key, None))

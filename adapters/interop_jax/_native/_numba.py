@@ -82,8 +82,9 @@ class _Source:
             exec("\n".join(lines), scope)
             _loops[key] = numba.cfunc(types.int32(*[types.int64] * 5))(scope["loop"])
         loop = _loops[key]
+        code = loop.inspect_llvm()
         for symbol, reason in _UNSAFE.items():
-            if symbol in loop.inspect_llvm():
+            if symbol in code:
                 raise UnfitError(reason)
         sizes = [size for part in self.parts for size in part.core]
         return Kernel((loop.address, 0, 0), self.parts[:count], self.parts[count:], sizes, [], loop)

@@ -70,15 +70,17 @@ class Work:
         """Which operands the code takes with a leading axis for the rows."""
         rank = len(self.loop)
         self.inputs, self.outputs = [], []
-        for index, ((shape, dtype), core) in enumerate(zip(map(_pair, operands), rows.cores)):
+        for index, (spec, core) in enumerate(zip(operands, rows.cores)):
+            shape, dtype = spec.shape, spec.dtype
             own = shape[depth : len(shape) - len(core)]
             leading = shape[:depth] + (1,) * (len(rows.shape) - len(own)) + own
             working = contract.working_dtype(dtype) if contract else dtype
             self.inputs.append(Part(index, leading, core, dtype, working))
-        for index, (shape, dtype) in enumerate(map(_pair, self.results)):
+        for index, spec in enumerate(self.results):
+            shape = spec.shape
             if shape[:rank] != self.loop or (call.primitive.elementwise and shape[rank:]):
                 raise UnfitError("its output has another shape than its arguments broadcast to")
-            dtype = np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+            dtype = np.dtype(jax.dtypes.canonicalize_dtype(spec.dtype))
             self.outputs.append(Part(index, self.loop, shape[rank:], dtype, dtype))
 
     def returning(self, dtypes: Sequence[np.dtype[Any]], is_tuple: bool) -> list[Part]:
@@ -97,7 +99,3 @@ class Work:
         except RuleError:
             raise UnfitError("it does not return the dtype that is declared") from None
         return list(map(Part.working_in, self.outputs, dtypes))
-
-
-def _pair(spec: Spec) -> tuple[Shape, np.dtype[Any]]:
-    return spec.shape, spec.dtype
