@@ -19,6 +19,7 @@ from interop.rules.special._define import (
     integer,
     require_real,
     second_order,
+    standing_for,
 )
 from interop.rules.special._kernels import bessel, dual, log_bessel
 from interop.rules.special._kernels.arrays import Sloped, Vector, Wrt, corrected
@@ -73,14 +74,6 @@ yn = _of_integer_order(bessel.yv, sp.yn, 1)
 kn = _of_integer_order(bessel.kv, sp.kn, -1)
 
 
-def _host(
-    function: Callable[..., Any], like: Callable[..., Any], static: Any, **options: Any
-) -> Function:
-    function.__name__ = function.__qualname__ = like.__name__
-    function.__doc__ = f"As `scipy.special.{like.__name__}`."
-    return interop.primitive(function, host=True, elementwise=True, static=static, **options)
-
-
 def _derivative_of(kernel: bessel.Bessel, function: Callable[..., Any]) -> Function:
     def value(v: Array, z: Array, n: int = 1) -> Array:
         return in_double(partial(function, n=n), v, z)
@@ -88,7 +81,7 @@ def _derivative_of(kernel: bessel.Bessel, function: Callable[..., Any]) -> Funct
     def derivative(f: Vector, v: Vector, z: Vector, n: Vector, *, wrt: Wrt) -> Vector:
         return _in_x(kernel, v, z, wrt + (1,) * int(n[0]))
 
-    primitive = _host(value, function, "n")
+    primitive = standing_for(function, value, static="n")
     return define(primitive, "v z n", derivative, integer("n"), ORDER, at=[1.3, 2.1])
 
 
@@ -102,7 +95,7 @@ def _spherical(function: Callable[..., Any], below: int, above: int) -> Function
     """(2n + 1) f' = below n f(n - 1) + above (n + 1) f(n + 1), which holds at z = 0 too."""
 
     def value(n: Array, z: Array, derivative: bool = False) -> Array:
-        return in_double(partial(function, derivative=derivative), n, z)
+        return in_double(lambda n, z: function(np.trunc(n), z, derivative), n, z)
 
     def in_z(n: Vector, z: Vector, order: int) -> Any:
         if not order:
@@ -118,7 +111,7 @@ def _spherical(function: Callable[..., Any], below: int, above: int) -> Function
         accurate = (abs(f) > 1e-200) & (derivative == 0)
         return np.trunc(n) / z * f + above * function(n + 1, z), accurate
 
-    primitive, limit = _host(value, function, "derivative"), integer("n derivative")
+    primitive, limit = standing_for(function, value, static="derivative"), integer("n derivative")
     options: dict[str, Any] = {"slope": slope, "argument": 1, "needs_value": True, "at": [2, 1.7]}
     return define(primitive, "n z derivative", kernel, limit, **options)
 
@@ -156,7 +149,7 @@ def _hankel(function: np.ufunc, side: int, kernel: bessel.Bessel) -> Function:
         dtype = np.result_type(*(getattr(x, "dtype", x) for x in (v, z)), 1j)
         return interop.Spec(shape, dtype)
 
-    made = _host(value, function, (), out=out) if kernel.scaled else function
+    made = standing_for(function, value, out=out) if kernel.scaled else function
     limits = ORDER, *[SCALED] * kernel.scaled
     return define(made, "v z", identity(formula), *limits, slope=slope, needs_value=True)
 

@@ -79,6 +79,33 @@ def alias(function: np.ufunc, name: str) -> Function:
     return primitive
 
 
+def standing_for(
+    like: Callable[..., Any], function: Callable[..., Any], **options: Any
+) -> Function:
+    """`function` as a primitive with the name of one of SciPy's."""
+    function.__name__ = function.__qualname__ = like.__name__
+    function.__doc__ = f"As `scipy.special.{like.__name__}`."
+    return interop.primitive(function, host=True, elementwise=True, **options)
+
+
+def mended(
+    like: np.ufunc, arguments: str, is_doubtful: Kernel, method: Kernel, usual: Kernel | None = None
+) -> Function:
+    """A ufunc, or the `usual` way to call it, in double precision. Where the arguments are finite
+    and its value `is_doubtful`, `method` gives that. Both take the value and the arguments."""
+
+    def needs_method(y: Vector, *args: Vector) -> Vector:
+        doubtful: Vector = is_doubtful(y, *args)
+        return doubtful & np.isfinite(sum(args)) if np.any(doubtful) else doubtful
+
+    def value(*args: Array) -> Array:
+        return corrected(usual or threaded, needs_method, method, *args)
+
+    threaded = interop.primitive(like)
+    name_parameters(value, arguments.split())
+    return standing_for(like, value)
+
+
 def second_order(arguments: str) -> Limit:
     return Limit(arguments, 2, "its closed forms go up to second order")
 

@@ -9,6 +9,7 @@ from interop import Array, Example
 from interop.rules.special._derivatives import Limit, differentiate
 from interop.rules.special._kernels import beta, gamma, student, threaded
 from interop.rules.special._kernels.arrays import corrected
+from interop.rules.special._kernels.distribution import checked_quantile
 
 
 @interop.primitive(host=True, elementwise=True)
@@ -50,7 +51,10 @@ def betaincinv(a: Array, b: Array, p: Array) -> Array:
     def is_doubtful(x: Array, a: Array, b: Array, p: Array) -> Array:
         return beta.is_far_out(p, a, b, x)
 
-    return corrected(threaded.betaincinv, is_doubtful, beta.quantile, a, b, p)
+    def usual(a: Array, b: Array, p: Array) -> Array:
+        return checked_quantile(betainc, threaded.betaincinv(a, b, p), a, b, p)
+
+    return corrected(usual, is_doubtful, beta.quantile, a, b, p)
 
 
 @interop.primitive(host=True, elementwise=True)

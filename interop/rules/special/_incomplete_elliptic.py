@@ -1,5 +1,6 @@
 """The elliptic integrals of Legendre and Carlson, and Jacobi's elliptic functions."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,15 @@ from scipy import special as sp
 
 import interop
 from interop import Array, Example, Thunk, unthunk
-from interop.rules.special._define import INF, closed_form, define, in_double, second_order
+from interop.rules.special._define import (
+    INF,
+    closed_form,
+    define,
+    in_double,
+    integer,
+    second_order,
+    standing_for,
+)
 from interop.rules.special._derivatives import Limit, differentiate
 from interop.rules.special._kernels import carlson, elliptic
 from interop.rules.special._kernels.arrays import Vector
@@ -89,8 +98,11 @@ def _at_amplitude(order: int, u: Vector, m: Vector) -> Any:
 
 
 @interop.primitive(host=True, elementwise=True)
-def ellipj_lag(u: Array, m: Array) -> Array:
-    """∂F/∂m at the amplitude of u: how much further u must go, for a larger m to get as far."""
+def ellipj_lag(u: Array, m: Array, bits: int) -> Array:
+    """∂F/∂m at the amplitude of u: how much further u must go, for a larger m to get as far.
+
+    `bits` is the precision of the formulas that it goes into.
+    """
     return in_double(lambda u, m: _at_amplitude(1, u, m), u, m)
 
 
@@ -99,25 +111,37 @@ def _lag_slope(u: Vector, m: Vector) -> Any:
     return (sn / dn) ** 2 / 2
 
 
+def _lag_in_m(f: Vector, u: Vector, m: Vector, bits: Vector, du: Vector) -> Any:
+    """The second derivatives that are made of this cancel by 1 / dn², which is about 2 `du`."""
+    return np.where(du < 2 ** (bits / 2), _at_amplitude(2, u, m) - f * du, np.nan)
+
+
 differentiate(
     ellipj_lag,
-    "u m",
-    Formulas("u m", du=_lag_slope, dm=lambda f, u, m, du: _at_amplitude(2, u, m) - f * du),
+    "u m bits",
+    Formulas("u m bits", du=_lag_slope, dm=_lag_in_m),
+    integer("bits"),
     Limit("u m", 1, "ellipj has derivatives up to second order, if one of them is in m"),
     redo=ellipj_lag,
 )
 
-ellipj = interop.primitive(sp.ellipj)
+
+def _ellipj(u: Array, m: Array) -> tuple[Array, ...]:
+    """Beside m = 0 and m = 1 SciPy's values are expansions, which fail as u grows."""
+    near, far = np.asarray(m, float), np.abs(u)
+    failed = ((near < 1e-9) & (near * far > 1e-5)) | ((near >= 1 - 1e-10) & (near < 1) & (far > 6))
+    return tuple(np.where(failed, np.nan, y)[()] for y in sp.ellipj(u, m))
+
+
+ellipj = standing_for(sp.ellipj, _ellipj)
 ellipj.examples(lambda rng: [Example(rng.uniform(0.5, 3.0, 2), rng.uniform(0.3, 0.7, 2))])
 
 
 @ellipj.partials(host=False)
 def _(value: tuple[Array, ...], u: Array, m: Array) -> tuple[Any, ...]:
     xp = interop.namespace(*value)
-    # Beside m = 0 and m = 1 SciPy's values are expansions, which fail as u grows.
-    failed = ((m < 1e-9) & (m * abs(u) > 1e-5)) | ((m >= 1 - 1e-10) & (m < 1) & (abs(u) > 6))
-    sn, cn, dn = (part * xp.where(failed, xp.nan, xp.ones_like(part)) for part in value[:3])
-    lag = Thunk(lambda: ellipj_lag(u, m))
+    sn, cn, dn, _ = value
+    lag = Thunk(lambda: ellipj_lag(u, m, round(-math.log2(xp.finfo(sn.dtype).eps))))
     return (
         (Thunk(lambda: cn * dn), Thunk(lambda: -cn * dn * unthunk(lag))),
         (Thunk(lambda: -sn * dn), Thunk(lambda: sn * dn * unthunk(lag))),

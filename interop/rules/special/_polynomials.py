@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special as sp
 
-from interop.rules.special._define import Function, define
+import interop
+from interop.rules.special._define import Function, define, mended
 from interop.rules.special._derivatives import Limit
 from interop.rules.special._hypergeometric import hyp1f1, hyp2f1
 from interop.rules.special._kernels import dual
@@ -74,9 +76,13 @@ def _jacobi_step(k: int, a: Number, b: Number, x: Vector, p: Number, q: Number) 
     return sum_ / (2 * (k + 1) * (s - k + 1) * s)
 
 
+def _is_pole(a: Vector, b: Vector) -> Any:
+    return (a + b < -1.9) & (abs(a + b - np.rint(a + b)) < 1e-4)
+
+
 def _whole_jacobi(n: Vector, a: Vector, b: Vector, x: Vector) -> Vector:
     """SciPy's recurrence has the same poles, and there the series serves."""
-    is_pole = (a + b < -1.9) & (abs(a + b - np.rint(a + b)) < 1e-4)
+    is_pole = _is_pole(a, b)
     y: Vector = sp.eval_jacobi(n, a, b, x)
     return np.where(is_pole, _jacobi_series(n, a, b, x), y) if is_pole.any() else y
 
@@ -106,12 +112,30 @@ _laguerre = _Family(
 
 
 def _polynomial(function: np.ufunc, arguments: str, kernel: Kernel) -> Function:
-    """These kernels broadcast, so they serve as slopes, and one degree is looked at only once."""
+    """These kernels broadcast, so they serve as slopes, and one degree is looked at only once.
+
+    SciPy has a recurrence for an integer degree and real x. Elsewhere its series cancels.
+    """
+
+    def is_recurrent(n: Vector, *rest: Vector) -> bool:
+        return np.isrealobj(rest[-1]) and bool((n == np.rint(n)).all() and np.isfinite(n).all())
+
+    def usual(n: Vector, *rest: Vector) -> Any:
+        return threaded(n.astype(int) if is_recurrent(n, *rest) else n, *rest)
+
+    def is_doubtful(y: Vector, n: Vector, *rest: Vector) -> Any:
+        if is_recurrent(n, *rest):
+            return function is sp.eval_jacobi and (n >= 0) & _is_pole(*rest[:2])
+        return (n >= 0) | (len(rest) == 1 and function is not sp.eval_laguerre)
+
+    threaded = value = interop.primitive(function)
+    if len(function.types) > 1:  # Hermite's take only an integer and a real number.
+        value = mended(function, arguments, is_doubtful, partial(kernel, wrt=()), usual)
 
     def slope(y: Vector, *args: Vector) -> Sloped:
         return kernel(y, *args, wrt=(len(args) - 1,)), ~np.isnan(y)
 
-    return define(function, arguments, kernel, _DEGREE, _SECOND, slope=slope)
+    return define(value, arguments, kernel, _DEGREE, _SECOND, slope=slope)
 
 
 eval_jacobi = _polynomial(sp.eval_jacobi, "n alpha beta x", _jacobi)
@@ -132,6 +156,9 @@ def _chebyu(n: Vector, x: Vector, order: int) -> Any:
 
 
 def _chebyt(n: Vector, x: Vector, order: int) -> Any:
+    if order == 0:
+        y = np.cos(n * np.arccos(x + 0j))
+        return y if np.iscomplexobj(x) else np.where((x >= -1) | (n == np.rint(n)), y.real, np.nan)
     if order == 1 and np.isrealobj(x) and (n == np.rint(n)).all():
         return n * sp.eval_chebyu(n.astype(int) - 1, x)
     return n * _chebyu(n - 1, x, order - 1)

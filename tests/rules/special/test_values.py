@@ -1,7 +1,9 @@
 """Values against mpmath: at random points, and where SciPy's are far off."""
 
+import mpmath as mp
 import numpy as np
 import pytest
+import scipy.special
 
 from engines import COMPILING, each, to_numpy
 from interop.rules import special
@@ -67,3 +69,83 @@ def test_only_the_doubtful_elements_of_an_array_change(engine, dtype, rtol):
 def test_a_quantile_at_the_ends_of_its_range():
     np.testing.assert_array_equal(special.stdtrit(3.0, [0, 1, 2]), [-np.inf, np.inf, np.nan])
     assert special.stdtrit(1e-3, 0.01) == -np.inf  # It is about -1e1697.
+
+
+def _binomial_quantile(k, n, y):
+    def excess(p):
+        return mp.fsum(mp.binomial(n, i) * p**i * (1 - p) ** (n - i) for i in range(k + 1)) - y
+
+    return mp.findroot(excess, (k / n, 10 * k / n), "bisect", maxsteps=200, verify=False)
+
+
+def _gamma_tail(a, x):
+    return reference.value("gammainc", (a, x)).real
+
+
+Z = -0.5 + 0.01j
+BY_ANOTHER_WAY = [
+    ("eval_chebyt", (30, Z), lambda: mp.chebyt(30, Z)),
+    ("eval_chebyu", (30, Z), lambda: mp.chebyu(30, Z)),
+    ("eval_chebyc", (40.5, -1.5), lambda: 2 * mp.chebyt(40.5, -0.75)),
+    ("eval_sh_chebyu", (40.5, 0.2), lambda: mp.chebyu(40.5, -0.6)),
+    ("eval_legendre", (40, Z), lambda: mp.legendre(40, Z)),
+    ("eval_legendre", (-41, Z), lambda: mp.legendre(40, Z)),
+    ("eval_legendre", (30.5, Z), lambda: mp.legendre(30.5, Z)),
+    ("eval_legendre", (76.6656, 0.00507), lambda: mp.legendre(76.6656, 0.00507)),
+    ("eval_gegenbauer", (30, 1.5, Z), lambda: mp.gegenbauer(30, 1.5, Z)),
+    ("eval_jacobi", (30, 0.5, 2.0, Z), lambda: mp.jacobi(30, 0.5, 2, Z)),
+    ("eval_jacobi", (4, 1.5, -5.5, 0.3), lambda: mp.jacobi(4, 1.5, -5.5, 0.3)),
+    ("eval_laguerre", (40.0, 24.5), lambda: mp.laguerre(40, 0, 24.5)),
+    ("eval_genlaguerre", (40.5, 2.0, 24.5), lambda: mp.laguerre(40.5, 2, 24.5)),
+    ("bdtr", (5 * 10**7, 10**8, 0.5), lambda: (1 + mp.binomial(1e8, 5e7) / mp.mpf(2) ** 10**8) / 2),
+    (
+        "bdtri",
+        (5, 20000, 1e-6),
+        lambda: _binomial_quantile(5, 20000, 1e-6),
+    ),
+    ("pdtrc", (1e7 - 1, 1e7 - 2e4), lambda: _gamma_tail(1e7, 1e7 - 2e4)),
+    ("chdtr", (2e7, 2e7 - 4e4), lambda: _gamma_tail(1e7, 1e7 - 2e4)),
+    ("gdtr", (2.0, 1e7, 5e6 - 1e4), lambda: _gamma_tail(1e7, 1e7 - 2e4)),
+    ("spherical_jn", (2.5, -2.5), lambda: mp.sqrt(mp.pi / 5) * mp.besselj(2.5, 2.5)),
+]
+
+
+@pytest.mark.parametrize(("name", "args", "expected"), BY_ANOTHER_WAY, ids=lambda v: str(v)[:24])
+def test_closed_forms_where_scipy_is_far_off(name, args, expected):
+    with mp.workdps(40):
+        np.testing.assert_allclose(getattr(special, name)(*args), complex(expected()), rtol=1e-10)
+
+
+QUANTILES = {
+    "betaincinv": "betainc",
+    "betainccinv": "betaincc",
+    "fdtri": "fdtr",
+    "bdtri": "bdtr",
+    "nbdtri": "nbdtr",
+}
+
+
+@pytest.mark.parametrize(("quantile", "function"), QUANTILES.items())
+def test_a_quantile_gives_its_probability_back(quantile, function):
+    sizes = [1, 2, 5, 17, 60, 99, 1000, 20_000, 10**6, 10**9]
+    a, b, p = np.meshgrid(sizes[:-2], sizes, [1e-9, 1e-6, 1e-3, 0.011, 0.3, 0.5, 0.95])
+    x = getattr(special, quantile)(a, b, p)
+    is_telling = ((x < 0.999) | (quantile == "fdtri")) & ((a < b) | (quantile != "bdtri"))
+    found = getattr(special, function)(a, b, x)
+    np.testing.assert_allclose(found[is_telling], p[is_telling], rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [("betainccinv", (1000, 1e4, 0.5)), ("fdtr", (1000, 1000, 0.85)), ("fdtrc", (60, 200, 5))],
+)
+def test_single_precision_is_computed_in_double(name, args):
+    function, singles = getattr(special, name), np.float32(args)
+    expected = np.float32(getattr(scipy.special, name)(*singles.astype(float)))
+    np.testing.assert_allclose(function(*singles), expected, rtol=2e-7, strict=True)
+
+
+@each(["autograd"])
+def test_jacobis_functions_where_they_cannot_be_vouched_for(engine):
+    assert np.isnan(special.ellipj(47.19, 1 - 1e-11)).all()
+    assert np.isnan(engine.grad(engine.grad(lambda m: special.ellipj(20.0, m)[1]))(1.0))

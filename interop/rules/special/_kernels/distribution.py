@@ -118,6 +118,30 @@ def lower_quantile(at: Callable[[Vector], Distribution], x: Vector, p: Vector) -
     return np.where(unsettled, np.nan, x)
 
 
+def checked_quantile(
+    cdf: Callable[..., Vector], x: Vector, a: Vector, b: Vector, p: Vector
+) -> Vector:
+    """`x` in (0, 1), or what bisection finds where the rising `cdf(a, b, x)` does not give `p`.
+
+    SciPy's inverses can stop far from the root, and do not say so.
+    """
+    a, b, p = np.broadcast_arrays(a, b, p)
+    allowed = 1e-10 * np.minimum(abs(p), 1 - abs(p)) + 2 * np.spacing(abs(p))
+    # Beside 1, the rounding of x explains any difference.
+    wrong = (x > 1e-300) & (x < 1 - 1e-6) & (abs(cdf(a, b, x) - p) > allowed)
+    if not wrong.any():
+        return x
+    a, b, p = a[wrong], b[wrong], p[wrong]
+    # The bits of positive floats are in their order.
+    low, high = np.zeros(p.shape, np.int64), np.ones(p.shape).view(np.int64)
+    while (high - low > 1).any():
+        middle = (low + high) // 2
+        is_short = cdf(a, b, middle.view(float)) < p
+        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+    x[wrong] = high.view(float)
+    return x
+
+
 def off_zero(shape: Vector, position: int, wrt: Wrt) -> tuple[Vector, Vector]:
     """A shape parameter with 0 moved just inside the domain, and a factor for the derivative.
 
