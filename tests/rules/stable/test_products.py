@@ -77,3 +77,13 @@ def test_shapes_follow_numpy(engine, ours, theirs, shape, axis):
 def test_a_wrong_axis_is_named():
     with pytest.raises(np.exceptions.AxisError, match="prod: axis"):
         prod(np.ones(3), 1)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200, 1e-160])
+def test_a_partial_product_that_leaves_the_range(engine, mode, scale):
+    x = np.array([scale, scale, 3.0, 1 / scale, 1 / scale])
+    np.testing.assert_allclose(to_numpy(prod(engine.array(x))), 3, rtol=1e-15)
+    np.testing.assert_allclose(to_numpy(cumprod(engine.array(x)))[3:], [3 * scale, 3], rtol=1e-15)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(jacobian(prod, x, engine, "reverse"), 3 / x, rtol=1e-15)
+        assert not np.isfinite(jacobian(lambda x: cumprod(x)[-1], x, engine, mode)[2])
