@@ -8,11 +8,14 @@ import numpy as np
 import interop
 from interop import Array, Example
 
+from ._callbacks import is_inexact
 from ._solving import require
 from .linalg._arguments import floating
-from .linalg._matrices import is_complex
+from .linalg._matrices import is_complex, real
 
 __all__ = ["interp"]
+
+_PLACES = ("x", "xp", "period")
 
 
 @interop.primitive
@@ -25,7 +28,9 @@ def interp(
     two sides, and at the first or last knot it is the one inside. Knots that are not in ascending
     order are an error, unless there is a `period`; compiled or mapped, the result is NaN.
     """
-    x, knots, values, left, right, period = _arrays(x, xp, fp, left, right, period)
+    given = {"x": x, "xp": xp, "fp": fp, "left": left, "right": right, "period": period}
+    arrays = _arrays({name: value for name, value in given.items() if value is not None})
+    x, knots, values, left, right, period = (given | arrays).values()
     ns = interop.namespace(x, knots, values)
     if period is not None:
         message = "interp: argument 'period' is zero. Pass another number, or None."
@@ -37,18 +42,17 @@ def interp(
         values = ns.concat([values[-1:], values, values[:1]])
     message = "interp: argument 'xp' is not in ascending order. Sort it, and 'fp' with it."
     ascends = ns.all(knots[1:] >= knots[:-1])
-    factor = require(
-        ascends, ns.ones_like(interop.stop_gradient(knots[0])), message, interop.RuleError
-    )
+    one = ns.ones_like(interop.stop_gradient(real(values[0])))
+    factor = require(ascends, one, message, interop.RuleError)
     left = values[0] if left is None else left
     right = values[-1] if right is None else right
     if not is_complex(values):
         return _broken_line(x, knots, values, left, right) * factor
-    real, imaginary = (
+    re, im = (
         _broken_line(x, knots, *map(part, (values, left, right))) * factor
         for part in (ns.real, ns.imag)
     )
-    return real + 1j * imaginary
+    return re + 1j * im
 
 
 @interp.examples
@@ -56,16 +60,15 @@ def _examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(np.array([-1.0, 0.4, 2.0]), np.array([0.0, 1.0, 2.5]), rng.normal(size=3))
 
 
-def _arrays(*arguments: Any) -> list[Any]:
-    """The arguments in one precision, with the values complex if any of them is."""
-    names = "x", "xp", "fp", "left", "right", "period"
-    given = {name: v for name, v in zip(names, arguments) if v is not None}
+def _arrays(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments in one precision, with the values complex if any of them is.
+
+    Integer places, such as timestamps, keep their digits even beside values in single precision.
+    """
     arrays = dict(zip(given, floating(*given.values())))
     ns = interop.namespace(*arrays.values())
-    for name in {"x", "xp", "period"} & set(given):
-        if is_complex(floating(given[name])[0]):
-            raise interop.RuleError(f"interp: argument '{name}' is complex. Pass real numbers.")
-        arrays[name] = ns.real(arrays[name]) if is_complex(arrays[name]) else arrays[name]
+    places = {name: _place(ns, name, given[name]) for name in given if name in _PLACES}
+    arrays |= zip(places, floating(*places.values(), real(arrays["fp"])))
     shapes = [tuple(arrays[name].shape) for name in ("xp", "fp")]
     if len(shapes[0]) != 1 or shapes[0] != shapes[1] or not shapes[0][0]:
         raise interop.RuleError(
@@ -75,7 +78,23 @@ def _arrays(*arguments: Any) -> list[Any]:
     for name in {"left", "right", "period"} & set(given):
         if arrays[name].ndim:
             raise interop.RuleError(f"interp: argument '{name}' is an array. Pass one number.")
-    return [arrays.get(name) for name in names]
+    return arrays
+
+
+def _place(ns: Any, name: str, given: Any) -> Array:
+    given = given if hasattr(given, "shape") else ns.asarray(given)
+    (place,) = floating(given)
+    if is_complex(place):
+        raise interop.RuleError(f"interp: argument '{name}' is complex. Pass real numbers.")
+    if is_inexact(given):
+        return place
+    message = (
+        f"interp: argument '{name}' has integers that {place.dtype} would round. Measure 'x' and "
+        "'xp' from a nearer origin."
+    )
+    return require(
+        ns.all(ns.astype(place, given.dtype) == given), place, message, interop.RuleError
+    )
 
 
 def _broken_line(x: Array, knots: Array, values: Array, left: Array, right: Array) -> Array:
@@ -86,7 +105,8 @@ def _broken_line(x: Array, knots: Array, values: Array, left: Array, right: Arra
     widths = knots[1:] - knots[:-1]
     sloped = finite & (widths > 0) & xp.isfinite(widths)
     rises = xp.where(sloped, values[1:], 0) - xp.where(sloped, values[:-1], 0)
-    slopes, zero = rises / xp.where(sloped, widths, 1), xp.zeros_like(constant(values[:1]))
+    widths, zero = xp.where(sloped, widths, 1), xp.zeros_like(constant(values[:1]))
+    slopes = rises / widths
     starts = values[:-1] + xp.where(finite, 0, values[1:])
 
     # Equal knots, as a periodic table has, share the gaps on their two sides.
@@ -112,6 +132,8 @@ def _broken_line(x: Array, knots: Array, values: Array, left: Array, right: Arra
     offset = points - origin
     offset = xp.where(xp.isinf(offset), 0, offset)
     start = xp.take(pieces(left[None], values, starts, right[None]), piece)
-    return xp.reshape(
-        start + xp.take(pieces(zero, at_knots, slopes, zero), piece) * offset, x.shape
-    )
+    # As a part of the gap, since a slope may overflow where no value does.
+    one, ones = zero + 1, xp.ones_like(constant(knots))
+    part = offset / xp.take(pieces(one, ones, widths, one), piece)
+    y = start + xp.take(pieces(zero, at_knots, rises, zero), piece) * part
+    return xp.reshape(xp.astype(y, values.dtype, copy=False), x.shape)

@@ -502,3 +502,13 @@ def test_torch_func_and_a_graph_that_is_kept(engine):
     (2 * y).backward(retain_graph=True)
     (3 * y).backward()
     assert_close(x.grad, 5 * np.cos(X))
+
+
+@each(["torch", "autograd"])
+@pytest.mark.usefixtures("_small_blocks")
+def test_a_scaled_loss_in_half_precision(engine):
+    def loss(x):
+        return 65536 * sum_map(lambda v: 1e-8 * engine.xp.astype(v, engine.xp.float32) ** 2, x)
+
+    found = grad(engine, loss)(engine.array(np.float16(X)))
+    assert_close(found, 65536 * 2e-8 * X, rtol=2e-3)

@@ -166,3 +166,16 @@ def test_bad_arguments():
         quad(lambda t, _: t, 0, np.ones(2))
     with pytest.raises(interop.RuleError, match="'b' is 1j"):
         quad(lambda t, _: t, 0, 1j)
+
+
+@pytest.mark.parametrize(
+    ("f", "dtype"),
+    [
+        (lambda t: t**19 / (1 + t) ** 21, np.float32),
+        (lambda t: t**99 / (1 + t) ** 100.5, np.float64),
+        (lambda t: t**2 / (1 + t**3), np.float32),
+    ],
+)
+def test_a_tail_that_is_lost_to_an_overflowing_denominator(f, dtype):
+    with pytest.raises(ConvergenceError, match="denominator overflows"):
+        quad(lambda t, _: f(t), dtype(0), dtype(INF))

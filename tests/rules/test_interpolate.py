@@ -73,6 +73,7 @@ def test_unsorted_knots_are_nan_in_their_own_row(engine):
     [
         ((1.0, -KNOTS, VALUES), "ascending"),
         ((1.0, KNOTS, VALUES[1:]), "one length"),
+        ((2**60 + 1, [2**60, 2**60 + 2], [0.0, 1.0]), "nearer origin"),
         ((1j, KNOTS, VALUES), "'x' is complex"),
         ((1.0, KNOTS, VALUES, None, None, 0), "'period' is zero"),
     ],
@@ -80,3 +81,17 @@ def test_unsorted_knots_are_nan_in_their_own_row(engine):
 def test_bad_arguments(arguments, message):
     with pytest.raises(interop.RuleError, match=message):
         interp(*arguments)
+
+
+@each_engine
+def test_timestamps_beside_single_precision(engine):
+    times, values = 1_700_000_000 + np.arange(0, 240, 60), np.float32([0, 1, 4, 9])
+    y, pullback = engine.vjp(lambda v: interp(times[:2] + 15, times, v), engine.array(values))
+    np.testing.assert_array_equal(to_numpy(y), np.float32([0.25, 1.75]), strict=True)
+    assert_close(pullback(engine.array(np.float32([1, 0]))), np.array([0.75, 0.25, 0, 0]))
+
+
+@np.errstate(over="ignore")
+def test_a_slope_that_overflows():
+    y = interp(*map(np.float32, (1.5e-20, [1e-20, 2e-20], [1e20, 3e20])))
+    np.testing.assert_allclose(y, 2e20, rtol=1e-6)

@@ -268,3 +268,23 @@ def test_a_field_that_edits_its_arguments_and_reuses_its_result():
         return slope
 
     assert odeint(rotate, y0, [0.0, 1.0], None)[-1] == pytest.approx([np.cos(1), -np.sin(1)], 1e-5)
+
+
+@pytest.mark.parametrize(("periods", "level"), [(5, 0.0), (30, 0.0), (10, 0.5)])
+def test_a_forcing_that_rests_for_part_of_each_period(periods, level):
+    def f(y, t, _):
+        return np.maximum(np.sin(t) - level, 0)
+
+    each_period = 2 * (1 - level**2) ** 0.5 - 2 * level * np.arccos(level)
+    y = odeint(f, 1.0, [0, 2 * np.pi * periods], None)[-1]
+    np.testing.assert_allclose(y, 1 + periods * each_period, rtol=2e-5)
+
+
+@each(["autograd"])
+@pytest.mark.parametrize("start", [np.float32(1e5), 1e11])
+def test_a_jump_that_hardly_moves_a_large_state(engine, start):
+    def end(p):
+        return odeint(lambda y, t, p: on(t > p, y), start, TS, p)[-1]
+
+    with refused():
+        grad(engine, end)(np.asarray(1.25, np.result_type(start)))

@@ -30,6 +30,7 @@ from .._callbacks import (
     linearized,
     with_captured,
 )
+from .._precision import is_half
 from .._program import Program, program_for
 from ._blocks import Shape, Shapes, block_size, by_halves, corner, in_blocks, may_be_cut
 
@@ -125,8 +126,15 @@ def _sum(
 def _unit_cotangent(
     x: Array, f: Program, others: list[Array], places: Places, axes: Axes
 ) -> Array | None:
-    """A `dy` of 1, if the cotangents at `places` exist and any others are multiples of its."""
-    if not places or (places != (0,) and len(axes) < x.ndim):
+    """A `dy` of 1, if the cotangents at `places` exist and any others are multiples of its.
+
+    In half precision they are not: a loss is scaled just because those of 1 would leave the range.
+    """
+    if (
+        not places
+        or (places != (0,) and len(axes) < x.ndim)
+        or any(map(is_half, flatten((x, f))[0]))
+    ):
         return None
     xp, corners = interop.namespace(x), (corner(x), f, [corner(a) for a in others])
     try:

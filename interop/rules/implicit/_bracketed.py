@@ -128,23 +128,30 @@ def _root(fn: Bound, lower: Array, upper: Array, *, rtol: float | None, max_step
     def beside(distance: Array) -> tuple[Array, Array]:
         return fn(xp.maximum(x - distance, least)), fn(xp.minimum(x + distance, most))
 
+    def rise_within(distance: Array) -> Array:
+        return xp.abs(xp.subtract(*beside(distance)))
+
     # Noise is judged on the scale of x, or of 1. That of a wide bracket would excuse any jump.
-    reach = xp.minimum(most - least, xp.clip(xp.abs(x), 1.0))
-    below, above = beside(xp.maximum(eps**0.5 * xp.abs(x), 16 * tolerance(end)) + eps**0.75 * reach)
-    rise, negligible = xp.abs(above - below), eps**0.5 * xp.minimum(*map(xp.abs, beside(reach)))
-    is_root = (4 * xp.abs(residual) <= rise) & (xp.abs(end.fa - end.fb) <= rise / 2)
-    is_root = is_root | (xp.abs(residual) <= xp.where(xp.isfinite(negligible), negligible, 0))
+    reach, resolution = xp.minimum(most - least, xp.clip(xp.abs(x), 1.0)), eps ** (2 / 3)
+    sizes = [xp.where(xp.isfinite(y), xp.abs(y), 0) for y in beside(reach)]
+    negligible = resolution * xp.minimum(*sizes)
+    # The bracket may hold only part of a jump, as when `sign` splits one at zero.
+    near = 2 * tolerance(end)
+    rise = rise_within(xp.maximum(resolution * xp.abs(x), 16 * near) + eps**0.75 * reach)
+    is_root = rise_within(near) <= xp.maximum(rise / 2, negligible)
+    is_root = is_root & (xp.abs(residual) <= xp.maximum(rise / 4, negligible))
 
     def has_not_underflowed(reach: Array) -> Array:
         return ~is_flat | (xp.maximum(*map(xp.abs, beside(reach / 16))) > tiny**0.5)
 
     is_flat = (residual == 0) & (rise == 0) & (reach > 0)
     is_root = is_root & interop.with_fallback(~is_flat, ~is_flat, has_not_underflowed, reach)
-    repeated = ~(xp.abs(fn(x) - residual) > rise + negligible)
+    repeated = ~(xp.abs(fn(x) - residual) > eps**0.5 * xp.maximum(*sizes))
     x = _each(repeated, x, _NOT_ELEMENTWISE, interop.RuleError)
     message = (
         "bracketed_root did not converge to a root. Check that 'f' is elementwise, and has no "
-        "jump, pole, NaN or underflow between the bounds. If so, narrow them or raise max_steps."
+        "jump, pole, NaN or underflow between the bounds. If so, narrow them or raise max_steps; "
+        "if 'f' is noisy, raise rtol."
     )
     return _each(is_root & ~is_open(end) & ~xp.isnan(end.fa), x, message)
 

@@ -24,6 +24,8 @@ _FIRST_WIDTH = 2.0
 _WIDEST = 16.0
 # How far, in `v`, to search closely for a peak, on an infinite side or while all is zero.
 _SEARCHED = 8.0
+# How far, in `v`, an integrand is taken to go on where it cannot be followed.
+_UNSEEN = 64
 
 
 class Tolerance(NamedTuple):
@@ -225,7 +227,7 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     jumps = accepted & is_narrow & xp.any(rough > allowed)
 
     # An integrand that has all but vanished needs no extrapolation, and nor does one that goes on.
-    tail, doubt = xp.zeros_like(mass), 64 * xp.max(sizes[-8:], axis=0)
+    tail, doubt = xp.zeros_like(mass), _UNSEEN * xp.max(sizes[-8:], axis=0)
     is_past = v[-1] >= s.suspect - width / 2
     is_far = is_past & (v[-1] >= -math.log(eps) / 2)
     may_end = accepted & (is_far | is_last)
@@ -241,6 +243,8 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     # Far out, `f` may overflow into inf / inf where it no longer matters.
     is_infinite = xp.isinf(xp.where(s.side == 0, lower, upper))
     overflows = is_infinite & ~is_finite & (s.v > 0) & (width <= 1 / 16)
+    # Before that, x / inf is zero. So nothing is known of a tail that ends in a fall to zero.
+    lost = xp.where(jumps & is_infinite & (g[-1] == 0), _UNSEEN * xp.max(sizes, axis=0), 0)
     ended = (accepted & is_last) | (settled & ((may_end & xp.all(mass > 0)) | overflows))
 
     # Panels stay narrow while they cross one that was rejected, lest they miss what it saw.
@@ -257,7 +261,7 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
         total=s.total + xp.where(accepted, weights @ g, 0) + xp.where(ended, tail, 0),
         mass=mass,
         scale=scale,
-        error=s.error + xp.where(accepted, width * rough, 0) + xp.where(ended, doubt, 0),
+        error=s.error + xp.where(accepted, width * rough, 0) + xp.where(ended, doubt, 0) + lost,
         tail=tail,
         doubt=doubt,
         continuous=s.continuous & ~jumps,

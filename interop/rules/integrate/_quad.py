@@ -140,7 +140,8 @@ def _integral(
     message = (
         f"quad: {settings.subject} did not converge. Check that it exists, and that 'f' is finite "
         "between the limits: call quad on each side of a singularity. If 'f' oscillates or is "
-        "noisy, raise max_steps, rtol or atol."
+        "noisy, raise max_steps, rtol or atol. If it falls abruptly to zero toward an infinite "
+        "limit, make that place the limit; or, if a denominator overflows there, use logarithms."
     )
     return xp.where(excused, xp.nan, require(converged, y, message)), found
 

@@ -1,5 +1,6 @@
 """The determinant, which is a polynomial and so smooth at singular matrices, and its logarithm."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from ._matrices import (
     largest,
     on_diagonal,
     real,
+    unit_of,
 )
 from ._solve import inverse_or_nan
 
@@ -150,11 +152,31 @@ def _redone_by_svd(a: Array, adjugate: Array, failed: Array) -> Array:
     """`adj(U S V^H) = det(U V^H) V adj(S) U^H`."""
     xp = interop.namespace(a)
     usable = failed & xp.isfinite(largest(a, axis=(-2, -1)))
-    phase, u, s, v = _svd_with_phase(xp.where(usable, a, 0.0))
-    zeros, logs = _zeros_and_logs(s[..., None, :])
-    others = _product(*(xp.sum(x, axis=-1, keepdims=True) - x for x in (zeros, logs)))
-    redone = phase * (v * others) @ adjoint(u)
-    return xp.where(usable, redone, adjugate)
+    a = xp.where(usable, a, 0.0)
+    units, log = _units(a)
+    phase, u, s, v = _svd_with_phase(a / units)
+    zeros, logs = (xp.sum(x, axis=-1, keepdims=True) - x for x in _zeros_and_logs(s[..., None, :]))
+    redone = phase * (v * _product(zeros, logs + log)) @ adjoint(u)
+    return xp.where(usable, redone / units.mT, adjugate)
+
+
+def _units(a: Array) -> tuple[Array, Array]:
+    """A power of two for each row times one for each column, and the logarithm of their product.
+
+    The SVD loses the small rows and columns of a matrix that is not divided by them.
+    """
+    xp = interop.namespace(a)
+
+    def exponents(sizes: Array) -> Array:
+        powers = xp.floor(xp.log2(xp.where((sizes > 0) & xp.isfinite(sizes), sizes / unit, 1.0)))
+        mean = xp.sum(powers, axis=(-2, -1), keepdims=True) / max(a.shape[-1], 1)
+        return powers - xp.round(mean)
+
+    unit = unit_of(a)
+    rows = exponents(largest(a, axis=-1))
+    columns = exponents(largest(a / 2.0**rows, axis=-2))
+    total = xp.sum(rows + columns.mT, axis=(-2, -1), keepdims=True)
+    return 2.0 ** (rows + columns), total * math.log(2)
 
 
 def _svd_with_phase(a: Array) -> tuple[Array, Array, Array, Array]:
@@ -173,8 +195,19 @@ def _product(zeros: Array, logs: Array) -> Array:
     return xp.exp(xp.where(zeros == 0, logs, -xp.inf))
 
 
+@np.errstate(all="ignore")
 def _adjugate_derivative(a: Array, e: Array) -> Array:
-    """At a diagonal S it is `diag(P diag(E)) - P * E`, with P[i, j] the product of the other s.
+    """`e` may or may not be in the units of `a`. Each entry takes the way that rounds less."""
+    xp, (units, log) = interop.namespace(a, e), _units(interop.stop_gradient(a))
+    plain, error = _by_singular_values(a, e, 0.0)
+    scaled, scaled_error = _by_singular_values(a / units, e / units, log)
+    return xp.where(scaled_error / units.mT < error, scaled / units.mT, plain)
+
+
+def _by_singular_values(a: Array, e: Array, log: Array) -> tuple[Array, Array]:
+    """`exp(log)` times the adjugate's derivative, and the size of the terms that make it.
+
+    At a diagonal S it is `diag(P diag(E)) - P * E`, with P[i, j] the product of the other s.
 
     The formula in `A^-1` would subtract terms that grow as A nears a singular matrix.
     """
@@ -186,11 +219,14 @@ def _adjugate_derivative(a: Array, e: Array) -> Array:
     )
     same = on_diagonal(s.shape[-1], s)
     others = _frechet.higher_derivative(
-        _product(xp.where(same, 1.0, zeros), logs), a, why="det has derivatives up to second order"
+        _product(xp.where(same, 1.0, zeros), logs + log),
+        a,
+        why="det has derivatives up to second order",
     )
     rotated = adjoint(u) @ e @ v
     sums = xp.sum(others * diagonal(rotated)[..., None, :], axis=-1, keepdims=True)
-    return phase * v @ xp.where(same, sums, -others * rotated) @ adjoint(u)
+    size = math.prod(largest(x, axis=(-2, -1)) for x in interop.stop_gradient((others, e)))
+    return phase * v @ xp.where(same, sums, -others * rotated) @ adjoint(u), size
 
 
 @_adjugate.frule(lazy=True)

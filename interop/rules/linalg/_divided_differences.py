@@ -47,12 +47,14 @@ def _choose(
 
     `noise` is the rounding error of `difference`, unless the function cancels inside, as
     `exp(x) - 1` does. So a derivative that is flat, with `mean` equal to one `node` of its
-    quadrature, is believed too, short of a step in the function that shows against its `size`.
+    quadrature, is believed too, if the rounding of terms of the function's `size`, or of 1,
+    explains the mismatch. More than that is a step or a dead zone between the points.
     """
-    xp, root = interop.namespace(mean, difference), epsilon(gap) ** 0.5
+    xp, eps = interop.namespace(mean, difference), epsilon(gap)
     mismatch = xp.abs(mean * gap - difference)
-    flat = xp.abs(mean - node) <= root * xp.abs(mean)
-    agrees = (mismatch <= noise) | (flat & (mismatch <= root * size))
+    flat = xp.abs(mean - node) <= eps**0.5 * xp.abs(mean)
+    hidden = xp.minimum(eps**0.75 * size + 4 * eps, eps**0.5 * size)
+    agrees = (mismatch <= noise) | (flat & (mismatch <= hidden))
     by_mean = (gap == 0) | (agrees & xp.isfinite(mean))
     return xp.where(by_mean, mean, difference / xp.where(by_mean, 1.0, gap)), by_mean
 

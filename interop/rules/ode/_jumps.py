@@ -70,7 +70,9 @@ def searched(
     if not sizes.shape[0]:
         return jumps
     xp, point = interop.namespace(sizes), _points(path)
-    rates, taken = sizes / xp.astype(control.span, sizes.dtype), taken & (path.h != 0)
+    # The `resolution` of these slopes would move the state by a few roundings over the whole span.
+    rates = 4 * control.eps / control.resolution * sizes / xp.astype(control.span, sizes.dtype)
+    taken = taken & (path.h != 0)
     tick = control.eps * xp.abs(path.t / path.h)
 
     bracket = interop.while_loop(

@@ -28,6 +28,10 @@ _A, _B, _C, _ERROR = (getattr(RK45, name).tolist() for name in "ABCE")
 _DENSE = RK45.P.T.tolist()
 _THIRD_DIFFERENCE = [-25 / 6, 0, 200 / 21, -25 / 2, 0, 0, 50 / 7]
 """Divided, over the stages at 0, 3/10, 4/5 and 1."""
+_TELLING = 1 / 64
+"""An error below this part of the tolerance says little about a longer step."""
+_CAUTIOUS = 1.5
+"""With this growth a step is half of the time before it, and its stages a quarter of that apart."""
 
 
 class Walk(NamedTuple):
@@ -38,11 +42,13 @@ class Walk(NamedTuple):
     """Of the next step to try; zero when no step is small enough."""
     scales: Scales
     attempts: Array
+    tested: Array
+    """The longest step whose error showed the scale on which the field varies."""
 
 
 def begin(f: Slope, y: Array, t: Array, control: Control) -> Walk:
     size = interop.namespace(y).where(control.span > 0, control.fine_step, 1)
-    return Walk(t, y, f(y, t), size, first_scales(y), 0)
+    return Walk(t, y, f(y, t), size, first_scales(y), 0, 0 * size)
 
 
 def restarted(walk: Walk, y: Array, slope: Array) -> Walk:
@@ -129,13 +135,19 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
         )
 
     following = h * xp.astype(xp.clip(0.9 * ratio**-0.2, 0.2, 10), h.dtype)
+    # Where the field rests, long steps would pass over whatever ends the rest.
+    is_test = ratio > _TELLING
+    following = xp.where(
+        is_test, following, xp.minimum(following, xp.maximum(_CAUTIOUS * h, walk.tested))
+    )
+    tested = xp.where(taken & is_test, xp.maximum(walk.tested, h), walk.tested)
     following = xp.where(taken & is_last, xp.maximum(following, size), following)
     following = xp.where(smallest & ~taken, 0, following)
-    stayed = Walk(walk.t, walk.y, walk.slope, following, scales, walk.attempts + 1)
+    stayed = Walk(walk.t, walk.y, walk.slope, following, scales, walk.attempts + 1, tested)
     if (is_taken := interop.concrete(taken)) is False:
         return stayed, taken, path
     scales = after_step(scales, y, slopes[-1], h, control)
-    moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts)
+    moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts, tested)
     return moved if is_taken else _chosen(taken, moved, stayed), taken, path
 
 

@@ -1,5 +1,6 @@
 """A few eigenvalues and eigenvectors of a sparse Hermitian matrix."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ from interop import Array, Example, Spec, ZeroTangent
 
 from ..linalg import _resolvent, _ties
 from ..linalg._arguments import LinAlgError, integer, require_choice
-from ..linalg._matrices import column_dots, dense, epsilon, present
+from ..linalg._matrices import column_dots, dense, present
 from ..linalg._resolvent import Blocks
 from . import _csr
 from ._csr import CSR
@@ -87,7 +88,7 @@ def _outer(a: CSR, y: Array, x: Array) -> Array:
 def _averaging(a: CSR, w: Array, v: Array) -> Callable[[Array], Array]:
     data, w, v = interop.stop_gradient((a.data, w, v))
     reach = column_dots(abs(v), matmul(a.with_data(abs(data)), abs(v)))[0]
-    return _ties.averaging(w, 16 * epsilon(w) * reach)
+    return _ties.averaging(w, 16 * math.ulp(1.0) * reach)  # They are found in double precision.
 
 
 def _define_rules(solved: Callable[[CSR, int, Options], Solved], *, host: bool) -> None:

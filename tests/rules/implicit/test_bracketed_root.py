@@ -40,6 +40,9 @@ def test_roots(name, dtype):
         (np.tanh, -np.inf, 1, "finite bounds"),
         (np.tan, 1, 2, "pole"),
         (lambda x: x + np.sign(x * x - 2) - 1.5, 0, 2, "jump"),
+        (lambda x: x + np.sign(x) - 0.5, -3, 4, "jump"),
+        (lambda x: x + np.sign(x), -3, 4, "jump"),
+        (lambda x: x + np.sign(x - 1000) / 8 - 1000.1, 0, 5000, "jump"),
         (lambda x: x * np.sqrt(x * x - 1), -2, 3, "NaN"),
     ],
 )

@@ -183,3 +183,13 @@ def test_a_function_that_differs_only_at_its_last_call(engine):
     odd.append(2 * len(calls))
     with pytest.raises(interop.RuleError, match="it is random"):
         gradient(TIED * 2)
+
+
+@each()
+@pytest.mark.parametrize(("dtype", "top"), [(np.float32, 100), (np.float64, 1e7)])
+def test_a_dead_zone_beside_a_large_eigenvalue(engine, dtype, top):
+    shrunk = funm_of(lambda xp, w: w - xp.clip(w, -0.01, 0.01))
+    gradient = grad(engine, lambda a: shrunk(a)[0, 1])(
+        engine.array(np.diag(dtype([-0.015, 0.05, top])))
+    )
+    np.testing.assert_allclose(float(gradient[0, 1]), (0.04 + 0.005) / 0.065 / 2, rtol=1e-5)

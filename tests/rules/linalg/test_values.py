@@ -212,3 +212,26 @@ def test_the_wrong_shape_is_refused(name):
 def test_a_bad_argument_is_named(call, argument):
     with pytest.raises(interop.RuleError, match=f"argument '{argument}'"):
         call()
+
+
+def _cofactors(b):
+    return np.cross(np.roll(b, -1, 0), np.roll(b, -2, 0))
+
+
+@engines.each(["autograd", "torch"])
+@pytest.mark.parametrize(
+    "b", [[[4.0, 2, 1], [2, 5, 1], [1, 1, 3]], [[1.0, 2, 3], [2, 4, 6], [1, 0, 2]]]
+)
+def test_the_determinant_of_a_matrix_in_mixed_units(engine, b):
+    b, units, e = np.array(b), np.array([2.0**-30, 1, 2.0**30]), normal(rng, 3, 3)
+    scales = engine.array(units[:, None] * units)
+    gradient = engines.grad(engine, lambda b: linalg.det(b * scales))
+    found = engine.jvp(gradient, engine.array(b), engine.array(e))
+    assert_close(found, (_cofactors(b), (_cofactors(b + e) - _cofactors(b - e)) / 2))
+
+
+@engines.each(["autograd", "torch"])
+def test_the_hessian_of_a_graded_determinant_in_plain_units(engine):
+    a, e = np.array([[1.0, 2], [3e-20, 1e-20]]), np.array([[1.0, 2], [3, 4]])
+    found = engine.jvp(engines.grad(engine, linalg.det), engine.array(a), engine.array(e))[1]
+    assert_close(found, np.array([[4.0, -3], [-2, 1]]))

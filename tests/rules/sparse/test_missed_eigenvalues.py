@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+import engines
 from interop.rules import sparse
 
 
@@ -46,3 +47,14 @@ def test_boundary_conditions_by_a_penalty():
     m[0, 0] = m[-1, -1] = 1e30
     expected = 2 - 2 * np.cos(np.pi / 59 * np.arange(1, 5))
     np.testing.assert_allclose(eigenvalues(m, 4, sigma=0), expected, rtol=1e-11)
+
+
+@engines.each(["autograd"])
+def test_small_eigenvalues_in_single_precision_keep_their_own_slopes(engine):
+    m = scipy.sparse.diags_array([-1.0, 2, -1], offsets=[-1, 0, 1], shape=(2000,) * 2, format="csr")
+
+    def logs(scale):
+        a = sparse.CSR(scale * np.float32(m.data), m.indices, m.indptr, m.shape)
+        return engine.xp.log(sparse.eigsh(a, 3, sigma=0.0, return_eigenvectors=False))
+
+    np.testing.assert_allclose(engine.grad(logs)(np.float32(1)), 3, rtol=1e-2)
