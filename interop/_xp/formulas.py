@@ -62,6 +62,15 @@ def root(xp: Any, total: Array, degree: float = 2) -> Array:
     return xp.where(zero, 0, xp.sqrt(nonzero) if degree == 2 else xp.pow(nonzero, 1 / degree))
 
 
+def std(xp: Any, x: Array, axis: Any, correction: float, keepdims: bool) -> Array:
+    """The variance of equal values is zero, though their mean may round."""
+    variance = xp.var(x, axis=axis, correction=correction, keepdims=keepdims)
+    if 0 not in x.shape and not xp.isdtype(x.dtype, "complex floating"):
+        differs = xp.not_equal(x, xp.max(x, axis=axis, keepdims=True))
+        variance = variance * xp.any(differs, axis=axis, keepdims=keepdims)
+    return root(xp, variance)
+
+
 def vector_norm(xp: Any, x: Array, axis: Any, keepdims: bool, ord: float) -> Array:
     """For any `ord` but 0."""
     if math.isinf(ord):

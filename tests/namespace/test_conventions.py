@@ -240,3 +240,12 @@ def test_a_singular_factorization_gives_no_finite_solution(engine):
         linalg.solve_triangular(zero, b, upper=True),
     ):
         assert not np.isfinite(to_numpy(x)).any()
+
+
+def test_equal_values_whose_mean_rounds_have_no_deviation(engine):
+    assert_gradient(engine, "xp.std(x)", [0.1] * 3, np.zeros(3))
+
+
+def test_hypot_is_curved_where_its_arguments_are_equal(engine):
+    slope = engine.grad(lambda x: engine.xp.hypot(x, -1.0))
+    np.testing.assert_allclose(to_numpy(engine.grad(slope)(engine.array(1.0))), 8**-0.5)

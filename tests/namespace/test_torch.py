@@ -85,3 +85,9 @@ def test_the_private_switches_still_report_the_running_transform():
     with torch.autograd.forward_ad.dual_level():
         look(x)
     assert seen == [(False, False), (False, True), (True, True), (True, False)]
+
+
+def test_plain_backward_of_a_singular_determinant():
+    a = torch.tensor([[1.0, 2], [2, 4]], requires_grad=True)
+    xp.linalg.det(a).backward()
+    assert a.grad.tolist() == [[4, -2], [-2, 1]]

@@ -114,7 +114,7 @@ def var(
 def std(
     x: Array, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
-    return _formulas.root(_xp, var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return _formulas.std(_xp, _xp.asarray(x), axis, correction, keepdims)
 
 
 _running_sum: Function = _define.linear(

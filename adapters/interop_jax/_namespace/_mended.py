@@ -30,8 +30,11 @@ def copysign(x1: Any, x2: Any, /) -> Array:
 
 
 def hypot(x1: Any, x2: Any, /) -> Array:
-    origin = (x1 == 0) & (x2 == 0)
-    return jnp.where(origin, 0, jnp.hypot(jnp.where(origin, 1, x1), x2))
+    # JAX's goes by the larger and the smaller size, and so has no curvature where they are equal.
+    origin, tied = (x1 == 0) & (x2 == 0), (jnp.abs(x1) == jnp.abs(x2)) & jnp.isfinite(x1)
+    first, second = (jnp.where(tied & ~origin, x, 1) for x in (x1, x2))
+    at_a_tie = jnp.where(origin, 0, jnp.abs(first) * jnp.sqrt(1 + (second / first) ** 2))
+    return jnp.where(tied, at_a_tie, jnp.hypot(jnp.where(origin, 1, x1), x2))
 
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:
@@ -58,5 +61,5 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     return y.astype(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else y
 
 
-def std(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return _formulas.root(_xp, jnp.var(x, *args, **kwargs))
+def std(x: Any, /, axis: Any = None, *, correction: float = 0, keepdims: bool = False) -> Any:
+    return _formulas.std(_xp, jnp.asarray(x), axis, correction, keepdims)

@@ -157,7 +157,7 @@ def unique_all(x: Tensor, /) -> Any:
 
 
 def std(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Any:
-    return _formulas.root(_xp, var(x, axis, correction=correction, keepdims=keepdims))
+    return _formulas.std(_xp, _floating(x), axis, correction, keepdims)
 
 
 def var(x: Any, /, axis: Axes = None, *, correction: float = 0.0, keepdims: bool = False) -> Tensor:

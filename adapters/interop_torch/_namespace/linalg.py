@@ -106,9 +106,9 @@ def _small_det(a: Tensor) -> Any:
 
 def det(x: Any, /) -> Any:
     x = _promotion.floating(x)
-    # torch's is zero at a singular matrix in forward mode, and fails at third order otherwise.
-    transformed = _transforms.forward_mode() or _transforms.functional()
-    if x.shape[-1] == 0 or not (transformed or (x.requires_grad and x.is_complex())):
+    # torch's derivative is zero at a singular matrix, or fails at third order.
+    is_tracked = x.requires_grad or _transforms.forward_mode() or _transforms.functional()
+    if x.shape[-1] == 0 or not is_tracked:
         return torch.linalg.det(x)
     value = torch.linalg.det(x.detach())
     small = x.shape[-1] <= 3
