@@ -71,7 +71,7 @@ def slope(
         differs = abs(short.odd - best.value) > _RATIO**2 * (best.bound + rounding)
         return is_open() | (wanted & differs)
 
-    walking = is_doubtful()
+    walking, (is_abrupt, is_torn) = is_doubtful(), np.zeros((2, *wanted.shape), bool)
     if walking.any():
         best = _choose(walking, ladder.confirmed(0), best)
     for k in range(-1, -_RUNGS_DOWN, -1):
@@ -87,7 +87,12 @@ def slope(
         finer = ladder.estimate(k - 1)
         converges = new.misfit > np.maximum(8 * finer.misfit, accuracy * abs(y) / finer.step)
         is_better = (new.bound < best.bound) | (converges & ~_allows(new, best))
-        best = _choose(walking & is_better & np.isfinite(new.bound) & ~is_staircase, new, best)
+        is_taken = walking & is_better & np.isfinite(new.bound) & ~is_staircase
+        # A ripple fades rung by rung. What ends at once is a dead zone, or the stairs of a term
+        # that has fewer digits. Short steps are right for one, and long steps for the other.
+        is_abrupt |= ladder.estimate(k + 1).bound > _RATIO**6 * new.bound
+        is_torn |= is_taken & is_abrupt & ~_allows(best, new)
+        best = _choose(is_taken, new, best)
         walking &= is_doubtful()
 
     k = 1
@@ -99,7 +104,7 @@ def slope(
 
     is_rough = best.misfit > _largest(best.value) / _RATIO**4
     is_rough &= best.misfit * best.step > accuracy ** (2 / 3) * _largest(first.size)
-    is_lost = wanted & (is_rough | np.isinf(best.bound))
+    is_lost = wanted & (is_rough | is_torn | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
     return np.where(ladder.weight == 0, 0, result), not is_lost.any()
 

@@ -269,3 +269,14 @@ def test_many_points_of_every_size(engine, fn, slope, decades):
     """In the last two, cancellation makes far more noise than the values' size suggests."""
     x = 10 ** np.random.default_rng(1).uniform(*decades, 2000)
     assert_each_close(grad(engine, black_box(lambda x: fn(x), elementwise=True))(x), slope(x))
+
+
+@each(["autograd"])
+def test_a_term_in_single_precision_needs_its_accuracy(engine):
+    def mixed(x):
+        return x * x + np.sin(np.float32(x))
+
+    with pytest.raises(interop.RuleError, match="accuracy="):
+        grad(engine, black_box(mixed))(np.array(0.7))
+    found = grad(engine, black_box(mixed, accuracy=1e-7))(np.array(0.7))
+    np.testing.assert_allclose(found, 1.4 + np.cos(0.7), rtol=1e-4)
