@@ -17,6 +17,7 @@ from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
 from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
+    DRAWS,
     Program,
     ShapedArray,
     buffer_callback,
@@ -179,10 +180,11 @@ class HostOp(Op):
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         shapes = _shapes(self.job.specs(list(map(_spec, avals))))
         mesh = jax.sharding.get_abstract_mesh()
+        effects = {DRAWS} if type(self.job) is not PullJob and self.job.call.may_draw() else set()
         if mesh.manual_axes or mesh.explicit_axes:
             traced = jax.make_jaxpr(lambda *xs: self._staged(Program(), *xs))(*avals)
-            return traced.out_avals, set()
-        return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], set()
+            return traced.out_avals, effects
+        return [ShapedArray(shape.shape, shape.dtype) for shape in shapes], effects
 
     def vmap(self, xs: Sequence[Array], dims: Axes, size: int) -> tuple[list[Array], int]:
         return self.job.mapped(lambda job, moved: HostOp(job)(*moved), xs, dims, size)

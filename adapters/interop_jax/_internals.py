@@ -14,6 +14,7 @@ from typing import Any
 import jax
 
 # These have had several public homes, and only this one in every supported release.
+from jax._src import effects
 from jax._src.core import pvary, set_current_trace, take_current_trace, unmapped_aval
 from jax.experimental import jet
 
@@ -47,6 +48,15 @@ AbstractValue, ShapedArray, Tracer = jax.core.AbstractValue, jax.core.ShapedArra
 # `jet` has no public way to add a rule. Before `jet2`, its rules took derivatives for terms.
 jet_rules: dict[Any, Callable[..., Any]] = jet.jet_rules
 JET_TERMS_ARE_COEFFICIENTS = hasattr(jet, "jet2")
+
+
+class _Draws(effects.Effect):
+    """Only an effect keeps `jax.checkpoint` from repeating an operation, whatever its policy."""
+
+
+DRAWS = _Draws()
+for _use in "lowerable", "control_flow_allowed", "custom_derivatives_allowed", "remat_allowed":
+    getattr(effects, f"{_use}_effects").add_type(_Draws)
 
 
 def is_tracer(x: Any) -> bool:

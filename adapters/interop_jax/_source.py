@@ -116,7 +116,7 @@ class JaxSource(Source):
         """None if the function needs values, keeps what it computes, or is never the same twice."""
         try:
             program, result = self._trace()
-            is_pure = state.has_only_counted() and not any(map(is_tracer, program.consts))
+            is_pure = state.would_repeat() and not any(map(is_tracer, program.consts))
             with self.watch():
                 is_pure = is_pure and _are_equal(program, self._trace()[0])
         except _NEEDS_VALUES:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import interop
 from interop import Array, Primitive, RuleError, Spec
 from interop.adapter import Call, DelegatingEngine, Engine, flatten, load_engine, pick, place
-from interop.adapter.staging import Closure, CompiledSnapshot, Layout, lift_captured
+from interop.adapter.staging import Closure, CompiledSnapshot, Layout, Usage, lift_captured
 from interop_pytensor._variables import is_variable, variable_like
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class Function:
     def remember(self) -> None:
         """Save all that the call reads. A loop that builds a graph may edit it before any run."""
         primitive = self.plan.primitive
-        snapshot = CompiledSnapshot([primitive, *self.statics()], [primitive.__module__], [])
+        snapshot = CompiledSnapshot([primitive, *self.statics()], [primitive.__module__])
         self.snapshot = snapshot if snapshot.can_change else None
 
     def choice(self) -> Any:
@@ -104,10 +104,8 @@ class Function:
     def is_pure(self) -> bool:
         """Whether its array code would do the same at every run, for as long as that holds."""
         primitive = self.plan.primitive
-        code = [primitive, *self.statics(), *(r.run for r in primitive.rules if not r.host)]
-        return self.is_as_called() and not CompiledSnapshot.misses_changes(
-            code, primitive.__module__
-        )
+        usage = Usage(primitive.traced_code, self.statics(), primitive.__module__)
+        return self.is_as_called() and usage.repeats
 
     def as_called(self, run: Callable[[Function], T]) -> T:
         """`run` of this function, on the state that it was called with or has itself written."""

@@ -10,22 +10,26 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from interop.adapter import Call, Pullback, linearize, pick, place, present, push
-from interop.adapter.staging import by_running_again, with_batch_first
+from interop.adapter.staging import by_running_again, running, with_batch_first
 from interop_torch._attach import Tensors, attach, attach_rerun
 from interop_torch._derivatives import ByRule, ByValue, pushed
 from interop_torch._internals import (
     edit_count,
     forward_is_innermost,
+    in_backward_pass,
     in_dual_level,
     in_functorch,
     is_legacy_batched,
     is_mapped_last,
+    is_traced,
     layers,
     shares_memory,
     through_legacy_vmap,
 )
+from interop_torch._limits import require_repeatable
 from interop_torch._reverse import lift_tensors, reverse
 from interop_torch._tracking import (
+    constants,
     in_forward_mode,
     in_reverse_mode,
     is_tracked,
@@ -41,6 +45,8 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
         return through_legacy_vmap(lambda rows: apply(call, rows), xs)
     if in_functorch() or in_dual_level():
         return _transformed(call, xs)
+    if in_backward_pass() and running.get() is None and not is_traced(xs) and call.may_draw():
+        require_repeatable(call, call.value, constants(xs))
     return list(reverse(call, xs)) if in_reverse_mode(xs) else call.value(xs)
 
 

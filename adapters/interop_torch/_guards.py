@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from interop import Primitive
-from interop.adapter.staging import CompiledSnapshot, Snapshot
+from interop.adapter.staging import CompiledSnapshot, Snapshot, Usage
 from interop_torch._internals import tracing_context
 
 T = TypeVar("T")
@@ -18,12 +18,12 @@ class GraphState:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self.code: list[Any] = []
+        self.baked: dict[Any, str] = {}
         self.homes = ["*"]  # Dynamo guards what plain code reads in an installed package too.
         self.snapshot: CompiledSnapshot | None = None
 
     def make_test(self) -> Callable[[], bool]:
-        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.code)
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.baked)
         return lambda: not snapshot.edits()
 
     def run(self, fn: Callable[..., T], *args: Any) -> T:
@@ -54,19 +54,20 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
         if not state.values:
             _dynamo.guard_graph(state.make_test)
         state.values += *statics, *traced
-        state.code += traced
+        state.baked |= Usage(traced, statics, primitive.__module__).entries()
         state.homes.append(primitive.__module__)
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
-    """Whether array code can reach compiled code, a file or a Python generator of random numbers,
-    or the call anything that the function which is being traced has changed."""
+    """Whether array code may do otherwise at its next run with no change to be seen, or the call
+    can reach anything that the function which is being traced has changed."""
     from interop_torch import _dynamo
 
-    home = primitive.__module__
-    is_traced = any(code is primitive.fn for code in primitive.traced_code)
-    if is_traced and CompiledSnapshot.misses_changes([*statics, primitive.fn], home):
+    home, traced = primitive.__module__, primitive.traced_code
+    if traced and not Usage(traced, statics, home).repeats:
         return True
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], [home, "*"])
+    if reached.is_partial and Usage(traced, statics if traced else [], home).has_unread_code:
+        return True
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

@@ -12,12 +12,13 @@ from interop import Spec, UnsupportedError
 from interop.adapter import HostJob
 from interop.adapter.staging import LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
-from interop_torch._internals import in_functorch, is_traced, to_numpy
+from interop_torch._internals import in_backward_pass, in_functorch, is_traced, to_numpy
 from interop_torch._limits import (
     UndeclaredOutputError,
     refuse_functionalize,
     refuse_onnx,
     refuse_unreadable,
+    require_repeatable,
 )
 from interop_torch._opaque import Opaque, run_opaque
 from interop_torch._tracking import is_tracked
@@ -65,8 +66,12 @@ def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
 class _OpaqueJob(Opaque):
     def __init__(self, job: HostJob) -> None:
         self.job, self.name = job, job.call.name
+        self.draws_forward = not in_backward_pass() and job.call.may_draw()
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
+        if self.draws_forward and in_backward_pass():
+            job = self.job.without_token() if type(self.job) is LinearizeJob else self.job
+            require_repeatable(job.call, lambda xs: _on_host(job, xs, True), xs)
         return [y.contiguous() for y in _on_host(self.job, xs, True)]
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:

@@ -104,6 +104,10 @@ def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
+def in_backward_pass() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def in_compiler() -> bool:
     """Whether a compiler is running this code on fake tensors, at any of its stages."""
     return tracing_context() is not None

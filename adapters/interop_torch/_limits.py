@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from interop import UnsupportedError
+from interop.adapter import Call
+from interop.adapter.staging import if_repeated
 from interop_torch._internals import is_functionalizing
 
 
@@ -52,3 +54,15 @@ def refuse_unreadable(name: str, xs: Sequence[Tensor]) -> None:
         raise UnsupportedError(
             f"{name} runs host code, which takes NumPy arrays, and was given {kind}. {remedy}."
         )
+
+
+def require_repeatable(
+    call: Call, run: Callable[[list[Tensor]], list[Tensor]], xs: list[Tensor]
+) -> None:
+    """For a call that a checkpoint runs again. That restores torch's generators, and no others."""
+
+    def on_the_same_seeds() -> list[Tensor]:
+        with torch.random.fork_rng([x.device for x in xs if x.is_cuda]):
+            return run(xs)
+
+    if_repeated(call, call.engine, on_the_same_seeds(), on_the_same_seeds())

@@ -17,6 +17,7 @@ from torch.utils.dlpack import from_dlpack
 from interop.adapter import Flat, Linearization, Source, pick, place
 from interop_torch._dtypes import TORCH_DTYPES, WIDENED
 from interop_torch._internals import (
+    DispatchMode,
     fake_tensors,
     in_dual_level,
     in_functorch,
@@ -30,8 +31,18 @@ from interop_torch._tracking import is_inexact
 T = TypeVar("T")
 
 
+class _NotingDraws(DispatchMode):
+    has_drawn = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.has_drawn |= torch.Tag.nondeterministic_seeded in func.tags
+        return func(*args, **(kwargs or {}))
+
+
 class TorchSource(Source):
     """The function gets copies, since nothing can keep it from editing a tensor."""
+
+    may_draw = True  # Until a trace shows otherwise.
 
     def __init__(self, engine: Any, fn: Any, specs: Any, watch: Any) -> None:
         super().__init__(engine, lambda xs: fn([x.clone() for x in xs]), specs, watch)
@@ -94,8 +105,10 @@ class TorchSource(Source):
         return ys
 
     def without_values(self, fn: Callable[[list[Tensor]], T]) -> T:
-        with fake_tensors():
-            return fn([torch.empty(x.shape, dtype=TORCH_DTYPES[x.dtype]) for x in self.specs])
+        with fake_tensors(), _NotingDraws() as noted:  # type: ignore[no-untyped-call]
+            y = fn([torch.empty(x.shape, dtype=TORCH_DTYPES[x.dtype]) for x in self.specs])
+        self.may_draw = noted.has_drawn
+        return y
 
     def vjp(self, fn: Flat, xs: list[Tensor], needs: Sequence[bool]) -> tuple[list[Tensor], Flat]:
         """A `Function` whose backward pass has no derivative gives zero for one, with no error."""

@@ -21,6 +21,8 @@ from interop._call.outputs import output_arrays
 from interop._format.primitive import Primitive
 from interop._host import runs
 from interop._host.jobs import HostJob, ValueJob
+from interop._state.compiled import CompiledSnapshot
+from interop._state.origins import is_stateless
 
 
 class Engine(Autodiff[Call]):
@@ -121,6 +123,9 @@ class Engine(Autodiff[Call]):
         """A call on this engine, and its operands."""
         plan, xs = bind(primitive, self, args, kwargs)
         call = Call(plan, self)
+        if plan.layout and plan.has_trees and not is_stateless(primitive.__module__):
+            has_partials = any(rule.kind == "partials" for rule in plan.choice.eligible)
+            call.is_for_a_rule = has_partials or bool(running.get() and plan.choice.eligible)
         if tables:
             call.constants = {i: tables[id(x)] for i, x in enumerate(xs) if id(x) in tables}
         return call, self.prepare(xs, plan.has_host_code)
@@ -148,7 +153,10 @@ class Engine(Autodiff[Call]):
         else:
             return self.apply_without_rules(call, xs)
         call.remember(xs)
-        if primitive.contract and primitive.contract.nan_on and call.choice.array_reverse:
+        # A compiler drops a value that nothing needs, and with it the test of what the code writes.
+        is_compiled = type(call.snapshot) is CompiledSnapshot
+        may_fail = primitive.contract is not None and primitive.contract.nan_on
+        if call.choice.array_reverse and (may_fail or (is_compiled and call.may_inform_a_rule())):
             return list(map(self._with_nan_derivatives, ys))
         return ys
 

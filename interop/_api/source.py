@@ -37,6 +37,9 @@ class Source:
         watch: Saves the state that `fn` reads and writes.
     """
 
+    may_draw = False
+    """Whether `fn` may take numbers from a generator of the engine's own."""
+
     def __init__(
         self,
         engine: Autodiff[Call],

@@ -12,8 +12,11 @@ from interop._call.engine import Autodiff
 from interop._call.names import name_of
 from interop._call.plan import Plan
 from interop._state.compiled import CompiledSnapshot
+from interop._state.origins import is_stateless
 from interop._state.snapshot import Change, Snapshot, snapshot_of
+from interop._state.usage import Usage
 from interop._values.layout import Layout
+from interop._values.trees import flatten, leaf_paths
 
 T = TypeVar("T")
 
@@ -26,6 +29,7 @@ class Call:
         "choice",
         "constants",
         "engine",
+        "is_for_a_rule",
         "name",
         "output",
         "plan",
@@ -44,6 +48,8 @@ class Call:
         """The state that the call left, if its code may run again later."""
         self.constants: dict[int, Table] = {}
         """The operands that are large arrays declared constant."""
+        self.is_for_a_rule = False
+        """Whether a rule of the user's may go on to read the arguments."""
         self._old_code: dict[int, Any] = {}
         """By the id of the function or of a rule, a copy that sees the state of the first run."""
 
@@ -58,7 +64,24 @@ class Call:
         args, kwargs = self.plan.arguments(xs)
         if self._old_code:
             code = self._old_code.get(id(code), code)
+        if self.is_for_a_rule and code is self.primitive.fn:
+            return self._refusing_assignments(code, args, kwargs)
         return code(*leading, *args, **kwargs)
+
+    def _refusing_assignments(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The function has its own copy of each tree, so a rule would not see what it stores."""
+        given = {id(leaf): leaf for leaf in flatten(args)[0]}
+        y = fn(*args, **kwargs)
+        leaves, structure = flatten(args)
+        for at, leaf in enumerate(leaves):
+            if id(leaf) not in given and not isinstance(leaf, int | str | None):
+                label = self.primitive.signature.label(leaf_paths(structure)[at])
+                raise RuleError(
+                    f"{self.name} assigns to '{label}' in its own copy of that argument, where its "
+                    "rule cannot see it. Return it as another output, or pass an object that is "
+                    "not a dataclass or a dict."
+                )
+        return y
 
     # ---- State ----
 
@@ -79,17 +102,40 @@ class Call:
         """Once the call has run, take a snapshot if its code may run again."""
         home = self.primitive.__module__
         if self.engine.is_staged(xs):
-            traced = [rule.run for rule in self.choice.eligible if not rule.host]
             values = [*self.plan.statics(), *self._written_code()]
-            self.snapshot = CompiledSnapshot(values, [home], traced)
+            self.snapshot = CompiledSnapshot(values, [home], self._baked())
         elif self.plan.has_mutable_statics and self.engine.runs_later(xs):
             self.snapshot = snapshot_of(self.plan.statics(), home)
+
+    def _usage(self, code: Sequence[Any]) -> Usage:
+        return Usage(code, self.plan.statics() if code else [], self.primitive.__module__)
+
+    def _baked(self) -> dict[Change, str]:
+        return self._usage([rule.run for rule in self.choice.eligible if not rule.host]).entries()
+
+    def may_inform_a_rule(self) -> bool:
+        """Whether the function is host code that could write what an array rule reads."""
+        if not self.primitive.host or is_stateless(self.primitive.__module__):
+            return False
+        host, baked = self._usage([self.primitive.fn]), self._baked()
+        if host.names.stored and self.plan.has_trees:
+            return True
+        # A variable changes only where it is assigned. Any code that holds an object can edit that.
+        held = {*host.nodes, *map(id, host.arrays)}
+        return any(
+            name in host.names.stored if entry == name or entry == "cell_contents" else key in held
+            for (key, entry), name in baked.items()
+        )
+
+    def may_draw(self) -> bool:
+        """Whether the function can reach random numbers that no engine would draw again."""
+        return self.primitive.draws() or self._usage([self.primitive.fn]).is_random
 
     def watching(self, snapshot: Snapshot | None) -> Call:
         """This call, to run on the state in `snapshot`; with None, on the state that it finds."""
         call = Call(self.plan, self.engine, self.name)
         call.output, call.snapshot, call._old_code = self.output, snapshot, self._old_code
-        call.constants = self.constants
+        call.constants, call.is_for_a_rule = self.constants, self.is_for_a_rule
         return call
 
     def as_it_was(self, changes: set[Change], fn: Callable[[Call], T]) -> T:

@@ -40,6 +40,11 @@ class Plan(NamedTuple):
     def operands(self) -> int:
         return self.positional + (len(self.keywords.places) if self.keywords else 0)
 
+    @property
+    def has_trees(self) -> bool:
+        """Whether a positional argument is a container, of which each run gets its own copy."""
+        return self.layout is not None and not self.layout.is_row
+
     def arguments(self, xs: Sequence[Array]) -> tuple[Sequence[Any], dict[str, Any]]:
         """The positional and keyword arguments, with `xs` for the operands."""
         kwargs = self.kwargs

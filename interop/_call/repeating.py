@@ -50,7 +50,10 @@ def if_same_value(
         return results
     if holds is False and by_function:
         return if_repeated(call, engine, first, call.value(xs), results)
-    flag = _agree_roughly(engine, first, again, accuracy, xs)
+    # Code that is a function of what a snapshot holds can differ by nothing but its rounding.
+    state = call.state()
+    may_vary = state is not None and (state.is_random or state.may_hide_state)
+    flag = _agree_roughly(engine, first, again, accuracy, xs, 3 / 4 if may_vary else 1 / 4)
     return only_if(engine, flag, results, lambda: _not_repeated(call))
 
 
@@ -106,8 +109,10 @@ def _agree_roughly(
     again: Sequence[Array],
     rtol: float,
     xs: Sequence[Array],
+    digits: float,
 ) -> Any:
-    """`agree`, for two formulas of one value. They round otherwise, also on the scale of `xs`."""
+    """`agree`, for two formulas of one value. They round otherwise, also on the scale of `xs`, and
+    are held to this part of the `digits` of the largest element."""
     inexact = [x for x in (*first, *xs) if backend.is_inexact(x)]
     eps = max((float(backend.xp.finfo(x.dtype).eps) for x in inexact), default=0.0)
     floor = (
@@ -115,7 +120,7 @@ def _agree_roughly(
         * eps
         * sum(_largest(backend, _magnitudes(backend, x)) for x in xs if backend.is_inexact(x))
     )
-    return agree(backend, first, again, max(rtol, eps**0.25), floor)
+    return agree(backend, first, again, max(rtol, eps**digits), floor)
 
 
 def _holds(backend: Backend, flag: Any) -> bool | None:

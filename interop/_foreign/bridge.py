@@ -77,11 +77,27 @@ class Bridge:
             triples = zip(xs, depths, mapped)
             rows = [x if is_mapped or own < depth else x[0, ...] for x, own, is_mapped in triples]
             if any(mapped):
-                return self.function.source.vmap(self.flat, rows, mapped)
+                return self.function.source.vmap(self._rows_alike(), rows, mapped)
             return [y[None] for y in self.flat(rows)]
         tree = self.function.source.fn(xs) if self.base is None else self._derive(self.base, xs)
         self.output, ys = self.function.take_outputs(tree)
         return ys
+
+    def _rows_alike(self) -> Callable[[list[Array]], list[Array]]:
+        """`flat` for the rows of one batch, whose results are to be stacked into one tree."""
+        seen: list[Layout] = []
+
+        def row(xs: list[Array]) -> list[Array]:
+            ys = self.flat(xs)
+            seen.append(self.output)
+            if (seen[0].structure, seen[0].leaves) != (seen[-1].structure, seen[-1].leaves):
+                raise RuleError(
+                    f"{self.function.name} returns other keys or text for some rows of a batch: "
+                    "return the same tree for every input"
+                )
+            return ys
+
+        return row
 
     def _derive(self, base: Bridge, arrays: list[Array]) -> list[Array]:
         source, engine = self.function.source, self.function.source.engine
@@ -227,6 +243,7 @@ class Bridge:
         value = functools.partial(self.value, Source)
         made, hidden = self._primitive(value, host=True), Unread(self)
         made.broadcasts, made.traced_out = True, self._outputs
+        made.draws = lambda: self.function.source.may_draw
 
         @made.rrule(lazy=True, needs=True)
         def _(needs: Mask, *xs: Array) -> Any:

@@ -120,6 +120,8 @@ class Primitive(Generic[P, R]):
     then applies it to the whole batch, and a shared argument has one gradient."""
     traced_out: Callable[..., Any] | None = None
     """An `out=` that is costly, and so is asked only by a compiler."""
+    draws: Callable[[], bool] = staticmethod(lambda: False)
+    """Whether its host code is known to draw from another engine's generator."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)

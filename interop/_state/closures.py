@@ -109,7 +109,8 @@ def is_equivalent(a: Any, b: Any) -> bool:
             pairs.append((a.__closure__, b.__closure__))
             continue
         if type(a) is functools.partial:
-            pairs.append((tuple(a.keywords), tuple(b.keywords)))
+            pairs.append([(fn.func, fn.args, (*fn.keywords.items(),)) for fn in (a, b)])
+            continue
         these, those = (readers[type(a)](value).parts for value in (a, b))  # type: ignore[operator, union-attr]
         if len(these) != len(those):
             return False

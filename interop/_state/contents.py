@@ -18,7 +18,14 @@ import numpy as np
 
 from interop._base.backend import Backend
 from interop._base.discovery import engine_names, loaded, opener_name, owner_name
-from interop._state.origins import is_engine_internal, is_stateless, names_in, native_base, package
+from interop._state.origins import (
+    is_engine_internal,
+    is_outside,
+    is_stateless,
+    names_in,
+    native_base,
+    package,
+)
 from interop._values.trees import flatten, join, split, unflatten
 
 ABSENT = object()
@@ -289,11 +296,21 @@ def _read_function(fn: FunctionType) -> Contents:
 
 
 def _read_partial(fn: Any) -> Contents:
-    kind, count, names = type(fn), 1 + len(fn.args), tuple(fn.keywords)
-    return Contents(
-        lambda *parts: kind(*parts[:count], **dict(zip(names, parts[count:]))),
-        (fn.func, *fn.args, *fn.keywords.values()),
-    )
+    kind = type(fn)
+
+    def make(func: Any, keywords: dict[str, Any], *args: Any) -> Any:
+        copy = kind(func)
+        copy.__setstate__((func, args, keywords, None))  # This keeps the very dict, to be filled.
+        return copy
+
+    return Contents(make, (fn.func, fn.keywords, *fn.args))
+
+
+def cached_by(fn: Any) -> list[Any]:
+    """The function under `functools.cache` or `lru_cache`, and its results so far."""
+    held = gc.get_referents(fn)
+    parts = [part for each in held for part in (each.values() if type(each) is dict else [each])]
+    return [part for part in parts if part is not type(fn)]
 
 
 def _read_builtin(fn: Any) -> Contents | Kind:
@@ -412,8 +429,13 @@ def reader_for(kind: type) -> Reader:
 def _read_atom(kind: Kind, *values: Any) -> Kind:
     """A number, a string or a member of an enum cannot be copied with attributes of its own."""
     own = [value for value in values if not is_stateless(type(value).__module__)]
-    has_attributes = any(name[0] != "_" for v in own for name in getattr(v, "__dict__", ()))
-    return Kind.OPAQUE if has_attributes else kind
+    return Kind.OPAQUE if any(map(has_attributes, own)) else kind
+
+
+def has_attributes(value: Any) -> bool:
+    """Whether it has been given public attributes of its own."""
+    own = getattr(value, "__dict__", None)
+    return own is not None and len(own) > 0 and any(name[0] != "_" for name in own)
 
 
 def _infer_reader(kind: type) -> Reader:
@@ -454,8 +476,10 @@ def _infer_reader(kind: type) -> Reader:
     # A class written in C may not say where it is from.
     is_known = is_stateless(base.__module__) and base.__module__ != "builtins"
     is_known = is_known and package(base.__module__) not in engine_names()
-    is_builtin = hasattr(base, "__get__") or hasattr(base, "__length_hint__")
-    return Kind.INERT if is_known or is_builtin or base.__name__ == "SuperLU" else Kind.OPAQUE
+    if hasattr(base, "__next__") or is_outside(base.__module__):
+        return Kind.OPAQUE
+    is_fixed = hasattr(base, "__get__") or base.__name__ == "SuperLU"
+    return Kind.INERT if is_known or is_fixed else Kind.OPAQUE
 
 
 _GENERATORS = {"random": ["Random"], "numpy.random": ["Generator", "RandomState", "BitGenerator"]}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import PurePath
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -16,17 +15,26 @@ from interop._state.contents import (
     Globals,
     Kind,
     Scope,
+    cached_by,
+    has_attributes,
     reader_for,
     readers,
 )
 from interop._state.origins import (
+    draws,
     is_installed,
+    is_outside,
     is_stateless,
     names_in,
     native_base,
+    origin_of,
     package,
     reads_files,
 )
+
+_MOST_FOREIGN_CODE = 500
+"""Functions, classes and modules. A large package leads to all the others, and to test those at
+each call would cost more than compiling gains."""
 
 
 class Node(NamedTuple):
@@ -42,8 +50,8 @@ class Graph:
         scopes: Whether to follow functions to the globals that they name.
         code: Whether to follow classes and modules too.
         homes: Modules whose packages are followed even if they are installed. Failing that,
-            the first that the walk meets is. With "*" among them, so are the attributes of other
-            packages' modules and classes, though not their functions, which may lead anywhere.
+            the first that the walk meets is. With "*" among them, so is any other package,
+            unless its code leads on and on.
         known: Earlier readings, which stand in for these objects' present contents.
     """
 
@@ -67,8 +75,12 @@ class Graph:
         self.is_random = False
         self.has_unread_code = False
         """Whether it leads to compiled code, files or another package, which may keep state."""
-        self.leaves_python = False
-        """Whether some of that is compiled code or a file."""
+        self.has_compiled_code = False
+        self.reads_outside = False
+        """Whether it leads to files or other processes."""
+        self.is_partial = False
+        """Whether, with "*" among its homes, it has left some code of other packages unread."""
+        self._foreign_code = 0
         self._scopes, self._code = scopes or code, code
         self._homes = {package(home) for home in homes if not is_stateless(home)}
         self._pending = list(roots)
@@ -93,6 +105,10 @@ class Graph:
                 self._add(known[key])
             elif key not in self._namespaces:
                 reader = readers.get(kind) or reader_for(kind)
+                if self._code:
+                    origin = origin_of(value, is_compiled=reader is Kind.COMPILED)
+                    self.is_random |= draws(origin)
+                    self._note_outside(is_outside(origin))
                 contents: Any = reader if isinstance(reader, Kind) else reader(value)
                 if type(contents) is Kind:
                     contents = self._note(value, contents)
@@ -114,6 +130,8 @@ class Graph:
             self.has_numbers = True
         elif kind is Kind.ARRAY:
             self.arrays.append(value)
+            if self._code and has_attributes(value):
+                self.opaque_objects.append(value)
         elif kind is Kind.OPAQUE:
             self.opaque_objects.append(value)
         elif kind is Kind.RANDOM:
@@ -122,10 +140,12 @@ class Graph:
         elif kind is Kind.COMPILED:
             if not is_stateless(getattr(value, "__module__", None)):
                 self.has_unread_code = True
-                self.leaves_python |= not hasattr(value, "cache_info")
-        elif kind is Kind.GLOBALS and self._scopes and self._follows(*value):
+                self.has_compiled_code |= not hasattr(value, "cache_info")
+            if self._code and hasattr(value, "cache_info") and self.has_unread_code:
+                self._pending += cached_by(value)
+        elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
             return self._read_globals(value)
-        elif kind is Kind.CODE and self._code and not self._is_left_unread(value):
+        elif kind is Kind.CODE and self._code and not self.is_partial:
             self._read_code(value)
         elif kind is Kind.MODULE and self._code and self._follows(vars(value)):
             return Contents(_Module, (Globals(vars(value), None),))
@@ -147,36 +167,33 @@ class Graph:
             self.opaque_objects.append(code)  # In a copy, it would still find the originals.
         names = attributes | variables
         self._attributes |= names
-        imported = [name for name in names_in(code, "IMPORT_NAME") if not is_stateless(name)]
-        self._pending += map(sys.modules.get, imported)
+        self._pending += map(sys.modules.get, names_in(code, "IMPORT_NAME"))
+        imported = not all(map(is_stateless, names_in(code, "IMPORT_NAME")))
         if not names.isdisjoint(("environ", "getenv")):
             self._pending.append(os.environ)
             self.has_unread_code = True
-        self.is_random |= "random" in names
-        self.leaves_python |= reads_files(names)
-        self.has_unread_code |= bool(imported) or self.leaves_python  # A copy imports the original.
+        self.is_random |= not names.isdisjoint(("random", "rvs"))
+        self._note_outside(reads_files(names))
+        self.has_unread_code |= imported  # A copy imports the original.
 
-    def _is_left_unread(self, code: CodeType) -> bool:
-        file = code.co_filename
-        if "*" not in self._homes or not is_installed({"__file__": file}):
-            return False
-        return self._homes.isdisjoint(part.removesuffix(".py") for part in PurePath(file).parts)
+    def _note_outside(self, is_reached: bool) -> None:
+        self.reads_outside |= is_reached
+        self.has_unread_code |= is_reached
 
-    def _follows(self, namespace: dict[str, Any], names: frozenset[str] | None = None) -> bool:
-        """Users' code is followed: their scripts, and the package in which the walk began.
-
-        `names` are those that a function looks up, if these are its globals.
-        """
+    def _follows(self, namespace: dict[str, Any]) -> bool:
+        """Users' code is followed: their scripts, and the package in which the walk began."""
         name = namespace.get("__name__")
         if is_stateless(name):
             return False
         self._homes = self._homes or {package(name)}
-        is_wanted = package(name) in self._homes or (names is None and "*" in self._homes)
-        if is_installed(namespace) and not is_wanted:
-            self.has_unread_code = True
-            return False
+        if is_installed(namespace) and package(name) not in self._homes:
+            self._foreign_code += 1
+            self.is_partial = "*" in self._homes and self._foreign_code > _MOST_FOREIGN_CODE
+            if self.is_partial or "*" not in self._homes:
+                self.has_unread_code = True
+                return False
         if str(namespace.get("__file__")).endswith((".so", ".pyd")):
-            self.has_unread_code = self.leaves_python = True
+            self.has_unread_code = self.has_compiled_code = True
             return False
         return True
 

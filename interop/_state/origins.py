@@ -6,7 +6,14 @@ import dis
 import functools
 import sys
 from collections.abc import Iterator, Mapping
-from types import CodeType, MethodDescriptorType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodDescriptorType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from interop._base.discovery import engine_names
@@ -72,18 +79,47 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
     return frozenset(each(code))
 
 
+def origin_of(value: Any, *, is_compiled: bool) -> str:
+    """The name of a module, or of the one that a function, a class or a compiled object is from."""
+    if isinstance(value, ModuleType):
+        return str(vars(value).get("__name__"))
+    is_code = is_compiled or isinstance(value, FunctionType | BuiltinFunctionType | type)
+    return str(getattr(value if is_code else type(value), "__module__", None))
+
+
+@functools.lru_cache(4096)
+def draws(module: str) -> bool:
+    """Whether a module gives other numbers at each call."""
+    return f"{module}.".startswith(("random.", "secrets.", "time.", "numpy.random."))
+
+
+@functools.lru_cache(4096)
+def is_outside(module: str) -> bool:
+    """Whether one of the stateless packages' modules is there to reach files or other processes."""
+    return f"{module}.".startswith(tuple(f"{name}." for name in _OUTSIDE))
+
+
+_OUTSIDE = [
+    *("bz2", "configparser", "dbm", "fileinput", "gzip", "http", "linecache", "lzma", "mmap"),
+    *("multiprocessing.connection", "shelve", "socket", "sqlite3", "subprocess", "tarfile"),
+    *("urllib", "xmlrpc", "zipfile", "scipy.io", "scipy.sparse._matrix_io"),
+]
+
+
 def reads_files(names: frozenset[str]) -> bool:
     """Whether code that uses these names may find state in a file or in another process."""
-    loads = "load" in names and not names.isdisjoint(("np", "numpy", "pickle", "torch"))
-    return loads or not names.isdisjoint(_FILE_READERS)
+    return not names.isdisjoint(_FILE_READERS) or any(
+        name in names and not names.isdisjoint(owners) for name, owners in _READERS_OF.items()
+    )
 
 
-_FILE_READERS = (
-    "open",
-    "loadtxt",
-    "genfromtxt",
-    "fromfile",
-    "read_text",
-    "read_bytes",
-    "subprocess",
-)
+_FILE_READERS = [
+    *("open", "popen", "read_text", "read_bytes", "load_npz", "from_file"),
+    *("loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "open_memmap"),
+]
+_READERS_OF = {
+    "load": ("np", "numpy", "jnp", "pickle", "torch"),
+    "io": ("scipy", "sp"),
+    "read": ("os",),
+}
+"""Names that are as common elsewhere, and so count only beside that of a module."""

@@ -11,6 +11,7 @@ import numpy as np
 from interop._base.discovery import loaded
 from interop._state.compiled import CompiledSnapshot
 from interop._state.contents import ABSENT
+from interop._state.usage import Usage
 from interop._state.writes import Write, arrays_within, changed_keys, is_tracked
 from interop._values.trees import flatten
 
@@ -19,7 +20,8 @@ class Reversible(CompiledSnapshot):
     """As a context manager, it undoes all that the block has written or drawn."""
 
     def __init__(self, values: Sequence[Any], home: str) -> None:
-        super().__init__(values, [home], [])
+        super().__init__(values, [home])
+        self._home = home
         engines = [generator for engine in loaded.values() for generator in engine.generators]
         accesses = map(_access, [np.random, random, *engines, *self.generators])
         self._draws = [(read, write, read()) for read, write in accesses]
@@ -39,14 +41,15 @@ class Reversible(CompiledSnapshot):
         for _, restore, state in self._draws:
             restore(state)
 
-    def has_only_counted(self) -> bool:
-        """Whether all that has been written is counts, and entries in logs that hold no tracer.
+    def would_repeat(self) -> bool:
+        """Whether code that has run would do the same again, for as long as nothing is edited.
 
-        A draw is more than that.
+        It may only have counted, and logged what is no tracer. A draw is more than that.
         """
-        writes = list(self._writes())
+        writes, usage = list(self._writes()), Usage(self.values, [], self._home)
         return (
-            all(write.is_increment for write in writes)
+            not (usage.reads_unseen_state or usage.carries_state)
+            and all(write.is_increment for write in writes)
             and not any(map(is_tracked, arrays_within([write.now for write in writes])))
             and not any(saved.has_changed() for saved in self._arrays.values())
             and all(_are_equal(read(), state) for read, _, state in self._draws)

@@ -20,10 +20,11 @@ from interop._state.contents import (
     Sealed,
     engine_array_types,
     globals_of,
+    has_attributes,
     is_engines_own,
     reader_for,
 )
-from interop._state.origins import is_stateless, names_in
+from interop._state.origins import is_outside, is_stateless, names_in
 
 
 def _references(found: dict[int, Any], key: int) -> int:
@@ -106,8 +107,8 @@ def _count(parts: Sequence[Any], found: dict[int, Any], inner: dict[int, int]) -
         if id(part) in declared:  # Nor is anything that it leads to watched on its account.
             continue
         kind = type(part)
-        if kind in engine_array_types or kind is Sealed:  # Its engine guards it.
-            continue
+        if kind is Sealed or (kind in engine_array_types and not has_attributes(part)):
+            continue  # Its engine guards it.
         if kind is not FunctionType and kind is not np.ndarray and _is_fixed(part):
             continue
         key = id(part)
@@ -120,8 +121,8 @@ def _count(parts: Sequence[Any], found: dict[int, Any], inner: dict[int, int]) -
 def _is_fixed(value: Any) -> bool:
     reader = reader_for(type(value))
     if reader is Kind.MODULE:
-        return is_stateless(value.__name__)
-    return reader in _FIXED or type(value) in engine_array_types
+        return is_stateless(value.__name__) and not is_outside(value.__name__)
+    return reader in _FIXED or (type(value) in engine_array_types and not has_attributes(value))
 
 
 _FIXED = (Kind.INERT, Kind.NUMBER, Kind.RANDOM)

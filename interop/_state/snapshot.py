@@ -24,7 +24,7 @@ from interop._state.writes import changed_keys, is_tracked
 T = TypeVar("T")
 
 Change: TypeAlias = tuple[int, Any]
-"""The id of an object, and the entry of it that differs; None for an array."""
+"""The id of an object, and the entry of it that differs; None for the whole of it."""
 
 
 def needs_no_watch(value: Any) -> bool:
@@ -43,7 +43,8 @@ class Snapshot:
         self.has_numbers = graph.has_numbers or bool(graph.arrays)
         self.has_tracked_arrays = any(map(is_tracked, graph.arrays))
         self.opaque_objects, self.generators = graph.opaque_objects, graph.generators
-        self.has_unread_code = graph.has_unread_code
+        self.has_unread_code, self.is_random = graph.has_unread_code, graph.is_random
+        self.is_partial = graph.is_partial
         self.has_opaque_object = bool(graph.opaque_objects) or any(
             isinstance(x, np.ndarray) and x.dtype.hasobject for x in graph.arrays
         )
@@ -69,7 +70,10 @@ class Snapshot:
         contents: Any
         for value, contents in self._editable:
             if not contents.is_current(value):
-                keys = changed_keys(contents, contents.again(value))
+                now = contents.again(value)
+                keys = changed_keys(contents, now)
+                if not keys and list(contents.entries()) != list(now.entries()):
+                    keys = [None]  # Only their order.
                 found.update((id(value), key) for key in keys)
         for key, saved in self._arrays.items():
             if saved.has_changed():

@@ -24,6 +24,7 @@ from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
 from interop._state.reversible import Reversible
 from interop._state.snapshot import Snapshot
+from interop._state.usage import Usage
 from interop._values.layout import Layout
 from interop._xp.updates import redirect_updates
 
@@ -41,6 +42,7 @@ __all__ = [
     "Reversible",
     "Rows",
     "Snapshot",
+    "Usage",
     "ValueJob",
     "being_transposed",
     "by_running_again",

@@ -1,5 +1,7 @@
 """A source may be run more than once for one call, or traced in place of being run."""
 
+import contextvars
+import functools
 import random
 
 import numpy as np
@@ -49,3 +51,51 @@ def test_the_columns_of_a_jacobian_belong_to_one_draw():
 def test_a_draw_that_mostly_gives_one_trace_is_not_frozen(draw):
     f = interop.foreign(lambda x: x * (draw() < 0.9), "jax")
     assert 200 < sum(f(torch.ones(())) for _ in range(300)) < 300
+
+
+def _in_a_file(tmp_path):
+    path = tmp_path / "k.npy"
+    return lambda: np.load(path), lambda k: np.save(path, k)
+
+
+def _in_a_context(tmp_path):
+    variable = contextvars.ContextVar("k")
+    return lambda: variable.get(), variable.set
+
+
+def _in_a_cache(tmp_path):
+    settings = functools.cache(lambda: {})
+    return lambda: settings()["k"], lambda k: settings().update(k=k)
+
+
+@pytest.mark.parametrize("place", [_in_a_file, _in_a_context, _in_a_cache])
+def test_a_setting_that_a_trace_would_freeze(place, tmp_path):
+    read, write = place(tmp_path)
+    f = interop.foreign(lambda x: x * read(), "jax")
+    for k in 1.0, 2.0, 3.0:
+        write(k)
+        assert f(torch.ones(())) == k
+
+
+def test_a_function_that_uses_its_own_count():
+    class Decay:
+        step = 0
+
+        def __call__(self, x):
+            self.step += 1
+            return x * 0.5 ** (self.step // 4)
+
+    f = interop.foreign(Decay(), "jax")
+    assert [f(torch.ones(())).item() for _ in range(5)] == [1, 1, 1, 0.5, 0.5]
+
+
+def test_dropout_under_a_checkpoint_of_jax():
+    f = interop.foreign(lambda x: torch.nn.functional.dropout(x), "torch")
+    y, slope = jax.value_and_grad(jax.checkpoint(lambda x: jnp.sum(f(x) ** 2)))(jnp.arange(1.0, 99))
+    assert_close(slope @ jnp.arange(1.0, 99), 2 * y)
+
+
+def test_rows_that_return_other_keys():
+    f = interop.foreign(lambda x: {"up" if x > 0 else "down": x}, "torch")
+    with pytest.raises(interop.RuleError, match="other keys"):
+        jax.vmap(f)(jnp.array([1.0, -1.0]))

@@ -1,8 +1,10 @@
 """Compiled calls notice every change that torch would notice in the plain formula."""
 
+import contextvars
 import ctypes
 import functools
 import gc
+import itertools
 import os
 import types
 import weakref
@@ -10,7 +12,9 @@ import weakref
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.stats
 import torch
+from numpy.random import default_rng, normal
 
 import interop
 from engines import assert_close
@@ -254,3 +258,110 @@ def test_host_code_can_use_autograd_in_a_compiled_graphs_first_run():
 
     f = interop.primitive(slope, host=True, out=lambda x: x)
     assert_close(torch.compile(lambda x: f(x), backend="aot_eager")(ONE), np.cos([1.0]))
+
+
+def _in_a_package(source):
+    package = types.ModuleType("package")
+    package.__file__ = "site-packages/package.py"
+    exec(compile(source, package.__file__, "exec"), vars(package))
+    return package
+
+
+def test_a_setting_behind_another_packages_function():
+    package = _in_a_package("def gain(): return _settings['k']\n_settings = {}")
+    scale = _through("code", lambda v: v * package.gain())
+    f = compiled(lambda x: scale(x))
+    for k in NUMBERS[:2]:
+        package._settings["k"] = k
+        assert value_and_slope(f) == (k, k)
+
+
+def test_a_setting_deep_in_a_large_package():
+    chain = "".join(f"def f{i}(): return f{i + 1}()\n" for i in range(600))
+    package = _in_a_package(chain + "def f600(): return k")
+    scale = _through("code", lambda v: v * package.f0())
+    f = compiled(lambda x: scale(x), fullgraph=False)
+    for package.k in NUMBERS[:2]:
+        assert value_and_slope(f) == (package.k, package.k)
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache(4)])
+def test_a_cached_singleton(cache):
+    settings = cache(Config)
+    scale = _through("code", lambda v: v * settings().k)
+    f = compiled(lambda x: scale(x))
+    for settings().k in NUMBERS[:2]:
+        assert value_and_slope(f) == (settings().k, settings().k)
+
+
+class WarmUp:
+    def __init__(self):
+        self.step, self.state, self.log, self.schedule = 0, {"step": 0}, [], [4, 3, 2, 1]
+        self.counter, self.variable = itertools.count(1), contextvars.ContextVar("k", default=0)
+
+    def by_attribute(self):
+        self.step += 1
+        return self.step
+
+    def by_assignment(self):
+        last = self.step
+        self.step = last + 1
+        return last + 1
+
+    def by_key(self):
+        self.state["step"] += 1
+        return self.state["step"]
+
+    def by_log(self):
+        self.log.append(None)
+        return len(self.log)
+
+    def by_schedule(self):
+        return self.schedule.pop()
+
+    def by_iterator(self):
+        return next(self.counter)
+
+    def by_context(self):
+        self.variable.set(self.variable.get() + 1)
+        return self.variable.get()
+
+
+@pytest.mark.parametrize("how", [name for name in vars(WarmUp) if name.startswith("by_")])
+def test_a_rule_that_uses_its_own_count(how):
+    count, reverse = getattr(WarmUp(), how), interop.primitive(lambda x: x * 1)
+
+    @reverse.rrule(surrogate=True)
+    def _(x):
+        strength = count()
+        return x * 1, lambda dy: -strength * dy
+
+    f = compiled(lambda x: reverse(x), fullgraph=False)
+    assert [value_and_slope(f)[1] for _ in range(3)] == [-1, -2, -3]
+
+
+def test_a_rule_that_only_counts_stays_in_the_graph():
+    tally, scale = WarmUp(), interop.primitive(lambda x: 2 * x)
+    tally.state["k"] = tally.k = 2.0
+
+    @scale.rrule
+    def _(x):
+        tally.step += len(x)
+        tally.state["step"] += 1
+        tally.log.append("ran")
+        k = tally.k
+        return tally.state["k"] * x, lambda dy: k * dy
+
+    assert value_and_slope(compiled(lambda x: scale(x))) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda: default_rng().normal(), lambda: normal(), lambda: scipy.stats.norm.rvs()],  # noqa: NPY002
+    ids=["new generator", "imported name", "scipy"],
+)
+def test_a_pullback_that_draws(draw):
+    noisy = interop.primitive(lambda x: x * 1)
+    noisy.rrule(lambda x: (x * 1, lambda dy: dy + float(draw())), surrogate=True)
+    f = compiled(lambda x: noisy(x), fullgraph=False)
+    assert len({value_and_slope(f)[1] for _ in range(3)}) == 3

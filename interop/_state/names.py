@@ -1,0 +1,71 @@
+"""What a piece of code does with the names in it, from its bytecode."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+from types import CodeType
+from typing import Any, NamedTuple
+
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF")
+_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
+_ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
+
+
+class Names(NamedTuple):
+    """Variables, and with a dot before them attributes and keys, by what code does with them."""
+
+    read: frozenset[str] = frozenset()
+    """Not just to add to them, as `calls += 1` and `log.append(x)` do."""
+    stored: frozenset[str] = frozenset()
+    updated: frozenset[str] = frozenset()
+    """Given a value that may depend on the last."""
+
+    def plus(self, other: Names) -> Names:
+        return Names(*map(frozenset.union, self, other))
+
+
+class _Step(NamedTuple):
+    """An instruction that loads or stores a name."""
+
+    name: str
+    operation: str
+    following: str
+    start: tuple[Any, Any]
+
+
+@functools.lru_cache(4096)
+def names_of(code: CodeType) -> Names:
+    steps, in_place = [], set()
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        assert step.positions is not None
+        start = step.positions.lineno, step.positions.col_offset
+        if step.opname in _LOADS + _STORES and isinstance(step.argval, str):
+            dot = "" if step.opname.endswith(("GLOBAL", "DEREF")) else "."
+            steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
+        elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
+            in_place.add(start)
+    stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
+    loads = [s for s in steps if s not in stores and s.name not in _ADDERS + _TAKERS]
+
+    tallies = _targets(loads, in_place | {s.start for s in steps if s.name in _ADDERS})
+    taken = _targets(loads, {s.start for s in steps if s.name in _TAKERS})
+    read = frozenset(s.name for s in loads if s not in tallies)
+    stored = frozenset(s.name for s in stores)
+    updated = (read & stored) | {s.name for s in tallies + taken}
+    inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
+    every = functools.reduce(Names.plus, inner, Names(read, stored | updated, updated))
+    return Names(*(names.difference(code.co_cellvars) for names in every))
+
+
+def _targets(loads: list[_Step], starts: set[Any]) -> list[_Step]:
+    """What changes in `a.b += c`, `a["b"] += c` or `a.b.append(c)`, for those that start there."""
+    found, latest = {}, None
+    for step in loads:
+        if step.start in starts:
+            latest = step.start
+        is_key = step.operation == "LOAD_CONST" and step.following == "COPY"
+        if latest is not None and (step.start == latest or is_key):
+            found[latest] = step
+    return list(found.values())

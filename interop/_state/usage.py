@@ -1,0 +1,134 @@
+"""What code can use when it runs: of all that it leads to, the attributes that it names."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from interop._state.contents import Class, Editable, Instance, Items, Scope
+from interop._state.graph import Graph, Node
+from interop._state.names import Names, names_of
+from interop._state.origins import is_stateless
+from interop._state.snapshot import Change, needs_no_watch
+
+_HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
+"""The methods that engines call."""
+_PROTOCOLS = ("__call__", "__next__", "__getitem__", "__float__")
+
+
+class Usage(Graph):
+    """What some code reaches from its static arguments and its variables, by name.
+
+    A host primitive that it calls reads its own state as it runs, and is left out.
+    """
+
+    def __init__(self, code: Sequence[Any], statics: Sequence[Any], home: str) -> None:
+        self.names, self._statics = Names(), statics
+        self._unnamed: list[tuple[str, Any]] = []
+        super().__init__([*code, *statics], needs_no_watch, code=True, homes=[home])
+
+    @property
+    def reads_unseen_state(self) -> bool:
+        """Whether it looks into memory or files whose changes no snapshot shows."""
+        return self.reads_outside or any(
+            type(value) is CodeType
+            or any(hasattr(type(value), name) for name in _PROTOCOLS)
+            or any(f".{name}" in self.names.read for name in dir(value))
+            for value in self.opaque_objects
+        )
+
+    @property
+    def carries_state(self) -> bool:
+        """Whether a run uses a number that the last one changed, as a warm-up does its count."""
+        carried = self.names.read & self.names.updated
+        return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
+
+    @property
+    def repeats(self) -> bool:
+        """Whether one trace can stand for every run, for as long as a snapshot shows no edit."""
+        return not (
+            self.is_random
+            or self.has_compiled_code
+            or self.reads_unseen_state
+            or self.carries_state
+        )
+
+    def entries(self) -> dict[Change, str]:
+        """All that it reads, with the name by which it does: none for a static argument."""
+        found: dict[Change, str] = {}
+        parts = [("", value) for value in self._statics]
+        for change, name, part in self._named():
+            found[change] = name
+            parts.append((name, part))
+        for name, part in parts:
+            if isinstance(part, np.ndarray):
+                found[id(part), None] = name
+            elif isinstance(part, list | tuple | deque) and (id(part), Items) not in found:
+                found[id(part), Items] = name
+                parts += [(name, item) for item in part]
+            elif isinstance(part, dict):
+                # A key that is text has been judged by name.
+                keys = [k for k in part if type(k) is not str and (id(part), (k,)) not in found]
+                found |= {(id(part), (key,)): name for key in keys}
+                parts += [(name, part[key]) for key in keys]
+        return found
+
+    def _named(self) -> Iterator[tuple[Change, str, Any]]:
+        variables = {
+            id(cell): name
+            for fn, _ in self.nodes.values()
+            if type(fn) is FunctionType
+            for cell, name in zip(fn.__closure__ or (), fn.__code__.co_freevars)
+        }
+        for key, (_, contents) in self.nodes.items():
+            if isinstance(contents, Editable):
+                for entry, part in contents.entries().items():
+                    text = entry[0] if type(entry) is tuple else entry
+                    if isinstance(text, str):
+                        spellings = {variables.get(key, f".{text}")}
+                        spellings |= {text} if type(contents) is Scope else set()
+                        yield from (((key, entry), n, part) for n in spellings & self.names.read)
+
+    def _add(self, node: Node) -> None:
+        value, contents = node
+        if hasattr(type(value), "traced_code"):
+            self._pending += [] if value.host else value.traced_code
+            return
+        # Only a class that code holds, and not just its instances, is likely to make more.
+        held = contents.parts[contents.needs :] if isinstance(contents, Editable) else ()
+        makers = [vars(part).get("__init__") for part in held if isinstance(part, type)]
+        self._pending += [maker for maker in makers if type(maker) is FunctionType]
+        if type(contents) is Class or (type(contents) is Instance and _is_all_users(type(value))):
+            self.nodes[id(value)] = node
+            self._pending += contents.parts[: contents.needs]
+            self._unnamed += contents.entries().items()
+        else:
+            super()._add(node)
+
+    def _read_code(self, code: CodeType) -> None:
+        super()._read_code(code)
+        self.names = self.names.plus(names_of(code))
+
+    def _read_scopes(self, known: Mapping[int, Node]) -> bool:
+        by_any_name = not self._attributes.isdisjoint(("getattr", "vars", "__dict__"))
+        waiting, self._unnamed, count = self._unnamed, [], len(self._pending)
+        for name, part in waiting:
+            is_implied = by_any_name or name in _HOOKS or name.startswith("__")
+            if name in self._attributes or (is_implied and not name.endswith("init__")):
+                self._pending.append(part)
+            else:
+                self._unnamed.append((name, part))
+        return super()._read_scopes(known) or len(self._pending) > count
+
+
+def _is_all_users(kind: type) -> bool:
+    """A base class from a package that is not read may use any attribute."""
+    return not any(is_stateless(base.__module__) for base in kind.__mro__[:-1])
+
+
+def _holds_numbers(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.number | np.ndarray | list | deque)

@@ -1,0 +1,192 @@
+"""Ways for a value to get from a call to its derivative, other than by the rule's own closure."""
+
+import collections
+import dataclasses
+import functools
+import sqlite3
+import types
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import interop
+from engines import COMPILING, assert_close, derivative, each, grad, to_numpy
+from interop import RuleError
+
+X = np.array([0.3, 0.7, 1.1])
+CHANGED = "random, or reads state that changed"
+
+
+def in_a_database(path):
+    db = sqlite3.connect(":memory:")
+    db.execute("create table t(v)")
+
+    def write(v):
+        db.execute("delete from t")
+        db.execute("insert into t values(?)", (v.tobytes(),))
+
+    return write, lambda: np.frombuffer(db.execute("select v from t").fetchone()[0])
+
+
+FILES = {
+    "matlab": lambda path: (
+        lambda v: scipy.io.savemat(path, {"v": v}),
+        lambda: scipy.io.loadmat(path)["v"][0],
+    ),
+    "sparse": lambda path: (
+        lambda v: scipy.sparse.save_npz(path, scipy.sparse.csr_array(v[None])),
+        lambda: scipy.sparse.load_npz(path).toarray()[0],
+    ),
+    "mapped": lambda path: (lambda v: v.tofile(path), lambda: np.array(np.memmap(path, float))),
+    "database": in_a_database,
+}
+
+
+@each()
+@pytest.mark.parametrize("kind", FILES)
+def test_a_slope_that_is_left_in_a_file(engine, kind, tmp_path):
+    write, read = FILES[kind](str(tmp_path / "slope.npz"))
+    square = interop.primitive(lambda x: x**2, host=True)
+    square.rrule(lambda x: (write(2 * x) or x**2, lambda dy: dy * read()))
+    assert_close(grad(engine, lambda x: square(square(x)))(engine.array(X)), 4 * X**3)
+
+
+def by_a_loop(engine, read, write):
+    scale = interop.primitive(lambda x: x * read(), host=True)
+    scale.rrule(lambda x: (x * read(), lambda dy: dy * read()))
+
+    def total(x):
+        return sum(write(k) or scale(x) for k in (1.0, 2.0, 3.0))
+
+    return grad(engine, total)(engine.array(X))
+
+
+@each()
+def test_the_keywords_of_a_partial(engine):
+    read = functools.partial(lambda k: k)
+    assert_close(by_a_loop(engine, read, lambda k: read.keywords.update(k=k)), np.full(3, 6.0))
+
+
+@each()
+def test_the_order_of_a_dict(engine):
+    recent = collections.OrderedDict.fromkeys([1.0, 2.0, 3.0])
+    found = by_a_loop(engine, lambda: next(reversed(recent)), recent.move_to_end)
+    assert_close(found, np.full(3, 6.0))
+
+
+@each(["autograd", "torch"])
+def test_an_attribute_of_an_array(engine):
+    field = engine.array(X) if engine.name == "torch" else X.view(type("Field", (np.ndarray,), {}))
+    with pytest.raises(RuleError, match=CHANGED):
+        by_a_loop(engine, lambda: field.dx, lambda k: setattr(field, "dx", k))
+
+
+def _store(state, x):
+    state.buffer[:] = x
+
+
+WRITTEN = {
+    "in place": (_store, lambda s: s.buffer[0]),
+    "integer": (lambda s, x: setattr(s, "at", int(np.argmax(x))), lambda s: s.at),
+    "tuple": (lambda s, x: vars(s).update(pair=(x[0], x[1])), lambda s: s.pair[0]),
+    "log": (lambda s, x: s.log.append(x[0]), lambda s: s.log[-1]),
+    "within a tuple": (lambda s, x: np.copyto(s.held[0], x), lambda s: s.held[0][0]),
+}
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("kind", WRITTEN)
+def test_a_compiled_array_rule_that_reads_what_its_function_stored(engine, kind):
+    """The gradient alone has no use for the function's value."""
+    write, read = WRITTEN[kind]
+    state = types.SimpleNamespace(buffer=0 * X, at=0, pair=(0.0, 0.0), log=[0.0], held=(0 * X,))
+    f = interop.primitive(lambda x: write(state, x) or x, host=True, out=lambda x: x)
+    f.rrule(lambda x: (f(x), lambda dy: dy * float(read(state))), host=False)
+    with pytest.raises(Exception, match="host code writes"):
+        to_numpy(engine.compiled_grad(f)(engine.array(X)))
+
+
+@dataclasses.dataclass
+class Cache:
+    slope: object = None
+
+
+@each()
+@pytest.mark.parametrize("host", [False, True])
+def test_a_function_that_stores_in_a_tree_argument(engine, host):
+    @interop.primitive(host=host, out=lambda cache, x: x)
+    def square(cache, x):
+        cache.slope = 2 * x
+        return x**2
+
+    square.rrule(lambda c, x: (square(c, x), lambda dy: (None, dy * c.slope)), host=False)
+    cache = Cache(np.zeros(3))
+    for differentiate in engine.grad, *[engine.compiled_grad] * (engine.name in COMPILING):
+        with pytest.raises(Exception, match=r"assigns to 'cache\.slope'"):
+            to_numpy(differentiate(lambda x: square(cache, x))(engine.array(X)))
+
+
+@each()
+def test_a_host_rule_shares_its_tree_with_the_function(engine):
+    @interop.primitive(host=True)
+    def square(cache, x):
+        cache.slope = 2 * x
+        return x**2
+
+    square.rrule(lambda c, x: (square(c, x), lambda dy: (None, dy * c.slope)))
+    cache = Cache()
+    assert_close(grad(engine, lambda x: square(cache, square(cache, x)))(engine.array(X)), 4 * X**3)
+
+
+def noisy_gain(host):
+    rng = np.random.default_rng(0)
+    f = interop.primitive(lambda x: x * rng.normal(), host=host, elementwise=True)
+
+    @f.rrule
+    def _(x):
+        k = rng.normal()
+        return x * k, lambda dy: dy * k
+
+    return f
+
+
+@each(["jax"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_checkpoint_of_jax_does_not_draw_again(engine, compiled):
+    f = noisy_gain(host=True)
+    both = engine.jax.value_and_grad(engine.jax.checkpoint(lambda x: f(x) ** 2))
+    y, slope = (engine.jax.jit(both) if compiled else both)(1.0)
+    assert_close(slope, 2 * y)
+
+
+@each(["torch"])
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("how", ["plain", "reentrant", "compiled"])
+def test_a_checkpoint_of_torch_that_would_draw_again(engine, host, how):
+    from torch.utils.checkpoint import checkpoint
+
+    f, x = noisy_gain(host), engine.array(X).requires_grad_()
+
+    def loss(x):
+        return checkpoint(lambda x: f(x) ** 2, x, use_reentrant=how == "reentrant").sum()
+
+    if how == "compiled":
+        engine.torch.compiler.reset()
+        loss = engine.torch.compile(loss, backend="aot_eager")
+    with pytest.raises(RuleError, match=CHANGED):
+        loss(x).backward()
+
+
+@each(["jax"])
+def test_compiled_forward_mode_of_small_noise_on_a_large_value(engine):
+    rng = np.random.default_rng(0)
+    f = interop.primitive(lambda x: 300 + x * rng.normal(size=3), signature="(n)->(n)")
+
+    @f.frule
+    def _(tangents, x):
+        noise = rng.normal(size=3)
+        return 300 + x * noise, tangents[0] * noise
+
+    assert np.isnan(engine.compile(derivative(engine, f))(engine.array(np.float32(X)))).all()
