@@ -19,6 +19,7 @@ from interop.rules.special._define import (
     integer,
     require_real,
     second_order,
+    spec_like,
     standing_for,
 )
 from interop.rules.special._kernels import bessel, dual, log_bessel
@@ -144,12 +145,9 @@ def _hankel(function: np.ufunc, side: int, kernel: bessel.Bessel) -> Function:
     def value(v: Array, z: Array) -> Array:
         return corrected(function, lambda y, v, z: (y == 0) & np.isfinite(z), formula, v, z + 0j)
 
-    def out(v: Any, z: Any) -> interop.Spec:
-        shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in (v, z)))
-        dtype = np.result_type(*(getattr(x, "dtype", x) for x in (v, z)), 1j)
-        return interop.Spec(shape, dtype)
-
-    made = standing_for(function, value, out=out) if kernel.scaled else function
+    made: Callable[..., Any] = function
+    if kernel.scaled:
+        made = standing_for(function, value, out=lambda v, z: spec_like(v, z, 1j))
     limits = ORDER, *[SCALED] * kernel.scaled
     return define(made, "v z", identity(formula), *limits, slope=slope, needs_value=True)
 

@@ -88,6 +88,13 @@ def standing_for(
     return interop.primitive(function, host=True, elementwise=True, **options)
 
 
+def spec_like(*args: Any) -> interop.Spec:
+    """Of an elementwise result. A Python number takes the precision of the arrays beside it."""
+    arrays = [np.asarray(x) if isinstance(x, list | tuple) else x for x in args]
+    shape = np.broadcast_shapes(*(getattr(x, "shape", ()) for x in arrays))
+    return interop.Spec(shape, np.result_type(*(getattr(x, "dtype", x) for x in arrays)))
+
+
 def mended(
     like: np.ufunc, arguments: str, is_doubtful: Kernel, method: Kernel, usual: Kernel | None = None
 ) -> Function:

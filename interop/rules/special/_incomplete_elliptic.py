@@ -15,6 +15,7 @@ from interop.rules.special._define import (
     in_double,
     integer,
     second_order,
+    spec_like,
     standing_for,
 )
 from interop.rules.special._derivatives import Limit, differentiate
@@ -130,10 +131,15 @@ def _ellipj(u: Array, m: Array) -> tuple[Array, ...]:
     """Beside m = 0 and m = 1 SciPy's values are expansions, which fail as u grows."""
     near, far = np.asarray(m, float), np.abs(u)
     failed = ((near < 1e-9) & (near * far > 1e-5)) | ((near >= 1 - 1e-10) & (near < 1) & (far > 6))
-    return tuple(np.where(failed, np.nan, y)[()] for y in sp.ellipj(u, m))
+    dtype = spec_like(u, m, 1.0).dtype
+    return tuple(np.where(failed, np.nan, y).astype(dtype)[()] for y in sp.ellipj(u, m))
 
 
-ellipj = standing_for(sp.ellipj, _ellipj)
+def _four_outputs(u: Any, m: Any) -> tuple[interop.Spec, ...]:
+    return (spec_like(u, m, 1.0),) * 4
+
+
+ellipj = standing_for(sp.ellipj, _ellipj, out=_four_outputs)
 ellipj.examples(lambda rng: [Example(rng.uniform(0.5, 3.0, 2), rng.uniform(0.3, 0.7, 2))])
 
 
