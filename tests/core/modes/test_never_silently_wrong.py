@@ -155,12 +155,11 @@ def test_a_captured_parameter_beside_constants_has_its_gradient(engine, mode):
 def test_a_parameter_captured_from_an_outer_derivative(engine, outer, inner):
     x = engine.array(X)
     mixed = outer(engine, lambda w: inner(engine, lambda x: _scaling(w)(x) ** 2)(x))
-    try:
-        result = mixed(2 * x)
-    except RuleError as error:
-        assert "Pass it as a positional argument" in str(error)  # noqa: PT017
+    if engine.name == "torch":
+        with pytest.raises(RuleError, match="Pass it as a positional argument"):
+            mixed(2 * x)
     else:
-        assert_close(result, 8 * X**2)
+        assert_close(mixed(2 * x), 8 * X**2)
 
 
 @each(COMPILING)
@@ -255,12 +254,13 @@ def test_an_edit_after_the_forward_pass(engine, edited, kind, size):
     target = {"constant": w, "input": x, "output": y}[edited]
     target = target.detach() if hasattr(target, "detach") else target
     target *= 3
-    try:
-        gradient = pullback(engine.array(np.ones(size)))
-    except (RuntimeError, RuleError) as error:
-        assert "modified by an inplace operation" in str(error)  # noqa: PT017
+    is_kept = edited != "output" or kind not in ("frule", "host_only")
+    is_copied = {"torch": edited == "constant", "jax": True, "autograd": size < 2**20}[engine.name]
+    if is_kept and not is_copied:
+        with pytest.raises((RuntimeError, RuleError), match="modified by an inplace operation"):
+            pullback(engine.array(np.ones(size)))
     else:
-        assert_close(gradient, expected)
+        assert_close(pullback(engine.array(np.ones(size))), expected)
 
 
 def _double_in_place(x):
