@@ -34,7 +34,7 @@ from interop_jax._sharding import over_shards
 def apply(call: Call, xs: list[Array]) -> list[Array]:
     if not any(map(is_tracer, xs)):
         return call.value(xs)
-    if not any(map(is_staged, xs)):
+    if not is_staged(xs):
         rule = call.choice.reverse
         if rule is None or "reverse" not in rule.modes or (opened := Linearization.of(xs)) is None:
             return RuleOp(call)(*xs)

@@ -147,8 +147,7 @@ class JaxEngine(Engine):
     def runs_later(self, xs: list[Array]) -> bool:
         return any(map(is_tracer, xs))
 
-    def is_staged(self, xs: list[Array]) -> bool:
-        return any(map(is_staged, xs))
+    is_staged = staticmethod(is_staged)
 
     def is_constant(self, x: Array) -> bool:
         return not is_tracer(x)

@@ -88,9 +88,14 @@ def concrete_value(x: Array) -> Array | None:
     return x.to_concrete_value() if is_tracer(x) else x
 
 
-def is_staged(x: Array) -> bool:
-    """Whether `x` has no value yet, as under `jit`, `scan` or `checkpoint`."""
-    return isinstance(underlying(x), partial_eval.DynamicJaxprTracer)
+def is_staged(xs: Sequence[Array]) -> bool:
+    """Whether an operation on `xs` would run later, as under `jit`, `scan` or `checkpoint`.
+
+    There it does so even on a tracer that has a value, which the traced function has captured.
+    """
+    if any(isinstance(underlying(x), partial_eval.DynamicJaxprTracer) for x in xs):
+        return True
+    return any(map(is_tracer, xs)) and is_compiling()
 
 
 def is_compiling() -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from interop import Primitive, RuleError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import Layout, Snapshot
+from interop.adapter.staging import Layout, Snapshot, Usage
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -28,10 +28,12 @@ from interop_torch._internals import (
 )
 from interop_torch._limits import is_for_onnx
 from interop_torch._modules import with_parameters
-from interop_torch._opaque import find, key_for, library
+from interop_torch._opaque import find, is_known, key_for, library
 from interop_torch._tracking import is_tracked
 
 _TENSOR = "<tensor>"
+_COMMENT = " # "
+"""After a portable key, before one that only this process can read."""
 
 
 def outlives_python(xs: Sequence[Tensor]) -> bool:
@@ -50,22 +52,29 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
     if not places:
         return None
     tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
-    if all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves):
+    if all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves) and not _reads_settings(primitive):
         return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
     layout = Layout(structure, leaves, places)
-    state = Snapshot(layout.leaves, [primitive.__module__])
+    values = [primitive, *layout.leaves]
+    state = Snapshot(values, [primitive.__module__])
 
     def call(*xs: Any) -> Any:
-        def run(statics: list[Any]) -> Any:
-            args, kwargs = Layout(structure, statics, places).build(xs)
-            return primitive(*args, **kwargs)
+        def run(old: list[Any]) -> Any:
+            args, kwargs = Layout(structure, old[1:], places).build(xs)
+            return old[0](*args, **kwargs)
 
-        return state.run_restored(run, layout.leaves, state.edits())[0]
+        return state.run_restored(run, values, state.edits())[0]
 
     return tracer.create_proxy("call_function", call, proxies, {})
 
 
 _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
+
+
+def _reads_settings(primitive: Primitive[..., Any]) -> bool:
+    """If so, each call in a graph must keep the state that it was recorded in."""
+    code = [primitive.fn, *(rule.run for rule in primitive.rules)]
+    return Usage(code, [], primitive.__module__).reads_data
 
 
 def with_sizes_fixed(tree: Any) -> Any:
@@ -85,9 +94,10 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
         return _apply.value_first(call, xs)
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (with_parameters(call.primitive, tuple(args)), kwargs)
-    key = _portable_key(primitive, arguments) or key_for(
-        (primitive, arguments, call.state()), f"{call.name}:{primitive.__name__}"
-    )
+    key = _portable_key(primitive, arguments)
+    if key is None or _reads_settings(primitive):
+        local = key_for((primitive, arguments, call.state()), f"{call.name}:{primitive.__name__}")
+        key = local if key is None else f"{key}{_COMMENT}{local}"
     _pending[key] = call  # The caller needs to know the tree of the outputs.
     try:
         return list(torch.ops.interop.call(key, xs))
@@ -115,6 +125,8 @@ def _portable_key(primitive: Primitive[..., Any], arguments: Any) -> str | None:
 def _read(key: str) -> tuple[Any, ...]:
     if not key.startswith("("):
         return find(key)  # type: ignore[no-any-return]
+    if is_known(local := key.rpartition(_COMMENT)[2]):
+        return find(local)  # type: ignore[no-any-return]
     module, name, arguments = ast.literal_eval(key)
     # A saved graph is data, so it does not get to import anything.
     primitive = getattr(sys.modules.get(module), name, None)

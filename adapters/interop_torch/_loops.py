@@ -76,7 +76,8 @@ def _iterate(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
                 return xs
             xs = body(xs)
         elif any(list(layers(going))[-1].flatten().tolist()):
-            xs = [torch.where(going, new, old) for new, old in zip(body(xs), xs)]
+            turned = body([x.clone() for x in xs])  # It may edit them, in rows that have ended too.
+            xs = [torch.where(going, new, old) for new, old in zip(turned, xs)]
         else:
             return xs
 
@@ -90,7 +91,8 @@ class _Loop(Opaque):
         self.fn, self.count = fn, count
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        ys = self.fn(*(x.detach() for x in xs))
+        state, captured = xs[: self.count], xs[self.count :]
+        ys = self.fn(*(x.detach().clone() for x in state), *(x.detach() for x in captured))
         return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:

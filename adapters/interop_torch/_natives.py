@@ -84,11 +84,12 @@ def _solve(f: Call, A: Tensor, B: Tensor, *, left: bool = True) -> Any:
 @_translates(linalg.lstsq)
 def _lstsq(f: Call, input: Tensor, b: Tensor, rcond: Any = None, *, driver: Any = None) -> Any:
     vectors = b.ndim > 1 and b.shape == input.shape[:-1]
+    driver = driver or ("gelsy" if input.is_cpu else "gels")
+    rcond = 0.0 if driver == "gels" else rcond  # That one takes the rank to be full.
     x, residuals, rank, values = f(
         input, b[..., None] if vectors else b, **_options(rcond=(rcond, None))
     )
     # What each of torch's drivers leaves empty.
-    driver = driver or ("gelsy" if input.is_cpu else "gels")
     empty = values.new_empty(0)
     return return_types.linalg_lstsq((
         x[..., 0] if vectors else x,

@@ -46,8 +46,12 @@ def key_for(value: Any, name: str) -> str:
     return entry.key
 
 
+def is_known(key: str) -> bool:
+    return key in _objects
+
+
 def find(key: str) -> Any:
-    if key not in _objects:
+    if not is_known(key):
         raise RuleError(
             f"this graph calls {key.partition(':')[0]} as it was traced in another process: "
             "compile or export it again in this one"

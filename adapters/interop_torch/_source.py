@@ -141,7 +141,9 @@ class TorchSource(Source):
             return super().jvp(fn, xs, given, tangents)
         if not (in_dual_level() or any(x.requires_grad for x in (*xs, *tangents))):
             with contextlib.suppress(NotImplementedError), forward_ad.dual_level():
-                duals = list(map(forward_ad.make_dual, pick(xs, given), tangents))
+                # Code that takes a gradient of its own detaches an input that requires none.
+                tracked = [x.detach().requires_grad_() for x in pick(xs, given)]
+                duals = list(map(forward_ad.make_dual, tracked, tangents))
                 pairs = list(map(forward_ad.unpack_dual, fn(place(duals, given, xs))))
                 return [y for y, _ in pairs], [dy for _, dy in pairs]
         ys, pullback = self.vjp(fn, xs, given)

@@ -14,8 +14,9 @@ from interop._base.backend import Like
 from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
 from interop._base.spec import Array
+from interop._state.writes import is_same
 from interop._values.layout import Layout, TreeMismatchError
-from interop._values.trees import flatten, unflatten
+from interop._values.trees import flatten, leaf_paths, unflatten
 
 T = TypeVar("T")
 
@@ -56,21 +57,42 @@ def _with_integer_arrays(engine: Engine, state: Any) -> Any:
 
 
 def _next_state(engine: Engine, layout: Layout, likes: list[Like], state: Any) -> list[Array]:
-    try:
-        values = layout.gather(state, [True] * len(likes))
-    except TreeMismatchError as error:
-        raise RuleError(
-            f"for state{error.path}, the body of while_loop returned {error.detail}: "
-            "return the same tree as the state"
-        ) from None
-    xs = []
-    for path, value, (shape, dtype, _) in zip(layout.paths(), values, likes):
+    leaves, places, xs = _leaves_like(layout, state), set(layout.places), []
+    for place, (old, new) in enumerate(zip(layout.leaves, leaves)):
+        if place not in places and not is_same(old, new):
+            raise RuleError(
+                f"the body of while_loop changed state{leaf_paths(layout.structure)[place]} from "
+                f"{old!r}, which is no array or number and so is fixed: start with an array"
+            )
+    for place, (shape, dtype, _) in zip(layout.places, likes):
+        value = leaves[place]
         x = value if owner_name(type(value)) else engine.asarray(value, likes)
         kinds = engine.kind(x.dtype), engine.kind(dtype)
         if tuple(x.shape) != tuple(shape) or "buifc".find(kinds[0]) > "buifc".find(kinds[1]):
+            path = leaf_paths(layout.structure)[place]
             raise RuleError(
                 f"the body of while_loop turned state{path} from {dtype} of shape {tuple(shape)} "
                 f"into {x.dtype} of shape {tuple(x.shape)}: start with the latter"
             )
         xs.append(engine.cast(x, dtype))
     return xs
+
+
+def _leaves_like(layout: Layout, state: Any) -> list[Any]:
+    """Those of `state`, in the order of the first state's."""
+    leaves, structure = flatten(state)
+    if structure == layout.structure:
+        return leaves
+    count = len(layout.leaves)
+    try:
+        ordered = Layout(layout.structure, layout.leaves, range(count)).gather(
+            state, [True] * count
+        )
+        if len(leaves) != count:
+            raise TreeMismatchError(0, "", state, f"a tree of {count} leaves")
+    except TreeMismatchError as error:
+        raise RuleError(
+            f"for state{error.path}, the body of while_loop returned {error.detail}: "
+            "return the same tree as the state"
+        ) from None
+    return ordered

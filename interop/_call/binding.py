@@ -168,7 +168,7 @@ def _take_positional(
 def _as_tree(primitive: Primitive[..., Any], engine: Backend, position: int, value: Any) -> Any:
     """A static argument is one leaf. So is a list of numbers for a ufunc, which reads an array."""
     is_static = position in primitive.static
-    if not (is_static or (type(value) in (list, tuple) and primitive.is_like_a_ufunc)):
+    if not (is_static or (type(value) in (list, tuple, range) and primitive.is_like_a_ufunc)):
         return value
     if not _has_engine_array(value):
         return StaticLeaf(value) if is_static else np.asarray(value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -96,29 +97,49 @@ def is_one_call(call: Call, batch: Batch, stacked: Sequence[bool]) -> bool:
     """
     if not covers(stacked, batch.mapped):
         return False
+    is_declared = call.primitive.elementwise and call.primitive.out is not None
     return not any(
-        batch.size in spec.shape or (stacked[index] and 1 in spec.shape)
-        for index, spec in _of_higher_rank(call, batch, stacked)
+        is_declared or batch.size in shape or (is_stacked and 1 in shape)
+        for _, shape, is_stacked in _of_higher_rank(call, batch, stacked)
     )
 
 
-def _of_higher_rank(call: Call, batch: Batch, stacked: Sequence[bool]) -> list[tuple[int, Spec]]:
-    """The operands with an axis that broadcasting would pair with another's batch axis."""
-    is_aligned = call.primitive.elementwise or call.primitive.broadcasts
-    if is_aligned or call.plan.cores is not None or not any(stacked):
+def _of_higher_rank(
+    call: Call, batch: Batch, stacked: Sequence[bool]
+) -> list[tuple[int | None, tuple[int, ...], bool]]:
+    """The arrays with an axis that broadcasting would pair with another's batch axis.
+
+    Each has its index, unless it is static, its shape, and whether it is `stacked`.
+    """
+    plan = call.plan
+    if call.primitive.broadcasts or plan.cores is not None or not any(stacked):
         return []
-    operands = batch.specs[: call.plan.operands]
-    lowest = min(spec.ndim for spec, stack in zip(operands, stacked) if stack)
-    return [(index, spec) for index, spec in enumerate(operands) if spec.ndim > lowest]
+    arrays: list[tuple[int | None, tuple[int, ...], bool]] = [
+        (index, spec.shape, stacked[index])
+        for index, spec in enumerate(batch.specs[: plan.operands])
+    ]
+    ranks = [len(shape) for _, shape, is_stacked in arrays if is_stacked]
+    arrays += [(None, shape, False) for shape in map(_static_shape, plan.statics())]
+    if call.primitive.elementwise:  # Its positional arguments are lined up for it.
+        return [array for array in arrays[plan.positional :] if len(array[1]) > max(ranks)]
+    return [array for array in arrays if len(array[1]) > min(ranks)]
+
+
+def _static_shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, list | tuple | range):
+        return (len(value), *_static_shape(value[0])) if value else (0,)
+    return value.shape if isinstance(value, np.ndarray) else ()
 
 
 def refuse_misalignment(call: Call, batch: Batch, error: ValueError) -> None:
     """Name the cause, if `error` says that the arguments of a batch do not broadcast."""
     higher = _of_higher_rank(call, batch, stackable(call))
-    if higher and "broadcast" in str(error):
+    if higher and call.primitive.batched and "broadcast" in str(error):
+        index = higher[0][0]
+        label = "a static argument" if index is None else f"'{call.plan.label(index)}'"
         raise RuleError(
             f"{call.name} has batched=, so its arguments get the batch's axis first, but "
-            f"'{call.plan.label(higher[0][0])}' has more axes than another, and the code does not "
+            f"{label} has more axes than another, and the code does not "
             f"line them up: {error}. Index them, as in w[..., None], or give signature= instead."
         ) from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -25,16 +26,32 @@ def push(
         return run_users_code(call, backend, _run_frule, call, rule, backend, xs, trees, tangents)
 
     trees, has_indices = _tangent_trees(call, rule, backend, xs, tangents)
-    ys, dys = run(trees)
     if not has_indices:
-        return ys, dys
+        return run(trees)
     # A rule may take the integers for numbers, and so for a tangent that should have been zero.
     # It is linear, so what they add is what it gives when the floats do not move.
+    xp = backend.xp
     _, offsets = run(_tangent_trees(call, rule, backend, xs, [None] * len(tangents))[0])
-    for index, offset in enumerate(offsets):
-        if dys[index] is not None and offset is not None:
-            dys[index] = dys[index] - backend.xp.where(backend.xp.isfinite(offset), offset, 0)
-    return ys, dys
+    offsets = [None if x is None else xp.where(xp.isfinite(x), x, 0) for x in offsets]
+    scale = _far_above(backend, offsets)
+
+    def times(x: Array, factor: Array) -> Array:
+        return x if x is None or factor is None else x * backend.cast(factor, x.dtype)
+
+    scaled = [times(tangent, scale) for tangent in tangents]
+    ys, dys = run(_tangent_trees(call, rule, backend, xs, scaled)[0])
+    dys = [dy if dy is None or offset is None else dy - offset for dy, offset in zip(dys, offsets)]
+    return ys, [times(dy, None if scale is None else 1 / scale) for dy in dys]
+
+
+def _far_above(backend: Backend, offsets: list[Array]) -> Array:
+    """A power of two, at least 1, by which tangents stand clear of the rounding of `offsets`."""
+    xp = backend.xp
+    sizes = [xp.max(xp.abs(x)) for x in offsets if x is not None and 0 not in x.shape]
+    if not sizes:
+        return None
+    size = functools.reduce(xp.maximum, sizes)
+    return 2.0 ** xp.ceil(xp.log2(xp.maximum(size / float(xp.finfo(size.dtype).eps) ** 0.5, 1.0)))
 
 
 def _tangent_trees(

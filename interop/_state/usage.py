@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from inspect import ismodule
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -46,6 +47,11 @@ class Usage(Graph):
         """Whether a run uses a number that the last one changed, as a warm-up does its count."""
         carried = self.names.read & self.names.updated
         return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
+
+    @property
+    def reads_data(self) -> bool:
+        """Whether it finds anything but code in a variable or an attribute."""
+        return not all(callable(part) or ismodule(part) for _, _, part in self._named())
 
     @property
     def repeats(self) -> bool:

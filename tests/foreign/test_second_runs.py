@@ -99,3 +99,13 @@ def test_rows_that_return_other_keys():
     f = interop.foreign(lambda x: {"up" if x > 0 else "down": x}, "torch")
     with pytest.raises(interop.RuleError, match="other keys"):
         jax.vmap(f)(jnp.array([1.0, -1.0]))
+
+
+def test_forward_mode_of_a_function_that_takes_its_own_gradient():
+    def forces(x):
+        x = x if x.requires_grad else x.detach().requires_grad_()
+        return torch.autograd.grad((x**3).sum(), x, create_graph=True)[0]
+
+    x = jnp.array([1.0, 2.0])
+    assert_close(jax.jvp(interop.foreign(forces, "torch"), (x,), (x,))[1], 6 * x**2)
+    assert_close(jax.jacfwd(interop.foreign(forces, "torch"))(x), np.diag(6 * x))

@@ -193,3 +193,14 @@ def _in_checkpoint(reentrant):
 def test_refusals(fn, replacements, message):
     with pytest.raises(RuleError, match=message):
         override(fn, replacements)(positive(3, 3))
+
+
+def test_the_driver_that_cuts_no_singular_value():
+    t = torch.linspace(0, 1e8, 9, dtype=torch.float64)
+    a = torch.stack([t**0, t * 1e8], 1)
+
+    def fit(a):
+        return torch.linalg.lstsq(a, 1 + t[:, None] / 1e8, driver="gels").solution
+
+    found = override(fit, {torch.linalg.lstsq: linalg.lstsq})(a)
+    np.testing.assert_allclose(found[:, 0], [1, 1e-16], rtol=1e-9)

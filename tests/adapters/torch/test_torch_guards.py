@@ -365,3 +365,28 @@ def test_a_pullback_that_draws(draw):
     noisy.rrule(lambda x: (x * 1, lambda dy: dy + float(draw())), surrogate=True)
     f = compiled(lambda x: noisy(x), fullgraph=False)
     assert len({value_and_slope(f)[1] for _ in range(3)}) == 3
+
+
+@interop.primitive
+def by_the_global(x):
+    return x * K
+
+
+by_the_global.partials(lambda y, x: K)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [lambda f: torch.export.export(Wrapper(f), (ONE,)).module(), torch.fx.symbolic_trace],
+    ids=["export", "fx"],
+)
+def test_a_recorded_graph_keeps_the_globals_of_a_named_primitive(trace):
+    def chain(x):
+        for k in 2.0, 3.0:
+            _set_global(k)
+            x = by_the_global(x)
+        return x
+
+    recorded = trace(chain)
+    _set_global(5.0)
+    assert value_and_slope(recorded) == (6, 6)

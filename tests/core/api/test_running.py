@@ -138,6 +138,38 @@ def test_each_row_of_a_batch_loops_as_long_as_it_needs(engine):
         assert_close(f(engine.array(a)), expected)
 
 
+@each(COMPILING)
+def test_a_body_that_counts_in_place(engine):
+    def halved(state):
+        y, turns = state
+        turns += 1
+        return y / 2, turns
+
+    turns = interop.primitive(lambda x: interop.while_loop(lambda s: s[0] > 1, halved, (x, 0))[1])
+    for f in (engine.vmap(turns), engine.compile(engine.vmap(turns))):
+        assert_close(f(engine.array(np.array([1.0, 6, 20]))), np.array([0, 3, 5]))
+
+
+@each()
+@pytest.mark.parametrize(
+    ("start", "turn", "message"),
+    [
+        (None, lambda x, _: x, r"state\[1\] from None"),
+        ("start", lambda x, _: "done", r"state\[1\] from 'start'"),
+        ([], lambda x, past: [*past, x], "same tree"),
+    ],
+)
+def test_what_is_no_array_cannot_change_in_a_loop(engine, start, turn, message):
+    @interop.primitive
+    def f(x):
+        return interop.while_loop(
+            lambda s: s[0] < 2, lambda s: (s[0] + 1, turn(x, s[1])), (0, start)
+        )
+
+    with pytest.raises(RuleError, match=message):
+        engine.adapter.register(f)(X)
+
+
 @each()
 @each_mode
 def test_the_loop_itself_has_no_derivative(engine, mode):

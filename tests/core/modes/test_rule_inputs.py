@@ -216,3 +216,29 @@ def test_a_replaced_rule_that_was_compiled_on_constants(engine):
     for slope in (2.0, 3.0):
         f.rrule(lambda x, slope=slope: (x * 1, lambda dy: slope * dy))
         assert scaled(1.0) == slope
+
+
+@each()
+@pytest.mark.parametrize("mass", [np.float32(1e5), np.float32(3e8), np.float64(2e30)])
+def test_cancelling_large_integers_keeps_the_digits_of_a_tangent(engine, mass):
+    total = interop.primitive(lambda p: p["m"] * p["n"])
+    total.frule(lambda d, p: (total(p), d[0]["m"] * p["n"] + p["m"] * d[0]["n"]))
+    count, step = engine.array(np.int32(3)), engine.array(mass.dtype.type(0.1))
+    _, slope = engine.jvp(lambda m: total({"m": m, "n": count}), engine.array(mass), step)
+    assert_close(slope, 0.3, rtol=1e-6)
+
+
+def _times(x, *, w):
+    return x * w
+
+
+def _broadcast(x, *, w):
+    return interop.Spec(np.broadcast_shapes(x.shape, np.shape(w)), x.dtype)
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("w", [np.array([1.0, 2.0]), (1.0, 2.0)], ids=["array", "tuple"])
+@pytest.mark.parametrize("options", [{"batched": True}, {"elementwise": True, "out": _broadcast}])
+def test_a_batch_is_not_paired_with_a_static_array(engine, options, w):
+    f, x = interop.primitive(_times, host=True, **options), np.array([1.0, 3.0])
+    assert_close(engine.vmap(lambda x: f(x, w=w))(engine.array(x)), np.outer(x, w))

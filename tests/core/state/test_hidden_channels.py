@@ -190,3 +190,23 @@ def test_compiled_forward_mode_of_small_noise_on_a_large_value(engine):
         return 300 + x * noise, tangents[0] * noise
 
     assert np.isnan(engine.compile(derivative(engine, f))(engine.array(np.float32(X)))).all()
+
+
+@each(["jax"])
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("stage", ["scan", "jit", "checkpoint"])
+def test_a_loop_in_traced_code_that_has_captured_the_argument(engine, host, stage):
+    jax, settings = engine.jax, {}
+    f = interop.primitive(lambda x: settings["k"] * x**2, host=host, elementwise=True)
+    f.partials(lambda y, x: 2 * settings["k"] * x, host=host)
+
+    def loss(x):
+        def terms():
+            return sum(settings.update(k=k) or f(x) for k in (1.0, 2.0, 3.0))
+
+        if stage == "scan":
+            return jax.lax.scan(lambda total, _: (total + terms(), None), 0.0, length=1)[0]
+        return getattr(jax, stage)(terms)()
+
+    assert_close(jax.value_and_grad(loss)(1.0), (6.0, 12.0))
+    assert_close(jax.vmap(loss)(np.ones(2)), np.full(2, 6.0))
