@@ -55,6 +55,7 @@ from interop._format.ufuncs import is_ufunc, without_scipy_dispatch
 from interop._state import contents
 from interop._state.contents import Contents
 from interop._state.origins import is_stateless, native_base
+from interop._values.arguments import subclass_advice
 from interop._values.dispatch import find_engine
 from interop._values.tangents import describe
 from interop._values.trees import flatten, unflatten
@@ -211,13 +212,23 @@ class Primitive(Generic[P, R]):
                 args, kwargs = self.signature.bind(args, kwargs)
             if not kwargs and (run := ufunc_runner.get()):
                 return run(self.ufunc, args)
-        elif self.host:
-            args, kwargs = self._for_host_code(args, kwargs)
+        else:
+            if "numpy.ma" in sys.modules and is_stateless(self.__module__):
+                self._refuse_masks((*args, *kwargs.values()))
+            if self.host:
+                args, kwargs = self._for_host_code(args, kwargs)
         y = self.fn(*args, **kwargs)
         # An engine may show only in the result, if a static argument holds its arrays.
         if self.rules and not self.host and (engine := find_engine((y,), {})):
             return cast(Any, engine).refuse_bypass(self, args, kwargs, y)
         return y
+
+    def _refuse_masks(self, values: Any) -> None:
+        """The library's formulas would use what lies under a mask."""
+        for value in values:
+            for item in value if type(value) is list else (value,):
+                if isinstance(item, np.ma.MaskedArray):
+                    raise RuleError(f"an argument of {self.__name__} is {subclass_advice(item)}")
 
     def _for_host_code(self, args: Any, kwargs: Any) -> Any:
         """Host code may read memory in order, so a NumPy caller's arrays are made contiguous."""

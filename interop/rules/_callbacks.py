@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import interop
 from interop import Array, Thunk, ZeroTangent
 from interop.tree import flatten, unflatten
@@ -31,7 +33,7 @@ def with_captured(function: str, name: str, fn: Any, *trees: Any) -> Any:
 
 def is_inexact(leaf: Any) -> bool:
     """Whether a leaf is an array of real or complex numbers."""
-    if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+    if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")) or isinstance(leaf, np.integer):
         return False
     try:
         return bool(interop.namespace(leaf).isdtype(leaf.dtype, _INEXACT))

@@ -91,3 +91,7 @@ def test_plain_backward_of_a_singular_determinant():
     a = torch.tensor([[1.0, 2], [2, 4]], requires_grad=True)
     xp.linalg.det(a).backward()
     assert a.grad.tolist() == [[4, -2], [-2, 1]]
+
+
+def test_a_long_norm_keeps_its_digits():
+    assert abs(xp.linalg.vector_norm(torch.full((10**6,), 0.1), ord=1) - 1e5) < 0.1

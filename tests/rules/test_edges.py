@@ -7,7 +7,7 @@ import scipy.linalg
 
 import interop
 from engines import assert_close, each, grad, to_numpy
-from interop.rules import linalg, sparse, special
+from interop.rules import basic, functional, linalg, sparse, special
 from interop.rules.implicit import ConvergenceError, bracketed_root
 from interop.rules.integrate import quad
 from interop.rules.interpolate import interp
@@ -111,3 +111,20 @@ def test_a_slice_of_forward_modes_zeros_reaches_host_code(engine):
     found = torch.func.jacrev(torch.func.jacfwd(total))(engine.array(np.array(0.5)))
     weight = (scipy.linalg.sqrtm(matrix.numpy()) * matrix.numpy()).sum()
     assert_close(found, np.array(-weight / 4 / 0.5**1.5))
+
+
+MASKED = np.ma.masked_equal([1.0, 2, -999], -999)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: functional.sum_map(np.square, MASKED),
+        lambda: functional.sum_map(lambda v: v * MASKED, np.ones(3)),
+        lambda: basic.concat([MASKED, MASKED]),
+        lambda: special.gammainc(2.0, MASKED),
+    ],
+)
+def test_a_mask_is_not_dropped_on_plain_numpy(call):
+    with pytest.raises(interop.RuleError, match="asked"):
+        call()

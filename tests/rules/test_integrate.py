@@ -1,5 +1,7 @@
 """`quad` against closed forms."""
 
+import math
+
 import numpy as np
 import pytest
 import scipy.special
@@ -179,3 +181,49 @@ def test_bad_arguments():
 def test_a_tail_that_is_lost_to_an_overflowing_denominator(f, dtype):
     with pytest.raises(ConvergenceError, match="denominator overflows"):
         quad(lambda t, _: f(t), dtype(0), dtype(INF))
+
+
+@engines.each(["autograd"])
+@pytest.mark.parametrize(
+    ("dtype", "place"), [(np.float32, 1e-3), (np.float32, 0.999), (np.float32, 1e-7), (float, 5e-6)]
+)
+def test_a_jump_that_is_close_to_a_limit(engine, dtype, place):
+    def area(p):
+        return quad(lambda t, p: engine.xp.where(t > p, engine.xp.exp(-t), 0), 0, 1, p)
+
+    p = np.asarray(place, dtype)
+    np.testing.assert_allclose(area(p), exp(-place) - exp(-1), atol=np.finfo(dtype).eps ** 0.7)
+    with pytest.raises(interop.RuleError, match="jumps between the limits"):
+        engine.grad(area)(p)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 1e-6), (np.float64, 1e-13)])
+@pytest.mark.parametrize("upper", [1, INF])
+def test_a_narrow_peak_on_a_limit(dtype, width, upper):
+    y = quad(lambda t, _: exp(-t) + exp(-t / width) / width, dtype(0), dtype(upper))
+    np.testing.assert_allclose(y, 2 - exp(-upper), rtol=np.finfo(dtype).eps ** 0.6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a", "b"), [(np.float32, 1, 1e20), (np.float32, 1e-20, 1), (np.float64, 1e-50, 1)]
+)
+def test_a_power_is_not_followed_past_a_limit(dtype, a, b):
+    y = quad(lambda t, _: t**-0.9, dtype(a), dtype(b))
+    np.testing.assert_allclose(y, 10 * (b**0.1 - a**0.1), rtol=np.finfo(dtype).eps ** 0.6)
+
+
+def test_nor_past_a_distant_cut_off():
+    with pytest.raises(ConvergenceError):
+        quad(lambda t, _: t**-1.1 * exp(-t / 1e20), np.float32(1), np.float32(INF))
+
+
+def test_a_function_that_raises_on_a_limit():
+    assert_close(quad(lambda t, _: math.log(t), 0, 1), -1.0)
+
+
+@each_engine
+def test_integer_limits(engine):
+    one = engine.array(np.float32(1))
+    assert_close(quad(lambda t, p: p * t, np.int64(0), np.int64(2), one), 2.0, rtol=1e-6)
+    with pytest.raises(interop.RuleError, match="would round"):
+        quad(lambda t, p: p, 1_700_000_100, 1_700_000_160, one)

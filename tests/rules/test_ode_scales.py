@@ -150,3 +150,9 @@ def test_only_the_derivative_may_depend_on_such_times(engine, mode):
     assert float(at(lambda y, t, p: p * y)(zero)) == pytest.approx(2, rel=1e-5)
     with pytest.raises(interop.RuleError, match="too far from zero"):
         at(lambda y, t, p: p * engine.np.cos(t))(zero)
+
+
+@each(["jax"])
+def test_timestamps_that_jax_would_round(engine):
+    with engine.jax.enable_x64(False), pytest.raises(interop.RuleError, match="would round"):
+        odeint(lambda y, t, _: y * 0 + 1, engine.np.zeros(()), [1_700_000_100, 1_700_000_160], None)

@@ -120,10 +120,10 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
     x = _promotion.floating(x)
     if axis == ():
         x, axis, keepdims = x[None], 0, False
-    if ord == 0 or not (_transforms.forward_mode() or 0 in x.shape):
+    if ord == 0:
         return torch.linalg.vector_norm(x, ord, axis, keepdims)
-    # torch's forward rule writes in place, which reverse mode over it refuses. And it has no
-    # greatest element of an empty array.
+    # torch's own adds in order, and so loses digits. Its forward rule writes in place, which
+    # reverse mode over it refuses. And it has no greatest element of an empty array.
     return _formulas.vector_norm(_xp, x, axis, keepdims, ord)
 
 

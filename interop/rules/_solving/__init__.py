@@ -9,7 +9,7 @@ from .failure import (
     require,
     require_repeated,
 )
-from .packing import Bound, Field, Packing, bound_between, flat_problem
+from .packing import Bound, Field, Packing, bound_between, flat_problem, require_whole
 
 __all__ = [
     "Bound",
@@ -28,6 +28,7 @@ __all__ = [
     "repeats",
     "require",
     "require_repeated",
+    "require_whole",
     "row",
     "with_row",
 ]

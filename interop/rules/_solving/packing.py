@@ -18,6 +18,7 @@ from interop import Array
 from interop.tree import flatten, leaf_paths, unflatten
 
 from .._callbacks import is_inexact, with_captured
+from .failure import require
 from .keys import WithKeys, put_keys, take_keys
 
 
@@ -210,14 +211,30 @@ def bound_between(
     """The argument `f` with its parameters, and the ends of its interval as real arrays."""
     for name, end in ends.items():
         is_real = isinstance(end, numbers.Real)
-        if hasattr(end, "dtype"):
+        if hasattr(end, "dtype") and not is_real:
             is_real = not interop.namespace(end).isdtype(end.dtype, "complex floating")
         if not is_real:
             raise interop.RuleError(
                 f"{function}: argument '{name}' is {end!r}. Pass a real number or array."
             )
     fn, params, arrays = with_captured(function, "f", fn, _opened(params), list(ends.values()))
-    return Bound(fn, params), _floating(arrays, (fn, params))
+    lower, upper = _floating(arrays, (fn, params))
+    if not all(is_inexact(end) or isinstance(end, float) for end in arrays):
+        lower = require_whole(lower, upper, lower, f"{function}: the ends of the interval")
+    return Bound(fn, params), [lower, upper]
+
+
+def require_whole(first: Array, last: Array, x: Array, subject: str) -> Array:
+    """`x`, unless the integers that became `first` and `last` were rounded by much of their gap."""
+    xp, (first, last) = interop.namespace(first, last), interop.stop_gradient((first, last))
+    eps = float(xp.finfo(xp.result_type(first, last)).eps)
+    error = eps * xp.minimum(xp.abs(first), xp.abs(last))
+    message = (
+        f"{subject} are integers that {first.dtype} would round. Measure them from a nearer "
+        "origin, or use float64."
+    )
+    is_lost = (error > 1) & (error > eps**0.5 * xp.abs(last - first))
+    return require(~xp.any(is_lost), x, message, interop.RuleError)
 
 
 def flat_problem(

@@ -61,6 +61,8 @@ def sum_map(
 def _keeping_shape(f: Callable[[Array], Array], x: Array) -> Array:
     y = f(x)
     shape = getattr(y, "shape", () if isinstance(y, int | float | complex) else None)
+    if isinstance(y, np.ma.MaskedArray):
+        raise interop.RuleError("sum_map: argument 'f' returned a masked array. Fill it with 0.")
     if shape != x.shape:
         found = f"a {type(y).__name__}" if shape is None else f"the shape {tuple(shape)}"
         raise interop.RuleError(

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from array_api_compat import device
 
 import interop
 from interop import Array, Example, ZeroTangent
+from interop.tree import flatten
 
-from .._callbacks import Places, lazy_cotangent, linearized, with_captured
+from .._callbacks import Places, is_inexact, lazy_cotangent, linearized, with_captured
 from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, repeat_while
 from ._elimination import inverse
 from ._iteration import iterate
@@ -237,7 +239,23 @@ def _solve_forward(
 ) -> Any:
     x = solve(operator, b, solver, settings=settings)
     source = -push_parameters(operator, x, tangents[0])
+    is_moved = any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangents[0])[0])
+    if isinstance(operator, Field) and is_moved:
+        source = if_regular(operator, source, solver, settings)
     return x, solve(operator, interop.accumulate(source, tangents[1]), solver, settings=settings)
+
+
+def if_regular(operator: Linear, source: Array, solver: Solver, settings: Settings) -> Array:
+    """Where solutions are not isolated, the tangent's system has many and none need be the tangent.
+
+    A right side in no special direction then has none.
+    """
+    xp = interop.namespace(source)
+    counts = xp.arange(1, source.shape[0] + 1, dtype=source.dtype, device=device(source))
+    fixed = interop.stop_gradient(operator)
+    return nan_unless_finite(
+        solve(fixed, 2 + xp.sin(counts**1.5), solver, settings=settings), source
+    )
 
 
 @solve.rrule

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
 
 import interop
 from interop import Array, Example, ZeroTangent
@@ -19,6 +18,7 @@ from ._linear import (
     Displacement,
     Jacobian,
     Solver,
+    if_regular,
     pull_parameters,
     push_parameters,
     solve,
@@ -169,13 +169,7 @@ def _solution_forward(
 ) -> Any:
     x = _solution(equation, x0, solver, linear, settings=settings)
     source = -push_parameters(equation, x, tangents[0])
-    # Where solutions are not isolated, this system has many and none need be the tangent. A right
-    # side in no special direction then has none.
-    xp = interop.namespace(x)
-    counts = xp.arange(1, x.shape[0] + 1, dtype=x.dtype, device=device(x))
-    fixed = interop.stop_gradient(Jacobian(equation, x))
-    probe = solve(fixed, 2 + xp.sin(counts**1.5), linear, settings=settings)
-    source = nan_unless_finite(probe, source)
+    source = if_regular(Jacobian(equation, x), source, linear, settings)
     return x, solve(Jacobian(equation, x), source, linear, settings=settings)
 
 

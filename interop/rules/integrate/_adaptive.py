@@ -24,6 +24,8 @@ _FIRST_WIDTH = 2.0
 _WIDEST = 16.0
 # How far, in `v`, to search closely for a peak, on an infinite side or while all is zero.
 _SEARCHED = 8.0
+# The least jump beside a limit that is noticed, as a part of the function's size.
+_FAINTEST = 1 / 1024
 # How far, in `v`, an integrand is taken to go on where it cannot be followed.
 _UNSEEN = 64
 
@@ -68,12 +70,16 @@ def integrate(
 ) -> tuple[Array, Array, Found]:
     """The integral, whether it has converged, and what was found on the way."""
     xp = interop.namespace(a, b)
-    y, smooth, is_seen, jumps = _in_one_panel(fn, a, b, tolerance)
     is_empty = ~(xp.abs(b - a) > 0)
+    lower, upper = xp.minimum(a, b), xp.maximum(a, b)
+    if interop.concrete(is_empty):
+        return xp.zeros_like(fn(middle_of(a, b)[0])), is_empty, Found(is_empty, is_empty)
+    edges = _at_the_edges(fn, lower, upper, tolerance.eps)
+    y, smooth, is_seen = _in_one_panel(fn, lower, upper, edges, tolerance)
     # Nothing but zeros may be a narrow peak that the nodes have missed.
     y, smooth = xp.where(is_empty, 0, y), (smooth & (is_seen | expected_smooth)) | is_empty
     if interop.concrete(smooth):
-        return y, smooth, Found(smooth, ~jumps)
+        return xp.sign(b - a) * y, smooth, Found(smooth, smooth)
     zero, side = xp.zeros_like(y), 2 * xp.astype(smooth, xp.int32)
     start = _March(
         side=side,
@@ -87,16 +93,16 @@ def integrate(
         error=zero,
         tail=zero,
         doubt=zero,
-        continuous=~(jumps & smooth),
+        continuous=xp.ones_like(smooth),
     )
     end = repeat_while(
         lambda s: (s.side < 2) & (s.steps < tolerance.max_steps),
-        lambda s: _step(fn, s, xp.minimum(a, b), xp.maximum(a, b), tolerance),
+        lambda s: _step(fn, s, lower, upper, edges, tolerance),
         start,
     )
     accurate = xp.all(end.error <= tolerance.acceptable * end.mass + tolerance.atol)
     converged = (end.side == 2) & accurate & xp.all(xp.isfinite(end.mass))
-    return xp.where(smooth, y, xp.sign(b - a) * end.total), converged, Found(smooth, end.continuous)
+    return xp.sign(b - a) * xp.where(smooth, y, end.total), converged, Found(smooth, end.continuous)
 
 
 def _constant(table: Array, like: Array) -> Array:
@@ -117,29 +123,50 @@ def _sampled(fn: Integrand, ts: Array) -> Array:
     return interop.while_loop(lambda state: state[0] < count, turn, (1, table))[1]
 
 
-def _in_one_panel(fn: Integrand, a: Array, b: Array, tolerance: Tolerance) -> tuple[Array, ...]:
+def _at_the_edges(fn: Integrand, lower: Array, upper: Array, eps: float) -> Array:
+    """A row for each limit: `fn` all but on it, or NaN unless `fn` is finite on the very limit.
+
+    Beside 0 / 0 a formula is noise. Elsewhere this shows a jump or a peak that no node is near.
+    """
+    xp, (middle, reach) = interop.namespace(lower), middle_of(lower, upper)
+    limits = xp.stack([lower, upper])
+    is_finite = xp.isfinite(limits)
+    limits = xp.where(is_finite, limits, middle)
+    gaps = xp.minimum(16 * eps * xp.abs(limits) + eps**2.5 * reach, reach)
+    try:
+        samples = _sampled(fn, xp.concat([limits + xp.sign(middle - limits) * gaps, limits]))
+    except (ArithmeticError, ValueError):  # As from math.log.
+        samples = xp.stack([xp.nan * fn(middle)] * 4)
+    is_defined = is_finite[:, None] & xp.isfinite(samples[:2]) & xp.isfinite(samples[2:])
+    return xp.where(is_defined, samples[:2], xp.nan)
+
+
+def _in_one_panel(
+    fn: Integrand, lower: Array, upper: Array, edges: Array, tolerance: Tolerance
+) -> tuple[Array, Array, Array]:
     """Gauss's nodes stay clear of the limits, where a formula such as `(1 - cos t) / t^2` is noise.
     Two more points at each limit look for what they miss.
     """
-    xp, (middle, _) = interop.namespace(a, b), middle_of(a, b)
-    width = xp.where(xp.isfinite(b - a), b - a, 0)
+    xp, (middle, _) = interop.namespace(lower), middle_of(lower, upper)
+    width = xp.where(xp.isfinite(upper - lower), upper - lower, 0)
     if interop.concrete(width == 0):
-        return xp.zeros_like(fn(middle)), width != 0, width != 0, width != 0
+        return xp.zeros_like(edges[0]), width != 0, width != 0
     nodes, functionals, margin = _panels.gauss(tolerance.eps)
-    samples = _sampled(fn, middle + width * _constant(nodes, a))
-    results = _constant(functionals, a) @ samples
-    mean, mismatch, rough = results[0], results[1:3], results[3:]
+    samples = _sampled(fn, middle + width * _constant(nodes, lower))
+    results = _constant(functionals, lower) @ samples
+    mean, mismatch, ends, rough = results[0], results[1:3], results[3:5], results[5:]
     sizes = xp.abs(samples)
-    peak, allowed = xp.max(sizes[:-4], axis=0), tolerance.atol / xp.abs(width) / 64
+    peak, allowed = xp.max(sizes[:-4], axis=0), tolerance.atol / width / 64
     smooth = (
         xp.all(xp.abs(rough) <= tolerance.goal * peak + allowed)
         & xp.all(margin * xp.abs(mismatch) <= tolerance.acceptable * peak + allowed)
         & xp.all(sizes[-2:] <= 2 * peak)
+        # A jump so near a limit that the integral hardly shows it may be all of a derivative.
+        & ~xp.any(xp.abs(mismatch) > peak / 8 + allowed)
+        & ~xp.any(xp.abs(edges - ends) > _FAINTEST * peak + allowed)
     )
     is_seen = xp.any(peak > 0) | (peak.shape[0] == 0)
-    # A jump so near a limit that the integral hardly shows it may be all of a derivative.
-    jumps = xp.any(xp.abs(mismatch) > peak / 8) & (width != 0)
-    return width * mean, smooth & (width != 0) & xp.all(xp.isfinite(mean)), is_seen, jumps
+    return width * mean, smooth & (width != 0) & xp.all(xp.isfinite(mean)), is_seen
 
 
 class _March(NamedTuple):
@@ -165,8 +192,10 @@ class _March(NamedTuple):
 class _Panel(NamedTuple):
     v: Array
     width: Array
+    f: Array
+    """The integrand, with a row for each node."""
     g: Array
-    """The integrand in `v`, with a row for each node."""
+    """The same in `v`."""
     resolution: Array
     """The rounding of a node, in `v`."""
     is_last: Array
@@ -180,8 +209,11 @@ def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float
     outward, finite = xp.where(s.side == 0, -reach, reach), xp.isfinite(limit)
 
     # Go no nearer than a third of the digits of t can tell, nor so far that its square overflows.
-    nearest = xp.where(finite, eps ** (2 / 3) * xp.abs(limit) / reach, 0)
-    last = xp.clip(-xp.log(xp.clip(nearest, eps**2.5)), _FIRST_WIDTH)
+    has_scale = finite & (limit != 0)
+    nearest = xp.where(has_scale, eps ** (2 / 3) * xp.abs(limit) / reach, eps**2.5)
+    last = xp.clip(
+        -xp.log(xp.clip(nearest, xp.finfo(reach.dtype).smallest_normal / eps)), _FIRST_WIDTH
+    )
     is_last = last - s.v <= 1.5 * s.width
     width = xp.where(is_last, last - s.v, s.width)
     v = s.v + width * _constant(_panels.NODES, lower)
@@ -196,21 +228,36 @@ def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float
     actual = xp.where(is_near & (t != limit), xp.abs(limit - t), speed)
     slip = xp.clip(xp.log(actual / speed) / width, -0.01, 0.01)
     slide = _constant(_panels.IDENTITY, v) + slip[:, None] * _constant(_panels.SLOPES, v)
-    is_kept_away = is_last & (nearest > eps**2.5)
-    witness = xp.where(is_kept_away, limit - 2 * eps * xp.sign(outward) * xp.abs(limit), t[-1])
+    gap = xp.where(has_scale, 2 * eps * xp.abs(limit), reach * eps**4.5)
+    witness = xp.where(finite, limit - xp.sign(outward) * gap, outward * eps**-4.5)
+    witness = xp.where(is_last, witness, t[-1])
     samples = _sampled(fn, xp.concat([t, witness[None]]))
     g = (slide * actual) @ samples[:-1]
 
     # A singularity just beyond the limit looks like one on it, except at a point all but on it.
-    gap, power = xp.abs(limit - witness), xp.log(xp.abs(g[-1] / g[-8])) / (v[-8] - v[-1])
-    levels_off = 2 * gap * xp.abs(samples[-1]) < xp.abs(g[-1]) * (gap / speed[-1]) ** power
+    # So does a power that is cut off further out. That point is far, and logarithms count there.
+    gap = xp.abs(xp.where(finite, limit, 0) - witness)
+    rate = xp.log(xp.abs(g[-1] / g[-8])) / (v[-1] - v[-8])
+    expected = xp.abs(g[-1]) * xp.exp(rate * xp.abs(xp.log(gap / speed[-1])))
+    levels_off = xp.where(has_scale, 2, 64) * (gap * xp.abs(samples[-1])) < expected
     resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
-    return _Panel(v, width, g, resolution, is_last, is_kept_away & levels_off)
+    return _Panel(v, width, samples[:-1], g, resolution, is_last, is_last & levels_off)
 
 
-def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Tolerance) -> _March:
+def _beside_the_edge(f: Array, edge: Array, typical: Array) -> tuple[Array, Array]:
+    """Whether a panel has a jump, however little it weighs, and whether more lies beyond it."""
+    xp = interop.namespace(f)
+    least = _FAINTEST * xp.maximum(xp.maximum(xp.max(xp.abs(f), axis=0), xp.abs(edge)), typical)
+    rough = xp.max(xp.abs(_constant(_panels.LAST_COEFFICIENTS, f) @ f), axis=0)
+    is_pending = xp.abs(edge - f[-1]) > 8 * xp.abs(f[-1] - f[0]) + least
+    return xp.any(rough > least / 16), xp.any(is_pending)
+
+
+def _step(
+    fn: Integrand, s: _March, lower: Array, upper: Array, edges: Array, tolerance: Tolerance
+) -> _March:
     xp, (eps, _, atol, _) = interop.namespace(lower, upper), tolerance
-    v, width, g, resolution, is_last, levels_off = _next_panel(fn, s, lower, upper, eps)
+    v, width, f, g, resolution, is_last, levels_off = _next_panel(fn, s, lower, upper, eps)
     sizes, weights = xp.abs(g), width * _constant(_panels.WEIGHTS, lower)
     mass, highest, lowest = weights @ sizes, xp.max(g, axis=0), xp.min(g, axis=0)
     rough = xp.max(xp.abs(_constant(_panels.LAST_COEFFICIENTS, lower) @ g), axis=0)
@@ -224,13 +271,17 @@ def _step(fn: Integrand, s: _March, lower: Array, upper: Array, tolerance: Toler
     noise = 4 * resolution / width * (highest - lowest)
     affordable = is_narrow | (width * rough <= tolerance.acceptable * scale / 16 + floor)
     accepted = is_finite & xp.all((rough <= allowed + noise) & affordable)
-    jumps = accepted & is_narrow & xp.any(rough > allowed)
+    edge, reach = xp.where(s.side == 0, edges[0], edges[1]), middle_of(lower, upper)[1]
+    is_rough, is_pending = _beside_the_edge(f, edge, (scale + atol) / reach)
+    # What is still rough in a narrow panel may be noise, which the value need not resolve.
+    accepted = accepted & ~(is_rough & (width > 1 / 4))
+    jumps = accepted & ((is_narrow & xp.any(rough > allowed)) | is_rough)
 
     # An integrand that has all but vanished needs no extrapolation, and nor does one that goes on.
     tail, doubt = xp.zeros_like(mass), _UNSEEN * xp.max(sizes[-8:], axis=0)
     is_past = v[-1] >= s.suspect - width / 2
     is_far = is_past & (v[-1] >= -math.log(eps) / 2)
-    may_end = accepted & (is_far | is_last)
+    may_end = accepted & ((is_far & ~is_pending) | is_last)
     if interop.concrete(may_end) is not False:
         limit_of_sums, spread = _panels.beyond(width * _constant(_panels.SUMS, v) @ g, sizes)
         better = may_end & (spread < doubt) & ~levels_off

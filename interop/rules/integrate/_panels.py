@@ -31,13 +31,14 @@ def gauss(eps: float) -> tuple[Array, Array, float]:
     """Points about zero, functionals of their samples, and the margin that Gauss's nodes leave.
 
     The last four points are two near the ends and two nearer still. The functionals are the mean,
-    the interpolant's errors at the first two of those, and its last coefficients.
+    the interpolant's errors at the first two of those, its two ends, and its last coefficients.
     """
     points, weights = legendre.leggauss(_DEGREE)
     near = np.array([-1, 1]) * (1 - 2 * eps ** (1 / 3))
     nearer = np.array([-1, 1]) * (1 - 2 * eps ** (2 / 3))
     coefficients = np.linalg.inv(chebyshev.chebvander(points, _DEGREE - 1))
-    rows = weights / 2, chebyshev.chebval(near, coefficients).T, coefficients[-_JUDGED:]
+    outside = chebyshev.chebval(np.r_[near, -1, 1], coefficients).T
+    rows = weights / 2, outside, coefficients[-_JUDGED:]
     functionals = np.pad(np.vstack(rows), ((0, 0), (0, 4)))
     functionals[1:3, -4:-2] = -np.eye(2)
     return np.concatenate([points, near, nearer]) / 2, functionals, float(1 + points[0]) / 2

@@ -35,11 +35,14 @@ class Form(NamedTuple):
         )
 
 
-def schur_form(a: Array) -> Form | None:
+def schur_form(a: Array, discrete: bool) -> Form | None:
     """Balancing comes first, so that the units of the unknowns do not matter."""
     if not is_finite(a):
         return None
-    balanced, (scale, _) = scipy.linalg.matrix_balance(a, permute=False, separate=True)
+    # Without the discrete equation's identity, a nilpotent matrix is balanced on its rounding.
+    sizes = abs(a) + discrete * np.eye(len(a))
+    _, (scale, _) = scipy.linalg.matrix_balance(sizes, permute=False, separate=True)
+    balanced = a / scale[:, None] * scale
     triangle, unitary = scipy.linalg.schur(balanced, check_finite=False)
     return Form(scale[:, None] * unitary, triangle, adjoint(unitary) / scale)
 

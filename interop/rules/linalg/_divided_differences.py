@@ -67,7 +67,10 @@ def first(f: Elementwise, w: Array) -> Table:
     middle, (left, right) = slope(f)(midpoints(w)), _pairs(slopes)
     mean = (left + right + 4 * middle) / 6
     shifts = xp.where(w == 0, 0.0, xp.abs(w * slopes))
-    noise = 4 * eps * xp.add(*_pairs(xp.abs(y) + shifts))
+    # A function that adds 1 to its argument and takes it off again moves in whole roundings of 1.
+    roundings = xp.abs(y / slopes) * (2 / eps)
+    adds_one = (w != 0) & (xp.abs(roundings - xp.round(roundings)) <= eps**0.5 * roundings)
+    noise = 4 * eps * xp.add(*_pairs(xp.abs(y) + shifts + xp.where(adds_one, xp.abs(slopes), 0.0)))
     gap, difference = xp.subtract(*_pairs(w)), xp.subtract(*_pairs(y))
     values, by_mean = _choose(mean, middle, difference, gap, noise, largest(y)[..., None])
     return Table(values, xp.where(by_mean, 64 * eps * xp.abs(mean), noise / xp.abs(gap)))

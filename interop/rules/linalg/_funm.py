@@ -9,6 +9,7 @@ import numpy as np
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
 
+from .._callbacks import is_inexact
 from .._program import program_for
 from . import _divided_differences, _frechet, _samples
 from ._arguments import LinAlgError, matrix
@@ -50,6 +51,8 @@ def funm_hermitian(A: Array, f: Elementwise) -> Array:
             f"funm_hermitian: argument 'f' did not keep the eigenvalues' shape {tuple(w.shape)}. "
             "Pass an elementwise function."
         )
+    if not is_inexact(values):  # A comparison, as for a projector, is a function too.
+        return funm_hermitian(A, lambda w: 0 * w + f(w))
     again = f if f is program else Unproved(f, values)
     return _funm(a, values, _Spectrum(w, v, interop.stop_gradient(again)))
 

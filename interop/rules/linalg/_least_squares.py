@@ -1,7 +1,7 @@
 """The pseudoinverse and least squares."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,12 @@ from ._matrices import (
 from ._singular import Factors
 from ._svd import singular_values
 
-# The pseudoinverse as the constant matrices whose product it is.
-Product = tuple[Array, ...]
+
+class Product(NamedTuple):
+    """A pseudoinverse, as the constant matrices whose product it is."""
+
+    factors: tuple[Array, ...]
+    rank: Array
 
 
 @interop.primitive(static="rcond")
@@ -47,7 +51,7 @@ def pinv(
     With `hermitian`, only the lower triangle is read. Derivatives hold the rank constant.
     """
     a, rcond = _read(a, rcond, hermitian, rtol)
-    unit, (left, right), _ = _inverted(a, _singular.decompose(a), rcond)
+    unit, ((left, right), _), _ = _inverted(a, _singular.decompose(a), rcond)
     return left @ right / unit
 
 
@@ -63,9 +67,9 @@ def _composed(a: Array, rcond: Any, hermitian: bool, *, rtol: Any) -> Array:
     tall = a.shape[-2] > a.shape[-1]
     a = adjoint(a) if tall else a  # So that the identity below is the smaller one.
     factors = _singular.decompose(interop.stop_gradient(a))
-    unit, (left, right), kept = _inverted(a, factors, rcond)
+    unit, ((left, right), rank), kept = _inverted(a, factors, rcond)
     scaled = _kept_part(a, factors, kept, rcond) / unit
-    inverse = _apply_pinv(scaled, identity(a.shape[-2], a), (left @ right,)) / unit
+    inverse = _apply_pinv(scaled, identity(a.shape[-2], a), Product((left @ right,), rank)) / unit
     return adjoint(inverse) if tall else inverse
 
 
@@ -118,7 +122,7 @@ def _fit(
     return (
         x[..., 0] if b.ndim == 1 else x,
         sums if a.shape[-2] > a.shape[-1] else sums[..., :0],
-        interop.namespace(kept).count_nonzero(kept, axis=-1),
+        product.rank,
     )
 
 
@@ -156,11 +160,14 @@ def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, P
     The rules square the pseudoinverse, which must not overflow; hence the unit.
     """
     (u, s, v), xp, unit = factors, interop.namespace(factors.s), unit_of(a)
+    if np.ndim(rcond):
+        raise LinAlgError("pinv and lstsq take one 'rcond' for all the matrices. Pass a number.")
     if rcond is None:
         kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
     else:
         kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
-    return unit, (v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)), kept
+    pair = v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)
+    return unit, Product(pair, xp.count_nonzero(kept, axis=-1)), kept
 
 
 def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:
@@ -176,13 +183,21 @@ def _apply_pinv(a: Array, b: Array, product: Product) -> Array:
 
     No singular vector is differentiated, so ties do no harm.
     """
-    for factor in reversed(product):
+    for factor in reversed(product.factors):
         b = factor @ b
     return b
 
 
 def _apply_adjoint(a: Array, b: Array, product: Product) -> Array:
-    return _apply_pinv(adjoint(a), b, tuple(adjoint(factor) for factor in reversed(product)))
+    factors = tuple(map(adjoint, reversed(product.factors)))
+    return _apply_pinv(adjoint(a), b, Product(factors, product.rank))
+
+
+def _outside_the_range(x: Array, product: Product) -> Array:
+    """`x`, which lies in a complement of A's rows or columns. At full rank there is none, and what
+    rounding leaves of it would be magnified by the square of the condition number."""
+    is_full = product.rank == x.shape[-2]
+    return interop.namespace(x).where(is_full[..., None, None], 0, x)
 
 
 @_apply_pinv.frule(lazy=True)
@@ -191,8 +206,9 @@ def _forward(tangents: Any, a: Array, b: Array, product: Product) -> Any:
     if not present(tangents[0]):
         return x, _apply_pinv(a, db, product)
     da = dense(tangents[0], a)
-    free = adjoint(da) @ _apply_adjoint(a, x, product)
-    source = db - da @ x + _apply_adjoint(a, adjoint(da) @ (b - a @ x), product) - a @ free
+    free = _outside_the_range(adjoint(da) @ _apply_adjoint(a, x, product), product)
+    residual = _outside_the_range(b - a @ x, product)
+    source = db - da @ x + _apply_adjoint(a, adjoint(da) @ residual, product) - a @ free
     return x, _apply_pinv(a, source, product) + free
 
 
@@ -204,8 +220,10 @@ def _reverse(a: Array, b: Array, product: Product) -> Any:
         db = _apply_adjoint(a, dx, product)
 
         def da() -> Array:
-            of_residual = (b - a @ x) @ adjoint(_apply_pinv(a, db, product))
-            of_null_space = _apply_adjoint(a, x, product) @ adjoint(dx - adjoint(a) @ db)
+            residual = _outside_the_range(b - a @ x, product)
+            free = _outside_the_range(dx - adjoint(a) @ db, product)
+            of_residual = residual @ adjoint(_apply_pinv(a, db, product))
+            of_null_space = _apply_adjoint(a, x, product) @ adjoint(free)
             return of_residual + of_null_space - db @ adjoint(x)
 
         return Thunk(da), db, ZeroTangent

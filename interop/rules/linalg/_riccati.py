@@ -189,13 +189,16 @@ def _checked(system: _System, balanced: bool, discrete: bool) -> Array | None:
     """
     a, b, q, r, s = system
     by_scipy = scipy.linalg.solve_discrete_are if discrete else scipy.linalg.solve_continuous_are
-    # Unless `e` is named too, SciPy 1.16 takes `s` for it.
-    x = by_scipy(a, b, q, r, e=None, s=s, balanced=balanced) if b.size else np.zeros_like(q)
+    x = np.zeros_like(q)
+    # With no cost on a stable state, SciPy's rounding would be all there is of X.
+    if b.size and (q.any() or s.any() or not _stabilizes(system, x, discrete)):
+        # Unless `e` is named too, SciPy 1.16 takes `s` for it.
+        x = by_scipy(a, b, q, r, e=None, s=s, balanced=balanced)
     sizes = _System(*map(abs, system))
     for _ in range(_NEWTON_STEPS):
         gain = _gain(system, x, discrete, np.linalg.solve)
         closed = adjoint(a - b @ gain)
-        if (form := schur_form(closed)) is None:
+        if (form := schur_form(closed, discrete)) is None:
             return None
         sides = closed, adjoint(closed), form, form.of_adjoint()
         step_for = functools.partial(solution, *sides, discrete=discrete, eps=_EPS)

@@ -65,7 +65,7 @@ def solve_discrete_lyapunov(a: Array, q: Array, method: str | None = None) -> Ar
 
 
 def lyapunov(a: Array, q: Array, discrete: bool, if_singular: str) -> Array:
-    form = _form(a)
+    form = _form(a, discrete)
     return _solve(a, adjoint(a), q, _Equation(form, form.of_adjoint(), discrete, if_singular))
 
 
@@ -88,18 +88,18 @@ def _lyapunov_examples(rng: np.random.Generator) -> Iterator[Example]:
     yield Example(np.array([[-0.5, 0.6], [-0.3, -0.2]]), _samples.normal(rng, 2, 2))
 
 
-def _form(a: Array) -> Form:
-    packed = _packed_form(interop.stop_gradient(a))
+def _form(a: Array, discrete: bool = False) -> Form:
+    packed = _packed_form(interop.stop_gradient(a), discrete=discrete)
     return Form(*(packed[..., part, :, :] for part in range(3)))
 
 
-def _form_spec(a: Any) -> Spec:
+def _form_spec(a: Any, **options: Any) -> Spec:
     return Spec((*a.shape[:-2], 3, *a.shape[-2:]), a.dtype)
 
 
 @interop.primitive(host=True, out=_form_spec, differentiable=False)
-def _packed_form(a: Array) -> Array:
-    return each_matrix(schur_form, _form_spec(a), a)
+def _packed_form(a: Array, *, discrete: bool) -> Array:
+    return each_matrix(lambda a: schur_form(a, discrete), _form_spec(a), a)
 
 
 @interop.primitive(host=True, out=lambda q, *_, **options: spec_of(q), differentiable=False)

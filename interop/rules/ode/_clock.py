@@ -6,7 +6,7 @@ import interop
 from interop import Array
 
 from .._callbacks import is_inexact
-from .._solving import require
+from .._solving import require, require_whole
 from ._tolerance import Control, Scales, finite, magnitudes
 
 
@@ -48,8 +48,11 @@ def require_apart(ts: Array, x: Array, *, listed: bool) -> Array:
     engine without `float64`, but those cannot be told from exact ones and get more latitude.
     """
     xp, ts = interop.namespace(ts), interop.stop_gradient(ts)
-    if not is_inexact(ts) or ts.dtype == xp.float64 or ts.shape[0] == 1:
+    if ts.dtype == xp.float64 or ts.shape[0] == 1:
         return x
+    if not is_inexact(ts):
+        ts = xp.astype(ts, xp.asarray(0.0).dtype)
+        return require_whole(xp.min(ts), xp.max(ts), x, "odeint: the times in 'ts'")
     eps, span = xp.finfo(ts.dtype).eps, xp.max(ts) - xp.min(ts)
     allowed = (eps**0.5 if listed else 1 / 16) * xp.where(span > 0, span, 1)
     message = (

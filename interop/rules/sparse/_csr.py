@@ -88,6 +88,8 @@ def to_scipy(function: str, a: CSR, dtype: Any) -> Any:
 
 def result_spec(function: str, a: CSR, name: str, x: Any, sizes: tuple[int, int]) -> Spec:
     """For an operator of shape `sizes` applied to the vector or stack of matrices `x`."""
+    if not hasattr(x, "shape"):
+        raise LinAlgError(f"{function}: argument '{name}' is a {type(x).__name__}. Pass an array.")
     require_operand(function, name, x.shape, sizes[1])
     shape = (sizes[0],) if len(x.shape) == 1 else (*x.shape[:-2], sizes[0], x.shape[-1])
     return Spec(shape, result_dtype(a.data, x))

@@ -143,6 +143,7 @@ def _hankel(function: np.ufunc, side: int, kernel: bessel.Bessel) -> Function:
         return result, (abs(z) < _LARGE) & (below != 0) | (not kernel.scaled)
 
     def value(v: Array, z: Array) -> Array:
+        z = np.asarray(z) if isinstance(z, list | tuple) else z
         return corrected(function, lambda y, v, z: (y == 0) & np.isfinite(z), formula, v, z + 0j)
 
     made: Callable[..., Any] = function

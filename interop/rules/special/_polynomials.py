@@ -125,7 +125,7 @@ def _polynomial(function: np.ufunc, arguments: str, kernel: Kernel) -> Function:
 
     def is_doubtful(y: Vector, n: Vector, *rest: Vector) -> Any:
         if is_recurrent(n, *rest):
-            return function is sp.eval_jacobi and (n >= 0) & _is_pole(*rest[:2])
+            return function is sp.eval_jacobi and (n > 0) & _is_pole(*rest[:2])
         return (n >= 0) | (len(rest) == 1 and function is not sp.eval_laguerre)
 
     threaded = value = interop.primitive(function)

@@ -157,7 +157,8 @@ def _at_most(f: Vector, k: Vector, n: Vector, p: Number) -> Number:
 
 
 def _binomial(function: Kernel) -> Kernel:
-    return lambda k, n, p: function(k // 1 + 1, n // 1 - k // 1, p)
+    """At most n successes are certain, also at p = 1, where the beta function has no limit."""
+    return lambda k, n, p: function(k // 1 + 1, n // 1 - k // 1, np.where(k < n // 1, p, 0.5))
 
 
 def _negative_binomial(function: Kernel) -> Kernel:

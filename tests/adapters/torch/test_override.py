@@ -202,5 +202,5 @@ def test_the_driver_that_cuts_no_singular_value():
     def fit(a):
         return torch.linalg.lstsq(a, 1 + t[:, None] / 1e8, driver="gels").solution
 
-    found = override(fit, {torch.linalg.lstsq: linalg.lstsq})(a)
+    found = override(fit, {linalg.lstsq: ours.lstsq})(a)
     np.testing.assert_allclose(found[:, 0], [1, 1e-16], rtol=1e-9)

@@ -210,3 +210,14 @@ def test_a_batch_of_large_operators_of_every_kind(engine):
     mapped = engine.vmap(f)
     for run in (engine.compile(mapped), mapped)[: 1 + (engine.name == "torch")]:
         assert_close(run(engine.array(batch)), np.linalg.solve(batch, b))
+
+
+@each(["autograd"])
+def test_forward_mode_of_a_singular_system_that_has_solutions(engine):
+    laplacian, b = np.array([[1.0, -1, 0], [-1, 2, -1], [0, -1, 1]]), np.array([1.0, 0, -1])
+
+    def solved(p):
+        return linear_solve(lambda x, p: p * (laplacian @ x), p * b, p)
+
+    with pytest.raises(ConvergenceError):
+        engine.jvp(solved, np.array([1.0, 2, 3]), np.array([1.0, 0, 0]))

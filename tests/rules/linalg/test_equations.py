@@ -242,3 +242,15 @@ def test_a_sparse_matrix_is_refused_by_name(engine, name):
     for run in call, engines.grad(engine, call):
         with pytest.raises(interop.RuleError, match=f"{name}: argument '.*' is a sparse matrix"):
             run(np.ones(2))
+
+
+@pytest.mark.parametrize("solver", [linalg.solve_continuous_are, linalg.solve_discrete_are])
+def test_a_stable_system_with_no_cost(solver):
+    a, b = np.array([[-0.5, 0.2], [0.1, -0.3]]), np.array([[0.7, 1.3], [-0.4, 0.9]])
+    assert not solver(a, b, 0 * a, np.eye(2)).any()
+
+
+@pytest.mark.parametrize("n", [3, 5])
+def test_a_delay_line(n):
+    x = linalg.solve_discrete_are(np.eye(n, k=1), np.eye(n)[:, -1:], np.eye(n), 1)
+    np.testing.assert_allclose(x, np.diag(np.arange(1.0, n + 1)), atol=1e-14)

@@ -193,3 +193,15 @@ def test_a_dead_zone_beside_a_large_eigenvalue(engine, dtype, top):
         engine.array(np.diag(dtype([-0.015, 0.05, top])))
     )
     np.testing.assert_allclose(float(gradient[0, 1]), (0.04 + 0.005) / 0.065 / 2, rtol=1e-5)
+
+
+@each()
+@pytest.mark.parametrize("f", [lambda xp, w: xp.log(1 + w), lambda xp, w: xp.exp(w) - 1])
+def test_a_function_that_cancels_at_a_matrix_of_rounding_errors(engine, f):
+    assert_close(grad(engine, funm_of(f))(engine.array(A * 1e-16)), np.ones((3, 3)))
+
+
+@each()
+def test_a_projector_from_a_comparison(engine):
+    projector, a = funm_of(lambda xp, w: w > 1.5), engine.array(np.diag([1.0, 3.0]))
+    assert_close(grad(engine, lambda a: projector(a)[0, 1])(a), np.array([[0, 0.25], [0.25, 0]]))

@@ -235,3 +235,21 @@ def test_the_hessian_of_a_graded_determinant_in_plain_units(engine):
     a, e = np.array([[1.0, 2], [3e-20, 1e-20]]), np.array([[1.0, 2], [3, 4]])
     found = engine.jvp(engines.grad(engine, linalg.det), engine.array(a), engine.array(e))[1]
     assert_close(found, np.array([[4.0, -3], [-2, 1]]))
+
+
+@each_eager_engine
+@engines.each_mode
+@pytest.mark.parametrize(
+    "fit", [lambda a, b: linalg.lstsq(a, b)[0], lambda a, b: linalg.pinv(a) @ b]
+)
+def test_a_regression_on_columns_of_different_units(engine, mode, fit):
+    t = np.linspace(0, 1, 20)
+    y = 1 + 2 * np.exp(-3 * t) + 0.05 * np.cos(40 * t)
+
+    def intercept(k):
+        columns = [engine.array(t**0), 1e9 * engine.xp.exp(-k * engine.array(t))]
+        return fit(engine.xp.stack(columns, axis=1), engine.array(y))[0]
+
+    a = np.stack([t**0, np.exp(-(2 + 1e-20j) * t)], 1)  # By a complex step, in plain units.
+    expected = np.linalg.solve(a.T @ a, a.T @ y)[0].imag * 1e20
+    assert_close(mode(engine, intercept)(engine.array(2.0)), expected, rtol=1e-6)

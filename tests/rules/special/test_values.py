@@ -149,3 +149,19 @@ def test_single_precision_is_computed_in_double(name, args):
 def test_jacobis_functions_where_they_cannot_be_vouched_for(engine):
     assert np.isnan(special.ellipj(47.19, 1 - 1e-11)).all()
     assert np.isnan(engine.grad(engine.grad(lambda m: special.ellipj(20.0, m)[1]))(1.0))
+
+
+def test_conventions_at_the_edges():
+    assert (special.bdtr(200, 200, 1.0), special.bdtrc(5, 5, 1.0)) == (1, 0)
+    assert special.eval_jacobi(0, -1.0, -1.0, 0.3) == 1
+    assert special.hankel1e(0, [1.0]) == scipy.special.hankel1e(0, [1.0])
+
+
+@each()
+@pytest.mark.parametrize(("dtype", "rtol"), [(np.float32, 1e-5), (np.float16, 4e-3)])
+def test_cross_entropy_over_many_classes(engine, dtype, rtol):
+    x = dtype(0.02 * np.random.default_rng(0).normal(size=8000))
+    slopes = engine.grad(lambda x: -special.log_softmax(x)[0])(engine.array(x))
+    np.testing.assert_allclose(
+        to_numpy(slopes)[1:], scipy.special.softmax(x * np.float64(1))[1:], rtol
+    )
