@@ -160,7 +160,7 @@ def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, P
     The rules square the pseudoinverse, which must not overflow; hence the unit.
     """
     (u, s, v), xp, unit = factors, interop.namespace(factors.s), unit_of(a)
-    if np.ndim(rcond):
+    if rcond is not None and np.ndim(rcond):
         raise LinAlgError("pinv and lstsq take one 'rcond' for all the matrices. Pass a number.")
     if rcond is None:
         kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
