@@ -1,7 +1,7 @@
 """The pseudoinverse and least squares."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -33,12 +33,8 @@ from ._matrices import (
 from ._singular import Factors
 from ._svd import singular_values
 
-
-class Product(NamedTuple):
-    """A pseudoinverse, as the constant matrices whose product it is."""
-
-    factors: tuple[Array, ...]
-    rank: Array
+# The pseudoinverse as the constant matrices whose product it is.
+Product = tuple[Array, ...]
 
 
 @interop.primitive(static="rcond")
@@ -51,7 +47,7 @@ def pinv(
     With `hermitian`, only the lower triangle is read. Derivatives hold the rank constant.
     """
     a, rcond = _read(a, rcond, hermitian, rtol)
-    unit, ((left, right), _), _ = _inverted(a, _singular.decompose(a), rcond)
+    unit, (left, right), _ = _inverted(a, _singular.decompose(a), rcond)
     return left @ right / unit
 
 
@@ -67,9 +63,9 @@ def _composed(a: Array, rcond: Any, hermitian: bool, *, rtol: Any) -> Array:
     tall = a.shape[-2] > a.shape[-1]
     a = adjoint(a) if tall else a  # So that the identity below is the smaller one.
     factors = _singular.decompose(interop.stop_gradient(a))
-    unit, ((left, right), rank), kept = _inverted(a, factors, rcond)
+    unit, (left, right), kept = _inverted(a, factors, rcond)
     scaled = _kept_part(a, factors, kept, rcond) / unit
-    inverse = _apply_pinv(scaled, identity(a.shape[-2], a), Product((left @ right,), rank)) / unit
+    inverse = _apply_pinv(scaled, identity(a.shape[-2], a), (left @ right,), _rank(kept)) / unit
     return adjoint(inverse) if tall else inverse
 
 
@@ -114,7 +110,10 @@ def _fit(
     columns = b[:, None] if b.ndim == 1 else b
     unit, product, kept = _inverted(a, factors, rcond)
     if with_rules:
-        x = _apply_pinv(_kept_part(a, factors, kept, rcond) / unit, columns, product) / unit
+        x = (
+            _apply_pinv(_kept_part(a, factors, kept, rcond) / unit, columns, product, _rank(kept))
+            / unit
+        )
     else:
         x = _apply_pinv.fn(a, columns, product) / unit
     residual = columns - a @ x
@@ -122,7 +121,7 @@ def _fit(
     return (
         x[..., 0] if b.ndim == 1 else x,
         sums if a.shape[-2] > a.shape[-1] else sums[..., :0],
-        product.rank,
+        _rank(kept),
     )
 
 
@@ -167,7 +166,7 @@ def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, P
     else:
         kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
     pair = v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)
-    return unit, Product(pair, xp.count_nonzero(kept, axis=-1)), kept
+    return unit, pair, kept
 
 
 def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:
@@ -175,57 +174,62 @@ def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> 
     return a if rcond is None else truncate(a, factors, kept, kept.shape[-1])
 
 
+def _rank(kept: Array) -> Array:
+    return interop.namespace(kept).count_nonzero(kept, axis=-1)
+
+
 @interop.primitive
-def _apply_pinv(a: Array, b: Array, product: Product) -> Array:
+def _apply_pinv(a: Array, b: Array, product: Product, rank: Array = None) -> Array:
     """`x = P b` for `P = A^+`. At constant rank, with the residual `r = b - A x`,
 
         dx = P (db - dA x + P^H dA^H r) + (I - P A) dA^H P^H x.
 
     No singular vector is differentiated, so ties do no harm.
     """
-    for factor in reversed(product.factors):
+    for factor in reversed(product):
         b = factor @ b
     return b
 
 
-def _apply_adjoint(a: Array, b: Array, product: Product) -> Array:
-    factors = tuple(map(adjoint, reversed(product.factors)))
-    return _apply_pinv(adjoint(a), b, Product(factors, product.rank))
+def _apply_adjoint(a: Array, b: Array, product: Product, rank: Array) -> Array:
+    factors = tuple(map(adjoint, reversed(product)))
+    return _apply_pinv(adjoint(a), b, factors, rank)
 
 
-def _outside_the_range(x: Array, product: Product) -> Array:
+def _outside_the_range(x: Array, rank: Array) -> Array:
     """`x`, which lies in a complement of A's rows or columns. At full rank there is none, and what
     rounding leaves of it would be magnified by the square of the condition number."""
-    is_full = product.rank == x.shape[-2]
-    return interop.namespace(x).where(is_full[..., None, None], 0, x)
+    if rank is None:
+        return x
+    return interop.namespace(x).where(rank[..., None, None] == x.shape[-2], 0, x)
 
 
 @_apply_pinv.frule(lazy=True)
-def _forward(tangents: Any, a: Array, b: Array, product: Product) -> Any:
-    x, db = _apply_pinv(a, b, product), dense(tangents[1], b)
+def _forward(tangents: Any, a: Array, b: Array, product: Product, rank: Array) -> Any:
+    x, db = _apply_pinv(a, b, product, rank), dense(tangents[1], b)
     if not present(tangents[0]):
-        return x, _apply_pinv(a, db, product)
+        return x, _apply_pinv(a, db, product, rank)
     da = dense(tangents[0], a)
-    free = _outside_the_range(adjoint(da) @ _apply_adjoint(a, x, product), product)
-    residual = _outside_the_range(b - a @ x, product)
-    source = db - da @ x + _apply_adjoint(a, adjoint(da) @ residual, product) - a @ free
-    return x, _apply_pinv(a, source, product) + free
+    free = _outside_the_range(adjoint(da) @ _apply_adjoint(a, x, product, rank), rank)
+    residual = _outside_the_range(b - a @ x, rank)
+    source = db - da @ x + _apply_adjoint(a, adjoint(da) @ residual, product, rank) - a @ free
+    return x, _apply_pinv(a, source, product, rank) + free
 
 
 @_apply_pinv.rrule
-def _reverse(a: Array, b: Array, product: Product) -> Any:
-    x = _apply_pinv(a, b, product)
+def _reverse(a: Array, b: Array, product: Product, rank: Array) -> Any:
+    x = _apply_pinv(a, b, product, rank)
 
     def pullback(dx: Array) -> Any:
-        db = _apply_adjoint(a, dx, product)
+        db = _apply_adjoint(a, dx, product, rank)
 
         def da() -> Array:
-            residual = _outside_the_range(b - a @ x, product)
-            free = _outside_the_range(dx - adjoint(a) @ db, product)
-            of_residual = residual @ adjoint(_apply_pinv(a, db, product))
-            of_null_space = _apply_adjoint(a, x, product) @ adjoint(free)
+            residual = _outside_the_range(b - a @ x, rank)
+            free = _outside_the_range(dx - adjoint(a) @ db, rank)
+            of_residual = residual @ adjoint(_apply_pinv(a, db, product, rank))
+            of_null_space = _apply_adjoint(a, x, product, rank) @ adjoint(free)
             return of_residual + of_null_space - db @ adjoint(x)
 
-        return Thunk(da), db, ZeroTangent
+        return Thunk(da), db, ZeroTangent, ZeroTangent
 
     return x, pullback

@@ -129,7 +129,7 @@ def _polynomial(function: np.ufunc, arguments: str, kernel: Kernel) -> Function:
         return (n >= 0) | (len(rest) == 1 and function is not sp.eval_laguerre)
 
     threaded = value = interop.primitive(function)
-    if len(function.types) > 1:  # Hermite's take only an integer and a real number.
+    if "hermite" not in function.__name__:  # Those take only an integer and a real number.
         value = mended(function, arguments, is_doubtful, partial(kernel, wrt=()), usual)
 
     def slope(y: Vector, *args: Vector) -> Sloped:

@@ -39,7 +39,7 @@ def _by(value: Kernel, function: np.ufunc, arguments: str) -> Function:
 
     def usual(*args: Vector) -> Any:
         # SciPy warns of a count that is a float.
-        types = next(types for types in function.types if types.endswith("d->d"))
+        types = next(types for types in ufunc.types if types.endswith("d->d"))
         is_count = [code == "l" and np.isfinite(a).all() for code, a in zip(types, args)]
         return threaded(*(a.astype(int) if count else a for a, count in zip(args, is_count)))
 
@@ -49,6 +49,7 @@ def _by(value: Kernel, function: np.ufunc, arguments: str) -> Function:
         return ((largest > _ORDINARY) | is_far_out) & (least >= 0) & (args[-1] > 0) & ~np.isnan(y)
 
     threaded = interop.primitive(function)
+    ufunc: Any = threaded.fn  # With SCIPY_ARRAY_API=1, `function` only wraps it.
     return mended(function, arguments, is_doubtful, lambda y, *args: value(*args), usual)
 
 
