@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from torch import Tensor
+
 from interop import Primitive
 from interop.adapter.staging import CompiledSnapshot, Snapshot, Usage
 from interop_torch._internals import tracing_context
@@ -64,10 +66,11 @@ def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) ->
     from interop_torch import _dynamo
 
     home, traced = primitive.__module__, primitive.traced_code
-    if traced and not Usage(traced, statics, home).repeats:
+    usage = Usage(traced, statics if traced else [], home)
+    if not usage.repeats or any(isinstance(x, Tensor) for x in (*usage.arrays, *usage.stopped)):
         return True
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], [home, "*"])
-    if reached.is_partial and Usage(traced, statics if traced else [], home).has_unread_code:
+    if reached.is_partial and usage.has_unread_code:
         return True
     return any(map(reached.holds, objects)) or any(map(reached.overlaps, arrays))

@@ -11,6 +11,7 @@ from interop._call.call import Call
 from interop._call.repeating import agree, only_if
 from interop._format.precedence import Rule
 from interop._modes import frule, partials, rrule
+from interop._modes.own_value import checked_operands
 from interop._modes.transposing import transpose
 from interop._values.masks import present
 
@@ -19,10 +20,11 @@ def push_on(
     call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The outputs and their tangents."""
-    if rule.kind == "frule":
-        return frule.push(call, rule, backend, xs, tangents)
     if rule.kind == "partials":
         return partials.push(call, rule, backend, xs, tangents)
+    xs = checked_operands(call, rule, backend, xs)
+    if rule.kind == "frule":
+        return frule.push(call, rule, backend, xs, tangents)
     if rule.surrogate:
         raise UnsupportedError(
             f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "

@@ -11,6 +11,7 @@ from interop._call.call import Call
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.precedence import Rule
 from interop._modes import frule, partials, rrule
+from interop._modes.own_value import checked_operands
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, transpose, transposing
 from interop._state.origins import is_stateless
@@ -37,7 +38,7 @@ def _run_once(
     call: Call, rule: Rule | None, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
     if rule is not None and rule.kind == "rrule":
-        return rrule.linearize(call, rule, backend, xs)
+        return rrule.linearize(call, rule, backend, checked_operands(call, rule, backend, xs))
     # The other kinds give the value now, and run when the cotangents are known.
     ys = partials.value(call, backend, xs)
     state = call.state(rule.run if rule else None)
@@ -75,6 +76,7 @@ class _Transposed(Pullback):
         if rule is None:
             results = pull_back(engine, value, xs, cotangents, needs)
         else:
+            xs = checked_operands(call, rule, engine, xs)
             with transposing(call):
                 results = transpose(engine, pushed, self.inputs, needs, cotangents)
         return if_same_value(call, xs, first, again, results, by_function=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from interop._base.errors import RuleError
@@ -67,7 +69,10 @@ class CompiledSnapshot(Snapshot):
 
 
 def _bytes(value: Any) -> bytes | None:
-    """The memory of a compiled object, if it shows it."""
+    """The memory of a compiled object, if it shows it, or the settings that one thread has."""
+    if isinstance(value, ContextVar | threading.local):
+        held = [value.get(None)] if isinstance(value, ContextVar) else vars(value).values()
+        return repr([part for part in held if isinstance(part, bool | float | str)]).encode()
     try:
         return memoryview(value).tobytes()
     except (TypeError, ValueError):

@@ -22,6 +22,8 @@ from interop._state.contents import (
 )
 from interop._state.origins import (
     draws,
+    finds_by_text,
+    imports_of,
     is_installed,
     is_outside,
     is_stateless,
@@ -160,15 +162,15 @@ class Graph:
 
     def _read_code(self, code: CodeType) -> None:
         """What code reaches besides its variables."""
-        attributes = names_in(code, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+        attributes = names_in(code, "LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "IMPORT_FROM")
         variables = names_in(code, "LOAD_GLOBAL")
         reads_its_class = "__class__" in names_in(code, "LOAD_DEREF") and "super" not in variables
-        if reads_its_class or not variables.isdisjoint(("globals", "eval", "exec")):
-            self.opaque_objects.append(code)  # In a copy, it would still find the originals.
         names = attributes | variables
+        if reads_its_class or finds_by_text(variables, names):
+            self.opaque_objects.append(code)  # In a copy, it would still find the originals.
         self._attributes |= names
-        self._pending += map(sys.modules.get, names_in(code, "IMPORT_NAME"))
-        imported = not all(map(is_stateless, names_in(code, "IMPORT_NAME")))
+        self._pending += map(sys.modules.get, imports_of(code))
+        imported = not all(map(is_stateless, imports_of(code)))
         if not names.isdisjoint(("environ", "getenv")):
             self._pending.append(os.environ)
             self.has_unread_code = True

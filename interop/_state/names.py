@@ -8,7 +8,7 @@ import itertools
 from types import CodeType
 from typing import Any, NamedTuple
 
-_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "LOAD_GLOBAL", "LOAD_DEREF")
+_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "IMPORT_FROM", "LOAD_GLOBAL", "LOAD_DEREF")
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
 

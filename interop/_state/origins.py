@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from types import (
@@ -77,6 +78,25 @@ def names_in(code: CodeType, *operations: str) -> frozenset[str]:
                 yield from each(constant)
 
     return frozenset(each(code))
+
+
+@functools.lru_cache(4096)
+def imports_of(code: CodeType) -> frozenset[str]:
+    """The modules that `code` may import as it runs. A relative name is tried in each package."""
+    names = names_in(code, "IMPORT_NAME")
+    if not names_in(code, "IMPORT_FROM"):
+        return names
+    modules = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
+    home = next((m["__package__"] for m in modules if m.get("__file__") == code.co_filename), "")
+    packages = itertools.accumulate((home or "").split("."), "{}.{}".format)
+    relative = {f"{package}.{name}".rstrip(".") for package in packages for name in names}
+    return (names - {""}) | (relative & sys.modules.keys())
+
+
+def finds_by_text(variables: frozenset[str], names: frozenset[str]) -> bool:
+    """Whether code that uses these names can reach a global or a module that it does not name."""
+    is_dynamic = not variables.isdisjoint(("globals", "eval", "exec", "__import__"))
+    return is_dynamic or "import_module" in names or names >= {"sys", "modules"}
 
 
 def origin_of(value: Any, *, is_compiled: bool) -> str:

@@ -24,6 +24,7 @@ from interop._state.contents import (
     is_engines_own,
     reader_for,
 )
+from interop._state.names import names_of
 from interop._state.origins import is_outside, is_stateless, names_in
 
 
@@ -54,7 +55,7 @@ def shared_within(root: tuple[Any, ...], operands: Sequence[Any]) -> list[Any]:
         if isinstance(value, np.ndarray):
             if _is_shared_array(value, private, operands):
                 shared.append(value)
-        elif key not in private:
+        elif key not in private or hasattr(value, "__next__"):
             shared.append(value)
     return shared
 
@@ -90,6 +91,8 @@ def _parts(value: Any, shared: list[Any]) -> Sequence[Any]:
     if kind is not FunctionType:
         return [] if is_engines_own(value) else gc.get_referents(value)
     parts: list[Any] = []
+    if names_of(value.__code__).updated and not is_stateless(value.__module__):
+        shared += value.__closure__ or ()  # Its next call must not find what this one has used up.
     for cell in value.__closure__ or ():  # One that no other function has stands for its contents.
         parts += gc.get_referents(cell) if sys.getrefcount(cell) == _OWN_CELL else [cell]
     if value.__defaults__ or value.__kwdefaults__:

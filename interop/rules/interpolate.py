@@ -9,7 +9,7 @@ import interop
 from interop import Array, Example
 
 from ._callbacks import is_inexact
-from ._solving import require
+from ._solving import require, require_whole
 from .linalg._arguments import floating
 from .linalg._matrices import is_complex, real
 
@@ -68,6 +68,11 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
     arrays = dict(zip(given, floating(*given.values())))
     ns = interop.namespace(*arrays.values())
     places = {name: _place(ns, name, given[name]) for name in given if name in _PLACES}
+    x, knots = places["x"], places["xp"]
+    if x.dtype != knots.dtype and not is_inexact(given["xp"]) and 0 not in knots.shape:
+        # A Python float for 'x' has been rounded to the precision of the values.
+        first, last = (ns.astype(end(knots), x.dtype) for end in (ns.min, ns.max))
+        places["x"] = require_whole(first, last, x, "interp: the knots, beside this 'x',")
     arrays |= zip(places, floating(*places.values(), real(arrays["fp"])))
     shapes = [tuple(arrays[name].shape) for name in ("xp", "fp")]
     if len(shapes[0]) != 1 or shapes[0] != shapes[1] or not shapes[0][0]:

@@ -227,3 +227,8 @@ def test_integer_limits(engine):
     assert_close(quad(lambda t, p: p * t, np.int64(0), np.int64(2), one), 2.0, rtol=1e-6)
     with pytest.raises(interop.RuleError, match="would round"):
         quad(lambda t, p: p, 1_700_000_100, 1_700_000_160, one)
+
+
+def test_a_function_that_turns_complex():
+    with pytest.raises(interop.RuleError, match="adding 0j"):
+        quad(lambda t, _: np.emath.sqrt(t), -1, 3)

@@ -95,3 +95,11 @@ def test_timestamps_beside_single_precision(engine):
 def test_a_slope_that_overflows():
     y = interp(*map(np.float32, (1.5e-20, [1e-20, 2e-20], [1e20, 3e20])))
     np.testing.assert_allclose(y, 2e20, rtol=1e-6)
+
+
+@each_engine
+def test_a_float_that_is_too_coarse_for_the_timestamps(engine):
+    with pytest.raises(interop.RuleError, match="would round"):
+        interp(
+            *engine.array((np.float32(1.7e9), 1_700_000_000 + np.arange(3), np.float32([0, 1, 2])))
+        )

@@ -156,3 +156,25 @@ def test_only_the_derivative_may_depend_on_such_times(engine, mode):
 def test_timestamps_that_jax_would_round(engine):
     with engine.jax.enable_x64(False), pytest.raises(interop.RuleError, match="would round"):
         odeint(lambda y, t, _: y * 0 + 1, engine.np.zeros(()), [1_700_000_100, 1_700_000_160], None)
+
+
+def _seasonal(y, t, k):
+    return -k * interop.namespace(y).sin(t) * y
+
+
+@pytest.mark.parametrize(("dtype", "k", "periods"), [(np.float64, 25, 10), (np.float32, 12, 20)])
+def test_an_element_that_grows_again_from_rounding(dtype, k, periods):
+    ts = [0, 2 * np.pi * periods]
+    with pytest.raises(interop.RuleError, match="atol=0"):
+        odeint(_seasonal, dtype(1), ts, dtype(k))
+    y = odeint(_seasonal, dtype(1), ts, dtype(k), atol=0)[-1]
+    np.testing.assert_allclose(y, 1, rtol=10 * RTOL[dtype])
+
+
+@each_dtype
+def test_a_second_dose_after_the_first_has_washed_out(dtype):
+    def f(y, t, _):
+        return np.array([(t > 190) - y[0], y[0] - 2 * y[1]], y.dtype)
+
+    y = odeint(f, dtype([1, 0]), [0, 190, 240], None)[-1]
+    np.testing.assert_allclose(y, [1, 0.5], rtol=RTOL[dtype])

@@ -99,6 +99,12 @@ class Packing:
             return tree if tree.ndim == 1 else interop.namespace(like).reshape(tree, (-1,))
         xp, parts = interop.namespace(like), []
         for leaf, is_complex, dtype in zip(self.arrays(tree), self.is_complex, self.dtypes):
+            kind = getattr(leaf, "dtype", type(leaf))
+            if not is_complex and kind is not dtype and "complex" in str(kind):
+                raise interop.RuleError(
+                    f"{self.source} returned complex numbers, after real ones at its first call. "
+                    "Make it complex everywhere, as by adding 0j."
+                )
             if type(leaf) is not type(like) and isinstance(leaf, np.ndarray | numbers.Number):
                 leaf = xp.asarray(leaf, dtype=dtype, device=device(like))
             flat = _cast(xp, leaf if leaf.ndim == 1 else xp.reshape(leaf, (-1,)), dtype)

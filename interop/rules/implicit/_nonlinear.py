@@ -148,7 +148,13 @@ def _by_solver(
     near = (largest(x - image) <= bound) & xp.isfinite(bound)
     unclear = near & xp.any(xp.abs(x - image) > settings.acceptable * xp.abs(x))
     terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, unclear) / nudge
-    holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
+    move = xp.abs(x - image)
+    if settings.rtol is None:
+        # Where the moves shrink slowly, their sum is far more than the first.
+        change = largest(xp.where(move > 0, (field(image) - 2 * image + x) / terms, 0))
+        count = xp.clip(largest(xp.where(move > 0, move / terms, 0)) / change, 1.0)
+        move = xp.where(move > 4 * settings.eps * xp.abs(x), count * move, move)
+    holds = near & xp.all(move <= settings.acceptable * terms)
     if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
@@ -182,6 +188,10 @@ def _solution_reverse(
     def pullback(dx: Array) -> Any:
         adjoint = Jacobian(equation, x, adjoint=True)
         multiplier = solve(adjoint, -nan_unless_finite(x, dx), linear, settings=settings)
-        return pull_parameters(equation, x, multiplier), ZeroTangent, ZeroTangent, ZeroTangent
+        # If that has failed, the solution may not be isolated, and may well depend on x0.
+        xp = interop.namespace(x)
+        is_isolated = interop.concrete(xp.all(xp.isfinite(multiplier)))
+        dx0 = ZeroTangent if is_isolated else nan_unless_finite(multiplier, xp.zeros_like(x))
+        return pull_parameters(equation, x, multiplier), dx0, ZeroTangent, ZeroTangent
 
     return x, pullback

@@ -93,4 +93,7 @@ def refined(
     state = _Round(zeros, b, b, xp.abs(b), zeros, finite, finite & False, largest(b), 0)
     if b.shape[0]:
         state = loop(going, turn, state)
-    return state.x, state.solved & xp.all(state.source == 0), state.terms
+    # Rounding can make a huge null vector pass for a solution. No equation then shows its `b`.
+    uneven = state.x * xp.sin(xp.cumulative_sum(xp.ones_like(b)) ** 1.5)
+    is_lost = xp.any(b != 0) & xp.all(xp.abs(b) <= 16 * settings.eps * xp.abs(apply(uneven)))
+    return state.x, state.solved & xp.all(state.source == 0) & ~is_lost, state.terms

@@ -111,9 +111,9 @@ def _gain(system: _System, x: Array, discrete: bool, solve: Any = solve) -> Arra
     return solve(r + bx @ b, bx @ a + adjoint(s)) if discrete else solve(r, bx + adjoint(s))
 
 
-def _residual(system: _System, x: Array, gain: Array, discrete: bool) -> Array:
+def _residual(system: _System, x: Array, gain: Array, discrete: bool, lost: Array = 0) -> Array:
     a, b, q, r, s = system
-    closed = a - b @ gain
+    closed = a - b @ gain + lost
     change = adjoint(closed) @ x @ closed - x if discrete else 2 * x @ closed
     return hermitian_part(change + q + (adjoint(gain) @ r - 2 * s) @ gain)
 
@@ -143,7 +143,16 @@ def _stabilizing(system: _System, *, balanced: bool, discrete: bool) -> Array:
 def _linearized(system: _System, x: Array, discrete: bool) -> Any:
     """The closed loop, and the right-hand side of its Lyapunov equation as the system moves."""
     gain, sign = _gain(system, x, discrete), 1 if discrete else -1
-    return system.a - system.b @ gain, lambda system: sign * _residual(system, x, gain, discrete)
+    closed = system.a - system.b @ gain
+    lost = _lost_of(*interop.stop_gradient((closed, system, x, gain))) if discrete else 0
+    return closed + lost, lambda system: sign * _residual(system, x, gain, discrete, lost)
+
+
+def _lost_of(closed: Array, system: _System, x: Array, gain: Array) -> Array:
+    """Strong control cancels most of A. What is left satisfies `B^H X C = R K - S^H`."""
+    _, b, _, r, s = system
+    bx = adjoint(b) @ x
+    return b @ solve(r + bx @ b, r @ gain - adjoint(s) - bx @ closed)
 
 
 @_stabilizing.frule(lazy=True)

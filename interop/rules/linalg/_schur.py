@@ -17,6 +17,8 @@ from . import _triangular_functions as triangular
 from ._matrices import adjoint, hermitian_part
 from ._triangular_functions import Linearized
 
+_DOUBLE = float(np.finfo(float).eps)
+
 
 class Decomposition(Protocol):
     def linearize(self, exponent: float | None) -> Linearized:
@@ -41,7 +43,7 @@ def _is_hermitian(a: Array, eps: float) -> bool:
 def _noise(a: Array, q: Array, eps: float, error: Array) -> Array:
     """How far rounding of the input, and the decomposition's `error`, move each eigenvalue."""
     reach = np.sum(np.abs(q) * (np.abs(a) @ np.abs(q)), axis=-2)
-    return max(eps, 16 * np.finfo(float).eps) * reach + error
+    return max(eps, 16 * _DOUBLE) * reach + error
 
 
 def _snapped(w: Array, noise: Array) -> Array:
@@ -57,10 +59,25 @@ def _undefined(like: Array) -> Linearized:
     return np.full_like(like, np.nan), lambda e: e * np.nan
 
 
+def _eigenvalue_errors(a: Array, w: Array, v: Array) -> Array:
+    return np.sum(np.abs(v) * np.abs(a @ v - v * w[..., None, :]), axis=-2)
+
+
+def _graded_eigh(a: Array) -> tuple[Array, Array]:
+    """With the large rows first, the QR algorithm keeps the digits of small eigenvalues."""
+    order = np.argsort(-np.abs(np.diagonal(a)))
+    w, v = scipy.linalg.eigh(a[np.ix_(order, order)], driver="ev")
+    return w, v[np.argsort(order)]
+
+
 class _Diagonalized:
     def __init__(self, a: Array, eps: float) -> None:
         w, self.v = np.linalg.eigh(a)
-        noise = _noise(a, self.v, eps, np.abs(a @ self.v - self.v * w[..., None, :]).sum(axis=-2))
+        errors, allowed = _eigenvalue_errors(a, w, self.v), _noise(a, self.v, _DOUBLE**0.75, 0)
+        for at in map(tuple, np.argwhere(np.any(errors > allowed, axis=-1))):
+            w[at], self.v[at] = _graded_eigh(a[at])
+            errors[at] = _eigenvalue_errors(a[at], w[at], self.v[at])
+        noise = _noise(a, self.v, eps, errors)
         w = _snapped(w, noise)
         self.singular = np.any(np.abs(w) <= noise, axis=-1)[..., None, None]
         self.w = w.astype(a.dtype) if np.any(w < 0) else w

@@ -18,7 +18,7 @@ from .._solving import eager_count, require, require_repeated, row, with_row
 from ._calling import FIELD, is_same_slope
 from ._clock import blurred, require_sharp
 from ._stepping import Path, Walk, attempt, begin, is_alive
-from ._tolerance import Control, Scales, Slope, magnitudes
+from ._tolerance import Control, Scales, Slope, magnitudes, require_little_drift
 
 _RADICES = 256, 32, 8
 _ROOM = 2**15
@@ -164,4 +164,5 @@ def require_followed(
         "finite. If the span is long, raise max_steps, rtol or atol. If the system is stiff, use "
         "an implicit solver such as diffrax's, through interop.foreign: see docs/examples/stiff.py."
     )
-    return require_sharp(blur, scales, control, require(finished, x, message))
+    x = require_little_drift(scales, require(finished, x, message))
+    return require_sharp(blur, scales, control, x)

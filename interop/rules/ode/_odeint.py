@@ -43,7 +43,7 @@ class _Options(NamedTuple):
     def control(self, ts: Array, essential: int, *, derivative: bool = False) -> Control:
         """`atol` is in the units of the state, which are not those of a derivative."""
         atol = None if derivative else self.atol
-        return Control(self.rtol, atol, self.eps, span_of(ts), essential)
+        return Control(self.rtol, atol, self.eps, span_of(ts), essential, self.atol == 0)
 
 
 @interop.primitive(accuracy=1e-7)

@@ -19,8 +19,10 @@ from ._tolerance import (
     Trial,
     after_step,
     error_ratios,
+    finite,
     first_scales,
     is_gentle,
+    with_drift,
 )
 
 # As Python's floats, which leave the precision of an array as it is.
@@ -53,8 +55,11 @@ def begin(f: Slope, y: Array, t: Array, control: Control) -> Walk:
 
 def restarted(walk: Walk, y: Array, slope: Array) -> Walk:
     """`walk`, after a jump of its state to `y`."""
-    peak = interop.namespace(y).maximum(walk.scales.peak, first_scales(y).peak)
-    return walk._replace(y=y, slope=slope, scales=walk.scales._replace(peak=peak))
+    xp, (peak, *_, drift) = interop.namespace(y), walk.scales
+    diluted = drift * xp.clip(finite(xp.abs(walk.y / y)), max=1)
+    drift = xp.where(xp.isinf(drift), drift, diluted)
+    scales = walk.scales._replace(peak=xp.maximum(peak, first_scales(y).peak), drift=drift)
+    return walk._replace(y=y, slope=slope, scales=scales)
 
 
 def is_alive(walk: Walk, limit: int) -> Array:
@@ -122,16 +127,16 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
     path = Path(walk.t, t - walk.t, walk.y, slopes)
     h = xp.abs(path.h)
     error = xp.astype(h, y.dtype) * _error_rate(slopes, control)
-    finite = xp.all(xp.isfinite((y + error)[: control.essential]))
+    is_finite = xp.all(xp.isfinite((y + error)[: control.essential]))
     trial = Trial(walk.t, path.h, walk.y, y, walk.slope, error, walk.attempts)
     ratios, scales = error_ratios(f, trial, walk.scales, control)
-    ratio = xp.where(finite, largest(ratios), xp.inf)
+    ratio = xp.where(is_finite, largest(ratios), xp.inf)
     # At a jump in the slope no step may be accurate, so the smallest one has to do.
     smallest = h <= 2 * grain
     taken = ratio <= 1
     if interop.concrete(smallest) is not False:
         taken = taken | (
-            smallest & finite & xp.all((ratios <= 1) | is_gentle(trial, scales, control))
+            smallest & is_finite & xp.all((ratios <= 1) | is_gentle(trial, scales, control))
         )
 
     following = h * xp.astype(xp.clip(0.9 * ratio**-0.2, 0.2, 10), h.dtype)
@@ -146,6 +151,8 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
     stayed = Walk(walk.t, walk.y, walk.slope, following, scales, walk.attempts + 1, tested)
     if (is_taken := interop.concrete(taken)) is False:
         return stayed, taken, path
+    if control.atol is None and not control.follows_decay:
+        scales = with_drift(f, trial, slopes[-1], scales, control)
     scales = after_step(scales, y, slopes[-1], h, control)
     moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts, tested)
     return moved if is_taken else _chosen(taken, moved, stayed), taken, path

@@ -9,7 +9,7 @@ to that at any reasonable cost:
   are soon outgrown.
 
 While their errors are also below rounding on the scale of the whole state, these may ask for fine
-steps, and no more.
+steps, and no more. A decayed element must then not grow again from the little that is left of it.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from array_api_compat import device
 import interop
 from interop import Array
 
-from .._solving import largest
+from .._solving import largest, require
 
 Slope = Callable[[Array, Array], Array]
 """`dy/dt` from `y` and `t`."""
@@ -28,6 +28,8 @@ Slope = Callable[[Array, Array], Array]
 _FINE_STEPS = 256
 _SHORTEST = 1e-8
 """A part of the span in which no solution that can be followed has time to oscillate."""
+_MOST_DRIFT = 256
+"""In units of `rtol`: what the errors of a whole solution may well add up to."""
 _EXACT_POWER = 4
 """The highest power of time in which a step finds no error."""
 
@@ -41,6 +43,8 @@ class Control(NamedTuple):
     span: Array
     essential: int
     """How many leading elements must stay finite. The rest do not feed back into the equation."""
+    follows_decay: bool = False
+    """Whether an element is held to `rtol` however far it has decayed."""
 
     @property
     def fine_step(self) -> Array:
@@ -63,6 +67,8 @@ class Scales(NamedTuple):
     is_rising: Array
     noise: Array
     """The rounding error of its slope, where that had to be measured."""
+    drift: Array
+    """Its relative error from steps that were excused as it decayed. Infinite once that matters."""
 
 
 class Trial(NamedTuple):
@@ -92,7 +98,7 @@ def scattered(like: Array, seed: Array | int) -> Array:
 def first_scales(y: Array) -> Scales:
     xp = interop.namespace(y)
     zeros = xp.zeros_like(y)
-    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), zeros)
+    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), zeros, zeros)
 
 
 def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Control) -> Scales:
@@ -102,7 +108,41 @@ def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Contro
     growth, rate = xp.where(size > scales.peak, scales.growth + h, 0), xp.abs(slope) / size
     # The rate of a power of time falls. That of an exponential, or of a blow-up, does not.
     is_rising = (rate * growth > _EXACT_POWER) & ~(rate >= scales.rate * (1 - h / (4 * span)))
-    return Scales(xp.maximum(scales.peak, size), growth, rate, is_rising, scales.noise)
+    peak = xp.maximum(scales.peak, size)
+    return scales._replace(peak=peak, growth=growth, rate=rate, is_rising=is_rising)
+
+
+def with_drift(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Control) -> Scales:
+    """`scales` after a step that ends with `slope`.
+
+    An element that multiplies keeps its relative error. One that others raise dilutes it.
+    """
+    xp = interop.namespace(slope)
+    before, after = xp.abs(trial.before), xp.abs(trial.after)
+    size, level = xp.maximum(before, after), control.eps / control.rtol * scales.peak
+    is_excused = (size < level) & (
+        trial.error > control.rtol * size + xp.finfo(size.dtype).smallest_normal
+    )
+    drift = scales.drift + xp.where(is_excused, finite(trial.error / size), 0)
+    is_doubtful = (drift > _MOST_DRIFT * control.rtol) & xp.isfinite(drift)
+    rises = is_doubtful & (after > before)
+
+    def judged(y: Array) -> Array:
+        from_others = f(xp.where(is_doubtful, 0, y), trial.t + trial.h)
+        is_raised = rises & (2 * xp.abs(from_others) >= xp.abs(slope))
+        diluted = xp.where(is_raised, drift * finite(before / after), drift)
+        return xp.where(rises & ~is_raised & (after > 2 * level), xp.inf, diluted)
+
+    return scales._replace(drift=interop.with_fallback(drift, ~rises, judged, trial.after))
+
+
+def require_little_drift(scales: Scales, x: Array) -> Array:
+    message = (
+        "odeint: an element of the state, or of its derivative, decays below the rounding of its "
+        "peak and then grows again from what is left. Pass atol=0, or integrate its logarithm."
+    )
+    xp = interop.namespace(scales.drift)
+    return require(~xp.any(xp.isinf(scales.drift)), x, message, interop.RuleError)
 
 
 def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tuple[Array, Scales]:
@@ -122,9 +162,8 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
 
     rounding = control.eps * largest(scales.peak)
     is_unborn = (scales.peak == 0) & (coarseness <= control.eps * _FINE_STEPS)
-    own = xp.where(
-        is_unborn | scales.is_rising, rounding, control.eps * scales.peak + tiny / control.eps
-    )
+    decayed = (not control.follows_decay) * control.eps * scales.peak + tiny / control.eps
+    own = xp.where(is_unborn | scales.is_rising, rounding, decayed)
 
     def judged(noise: Array) -> Array:
         return ratios(xp.minimum(own + h * noise, rounding))

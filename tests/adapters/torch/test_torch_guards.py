@@ -6,6 +6,7 @@ import functools
 import gc
 import itertools
 import os
+import sys
 import types
 import weakref
 
@@ -390,3 +391,30 @@ def test_a_recorded_graph_keeps_the_globals_of_a_named_primitive(trace):
     recorded = trace(chain)
     _set_global(5.0)
     assert value_and_slope(recorded) == (6, 6)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from lazy.config import k",
+        "from .config import k",
+        "from . import config; k = config.k",
+        "import importlib; k = importlib.import_module('lazy.config').k",
+    ],
+)
+def test_a_setting_that_is_imported_at_each_call(statement, monkeypatch):
+    package, config, code = map(types.ModuleType, ["lazy", "lazy.config", "lazy.code"])
+    package.config, code.__package__, code.__file__ = config, "lazy", f"{statement}.py"
+    for module in package, config, code:
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(compile(f"def scale(v):\n {statement}\n return v * k", code.__file__, "exec"), vars(code))
+    scale = _through("code", code.scale)
+    f = compiled(lambda x: scale(x), fullgraph=False)
+    for config.k in NUMBERS[:2]:
+        assert value_and_slope(f) == (config.k, config.k)
+
+
+def test_a_table_of_tensors_breaks_the_graph():
+    table = 2 * ONE
+    scale = _through("code", lambda v: v * table)
+    assert value_and_slope(compiled(lambda x: scale(x), fullgraph=False)) == (2, 2)

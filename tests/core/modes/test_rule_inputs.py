@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interop
-from engines import COMPILING, assert_close, derivative, each, each_mode, grad
+from engines import COMPILING, FUNCTIONAL, assert_close, derivative, each, each_mode, grad
 from interop import NoDerivativeError, RuleError, UnsupportedError
 from interop.rules import sparse
 
@@ -242,3 +242,42 @@ def _broadcast(x, *, w):
 def test_a_batch_is_not_paired_with_a_static_array(engine, options, w):
     f, x = interop.primitive(_times, host=True, **options), np.array([1.0, 3.0])
     assert_close(engine.vmap(lambda x: f(x, w=w))(engine.array(x)), np.outer(x, w))
+
+
+def _cube_root(a):
+    """By bisection, whose derivative is zero."""
+    xp = interop.namespace(a)
+    low, high = 0 * a, 0 * a + 2
+    for _ in range(55):
+        middle = (low + high) / 2
+        low, high = xp.where(middle**3 < a, middle, low), xp.where(middle**3 < a, high, middle)
+    return low
+
+
+def _with_inline_value(kind, value):
+    f = interop.primitive(lambda a: value(a))
+    if kind == "rrule":
+        f.rrule(lambda a: ((y := value(a)), lambda dy: dy / (3 * y * y)))
+    else:
+        f.frule(lambda t, a: ((y := value(a)), t[0] / (3 * y * y)))
+    return f
+
+
+@each(FUNCTIONAL)
+@each_mode
+@pytest.mark.parametrize("kind", ["rrule", "frule"])
+def test_second_order_of_a_rule_that_computes_its_own_value(engine, mode, kind):
+    a = np.array([0.5, 2.0])
+    smooth, bisected = (_with_inline_value(kind, f) for f in (lambda a: a ** (1 / 3), _cube_root))
+    assert_close(mode(engine, grad(engine, smooth))(engine.array(a)), -2 / 9 * a ** (-5 / 3))
+    assert_close(mode(engine, bisected)(engine.array(a)), a ** (-2 / 3) / 3)
+    with pytest.raises(RuleError, match="calling <lambda> in the rule"):
+        mode(engine, grad(engine, bisected))(engine.array(a))
+
+
+@pytest.mark.slow
+@each(["jax"])
+def test_and_compiled(engine):
+    slope = engine.compiled_grad(_with_inline_value("rrule", _cube_root))
+    assert_close(slope(1.0), 1 / 3)
+    assert np.isnan(grad(engine, slope)(1.0))

@@ -1,6 +1,7 @@
 """Ways for a value to get from a call to its derivative, other than by the rule's own closure."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import sqlite3
@@ -210,3 +211,43 @@ def test_a_loop_in_traced_code_that_has_captured_the_argument(engine, host, stag
 
     assert_close(jax.value_and_grad(loss)(1.0), (6.0, 12.0))
     assert_close(jax.vmap(loss)(np.ones(2)), np.full(2, 6.0))
+
+
+def _popping(tape):
+    def pullback(dy):
+        while tape:
+            dy = dy * tape.pop()
+        return dy
+
+    return pullback
+
+
+def _iterating(tape):
+    remaining = reversed(tape)
+    return lambda dy: functools.reduce(lambda dy, slope: dy * slope, remaining, dy)
+
+
+@each()
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("adjoint", [_popping, _iterating])
+def test_a_pullback_that_uses_up_its_tape(engine, host, adjoint):
+    f = interop.primitive(lambda x: x**4, host=host)
+    f.rrule(lambda x: (f(x), adjoint([2 * x, 2 * x**2])))
+    _, pullback = engine.vjp(f, engine.array(X))
+    for _ in range(3):
+        assert_close(pullback(engine.array(X)), 4 * X**4)
+
+
+@each(["jax"])
+def test_a_context_variable_that_is_set_while_tracing(engine):
+    gain = contextvars.ContextVar("gain", default=1.0)
+    f = interop.primitive(lambda x: gain.get() * x, host=True, elementwise=True)
+
+    def scoped(x):
+        mark = gain.set(3.0)
+        y = f(x)
+        gain.reset(mark)
+        return y
+
+    with pytest.raises(Exception, match=CHANGED):
+        to_numpy(engine.compile(scoped)(X))

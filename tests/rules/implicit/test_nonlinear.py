@@ -293,3 +293,24 @@ def test_forward_mode_at_a_solution_that_is_not_isolated(engine):
     assert_close(consensus(k), 0.4)
     with pytest.raises(ConvergenceError, match="not singular"):
         engine.jvp(consensus, k, k)
+
+
+def test_a_supplied_solver_that_stops_in_a_slow_drift():
+    def sweeps(step, v):
+        for _ in range(1500):
+            v = step(v)
+        return v
+
+    with pytest.raises(ConvergenceError, match="not a solution"):
+        fixed_point(lambda v, g: 1 + g * v, np.float32(0), np.float32(0.999), solver=sweeps)
+
+
+@pytest.mark.slow
+@each(["jax"])
+def test_a_limit_that_depends_on_the_start(engine):
+    def mean(p):
+        return fixed_point(lambda x, _: ((x[0] + x[1]) / 2, (x[0] * x[1]) ** 0.5), (1.0, p), None)[
+            0
+        ]
+
+    assert np.isnan(engine.compiled_grad(mean)(2.0))

@@ -254,3 +254,13 @@ def test_a_stable_system_with_no_cost(solver):
 def test_a_delay_line(n):
     x = linalg.solve_discrete_are(np.eye(n, k=1), np.eye(n)[:, -1:], np.eye(n), 1)
     np.testing.assert_allclose(x, np.diag(np.arange(1.0, n + 1)), atol=1e-14)
+
+
+@engines.each(["autograd"])
+@pytest.mark.parametrize(("a", "r"), [(0.9, 1e-20), (1.1e8, 1.0)])
+def test_a_closed_loop_that_all_but_vanishes(engine, a, r):
+    """With b = q = 1, X = 1 + a^2 r X / (r + X)."""
+    x = linalg.solve_discrete_are(a, 1, 1, r)[0, 0]
+    expected = 2 * a * r * x / (r + x) / (1 - (a * r / (r + x)) ** 2)
+    found = engine.grad(lambda a: linalg.solve_discrete_are(a, 1, 1, r))(np.array(a))
+    np.testing.assert_allclose(found, expected, rtol=1e-7)

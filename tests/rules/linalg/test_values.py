@@ -253,3 +253,13 @@ def test_a_regression_on_columns_of_different_units(engine, mode, fit):
     a = np.stack([t**0, np.exp(-(2 + 1e-20j) * t)], 1)  # By a complex step, in plain units.
     expected = np.linalg.solve(a.T @ a, a.T @ y)[0].imag * 1e20
     assert_close(mode(engine, intercept)(engine.array(2.0)), expected, rtol=1e-6)
+
+
+def test_whitening_a_covariance_in_mixed_units():
+    b, units = (
+        normal(np.random.default_rng(2), 30, 30),
+        np.random.default_rng(2).permutation(np.logspace(-4, 4, 30)),
+    )
+    correlation = b @ b.T / 30 + np.eye(30)
+    root = linalg.fractional_matrix_power(correlation * np.outer(units, units), -0.5)
+    assert_close(root @ root * np.outer(units, units), np.linalg.inv(correlation), rtol=1e-9)
