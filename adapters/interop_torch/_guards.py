@@ -66,7 +66,7 @@ def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) ->
     from interop_torch import _dynamo
 
     home, traced = primitive.__module__, primitive.traced_code
-    usage = Usage(traced, statics if traced else [], home)
+    usage = Usage(traced, statics, home)
     if not usage.repeats or any(isinstance(x, Tensor) for x in (*usage.arrays, *usage.stopped)):
         return True
     objects, arrays = _dynamo.pending_edits()

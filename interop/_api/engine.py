@@ -153,15 +153,12 @@ class Engine(Autodiff[Call]):
         else:
             return self.apply_without_rules(call, xs)
         call.remember(xs)
-        # A compiler drops a value that nothing needs, and with it the test of what the code writes.
-        is_compiled = type(call.snapshot) is CompiledSnapshot
-        may_fail = primitive.contract is not None and primitive.contract.nan_on
-        if call.choice.array_reverse and (may_fail or (is_compiled and call.may_inform_a_rule())):
+        if call.choice.array_reverse and _derivative_needs_value(call):
             return list(map(self._with_nan_derivatives, ys))
         return ys
 
     def _with_nan_derivatives(self, y: Array) -> Array:
-        """An array rule does not know that the kernel failed, and may have no use for its value."""
+        """`y`, with derivatives that are NaN where it is, and so depend on it."""
         if not self.is_inexact(y):
             return y
         value = self.stop_gradient(y)
@@ -196,6 +193,15 @@ class Engine(Autodiff[Call]):
     ) -> Any:
         """`y`, whose derivative is an error if a static argument holds a tracked array."""
         return refuse_bypass(self, primitive, args, kwargs, y)
+
+
+def _derivative_needs_value(call: Call) -> bool:
+    """The function must run even where its rule has no use for the value: if it may fail, or if a
+    compiler would drop it, and with it the test of what it writes."""
+    contract = call.primitive.contract
+    if contract is not None and contract.nan_on:
+        return True
+    return type(call.snapshot) is CompiledSnapshot and call.may_inform_a_rule()
 
 
 def load_engine(name: str) -> Engine:

@@ -108,7 +108,7 @@ class Call:
             self.snapshot = snapshot_of(self.plan.statics(), home)
 
     def _usage(self, code: Sequence[Any]) -> Usage:
-        return Usage(code, self.plan.statics() if code else [], self.primitive.__module__)
+        return Usage(code, self.plan.statics(), self.primitive.__module__)
 
     def _baked(self) -> dict[Change, str]:
         return self._usage([rule.run for rule in self.choice.eligible if not rule.host]).entries()
@@ -117,15 +117,8 @@ class Call:
         """Whether the function is host code that could write what an array rule reads."""
         if not self.primitive.host or is_stateless(self.primitive.__module__):
             return False
-        host, baked = self._usage([self.primitive.fn]), self._baked()
-        if host.names.stored and self.plan.has_trees:
-            return True
-        # A variable changes only where it is assigned. Any code that holds an object can edit that.
-        held = {*host.nodes, *map(id, host.arrays)}
-        return any(
-            name in host.names.stored if entry == name or entry == "cell_contents" else key in held
-            for (key, entry), name in baked.items()
-        )
+        host = self._usage([self.primitive.fn])
+        return bool(self.plan.has_trees and host.names.stored) or host.may_write(self._baked())
 
     def may_draw(self) -> bool:
         """Whether the function can reach random numbers that no engine would draw again."""

@@ -103,6 +103,11 @@ def _largest(backend: Backend, sizes: Array) -> Array:
     return 0.0 if 0 in sizes.shape else backend.xp.max(sizes)
 
 
+def size_of(backend: Backend, xs: Sequence[Array]) -> Array:
+    """The sum of the largest finite magnitudes of the inexact arrays."""
+    return sum(_largest(backend, _magnitudes(backend, x)) for x in xs if backend.is_inexact(x))
+
+
 def _agree_roughly(
     backend: Backend,
     first: Sequence[Array],
@@ -115,11 +120,7 @@ def _agree_roughly(
     are held to this part of the `digits` of the largest element."""
     inexact = [x for x in (*first, *xs) if backend.is_inexact(x)]
     eps = max((float(backend.xp.finfo(x.dtype).eps) for x in inexact), default=0.0)
-    floor = (
-        64
-        * eps
-        * sum(_largest(backend, _magnitudes(backend, x)) for x in xs if backend.is_inexact(x))
-    )
+    floor = 64 * eps * size_of(backend, xs)
     return agree(backend, first, again, max(rtol, eps**digits), floor)
 
 

@@ -11,7 +11,7 @@ from interop._call.call import Call
 from interop._call.repeating import agree, only_if
 from interop._format.precedence import Rule
 from interop._modes import frule, partials, rrule
-from interop._modes.own_value import checked_operands
+from interop._modes.own_value import times, witness
 from interop._modes.transposing import transpose
 from interop._values.masks import present
 
@@ -22,15 +22,16 @@ def push_on(
     """The outputs and their tangents."""
     if rule.kind == "partials":
         return partials.push(call, rule, backend, xs, tangents)
-    xs = checked_operands(call, rule, backend, xs)
-    if rule.kind == "frule":
-        return frule.push(call, rule, backend, xs, tangents)
     if rule.surrogate:
         raise UnsupportedError(
             f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "
             f"from it. Use reverse mode, or write @{call.name}.frule too."
         )
-    return _from_pullback(call, rule, xs, tangents)
+    if rule.kind == "frule":
+        results = frule.push(call, rule, backend, xs, tangents)
+    else:
+        results = _from_pullback(call, rule, xs, tangents)
+    return times(backend, witness(call, rule, backend, xs), results)  # type: ignore[no-any-return]
 
 
 def _from_pullback(

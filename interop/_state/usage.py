@@ -28,9 +28,9 @@ class Usage(Graph):
     """
 
     def __init__(self, code: Sequence[Any], statics: Sequence[Any], home: str) -> None:
-        self.names, self._statics = Names(), statics
+        self.names, self._statics = Names(), statics if code else []
         self._unnamed: list[tuple[str, Any]] = []
-        super().__init__([*code, *statics], needs_no_watch, code=True, homes=[home])
+        super().__init__([*code, *self._statics], needs_no_watch, code=True, homes=[home])
 
     @property
     def reads_unseen_state(self) -> bool:
@@ -82,6 +82,14 @@ class Usage(Graph):
                 found |= {(id(part), (key,)): name for key in keys}
                 parts += [(name, part[key]) for key in keys]
         return found
+
+    def may_write(self, entries: Mapping[Change, str]) -> bool:
+        """A variable changes only where it is assigned, and an object wherever it is held."""
+        held = {*self.nodes, *map(id, self.arrays)}
+        return any(
+            name in self.names.stored if entry in (name, "cell_contents") else key in held
+            for (key, entry), name in entries.items()
+        )
 
     def _named(self) -> Iterator[tuple[Change, str, Any]]:
         variables = {

@@ -77,13 +77,15 @@ def solution(
         return None
     x = solve(q)
     residual, terms = _residual(a, b, q, x, discrete)
+    # A residual's own rounding is no error of A's, and to correct for it can cost many digits.
+    tolerance = 16 * (8 + sum(x.shape)) * eps
     for _ in range(_REFINEMENTS):
         # An equation between zeros has only rounding for terms.
-        if np.all(abs(residual) <= 8 * eps * (terms + eps**0.5 * terms.max())):
+        if np.all(abs(residual) <= tolerance * (terms + eps**0.5 * terms.max())):
             break
         x = x + solve(residual)
         residual, terms = _residual(a, b, q, x, discrete)
-    if not abs(residual).max() <= (8 + sum(x.shape)) * eps * terms.max() < np.inf:
+    if not abs(residual).max() <= 2 * tolerance * terms.max() < np.inf:
         return None
     size = abs(x).max()
     if size == 0:

@@ -131,7 +131,9 @@ def _among_poles(z: Number, m: Number, top: Number) -> Number:
     if isinstance(m, Dual):
         return ratio
     cancel = (m == np.rint(m)) & (np.maximum(dual.primal(z), dual.primal(top)) < 0.5)
-    return dual.where(cancel, (1 - 2 * (m % 2)) * _lifted_positive_poch(1 - top, m), ratio)
+    reflected = _lifted_positive_poch(1 - top, m)
+    sign = np.where(dual.primal(reflected) > 1e-290, 1 - 2 * (m % 2), np.nan)
+    return dual.where(cancel, sign * reflected, ratio)
 
 
 _poch = either(

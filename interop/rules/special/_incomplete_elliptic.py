@@ -104,7 +104,8 @@ def ellipj_lag(u: Array, m: Array, bits: int) -> Array:
 
     `bits` is the precision of the formulas that it goes into.
     """
-    return in_double(lambda u, m: _at_amplitude(1, u, m), u, m)
+    lag = in_double(lambda u, m: _at_amplitude(1, u, m), u, m)
+    return np.where(np.isinf(lag), np.nan, lag)  # It overflows before its products do.
 
 
 def _lag_slope(u: Vector, m: Vector) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import interop
-from engines import COMPILING, FUNCTIONAL, assert_close, derivative, each, each_mode, grad
+from engines import COMPILING, FUNCTIONAL, Torch, assert_close, derivative, each, each_mode, grad
 from interop import NoDerivativeError, RuleError, UnsupportedError
 from interop.rules import sparse
 
@@ -247,7 +247,7 @@ def test_a_batch_is_not_paired_with_a_static_array(engine, options, w):
 def _cube_root(a):
     """By bisection, whose derivative is zero."""
     xp = interop.namespace(a)
-    low, high = 0 * a, 0 * a + 2
+    low, high = xp.zeros_like(a), 2 * xp.ones_like(a)
     for _ in range(55):
         middle = (low + high) / 2
         low, high = xp.where(middle**3 < a, middle, low), xp.where(middle**3 < a, high, middle)
@@ -263,7 +263,7 @@ def _with_inline_value(kind, value):
     return f
 
 
-@each(FUNCTIONAL)
+@each([*FUNCTIONAL, "torch"])
 @each_mode
 @pytest.mark.parametrize("kind", ["rrule", "frule"])
 def test_second_order_of_a_rule_that_computes_its_own_value(engine, mode, kind):
@@ -271,13 +271,26 @@ def test_second_order_of_a_rule_that_computes_its_own_value(engine, mode, kind):
     smooth, bisected = (_with_inline_value(kind, f) for f in (lambda a: a ** (1 / 3), _cube_root))
     assert_close(mode(engine, grad(engine, smooth))(engine.array(a)), -2 / 9 * a ** (-5 / 3))
     assert_close(mode(engine, bisected)(engine.array(a)), a ** (-2 / 3) / 3)
-    with pytest.raises(RuleError, match="calling <lambda> in the rule"):
-        mode(engine, grad(engine, bisected))(engine.array(a))
+    second = mode(engine, grad(engine, bisected))
+    if type(engine) is Torch and (kind, mode) == ("rrule", grad):  # It keeps the tracked output.
+        assert_close(second(engine.array(a)), -2 / 9 * a ** (-5 / 3))
+    else:
+        with pytest.raises(RuleError, match="calling <lambda> in the rule"):
+            second(engine.array(a))
 
 
 @pytest.mark.slow
 @each(["jax"])
-def test_and_compiled(engine):
-    slope = engine.compiled_grad(_with_inline_value("rrule", _cube_root))
-    assert_close(slope(1.0), 1 / 3)
-    assert np.isnan(grad(engine, slope)(1.0))
+@each_mode
+def test_and_compiled(engine, mode):
+    slope = grad(engine, _with_inline_value("rrule", _cube_root))
+    assert_close(engine.compile(slope)(1.0), 1 / 3)
+    assert np.isnan(engine.compile(mode(engine, slope))(1.0))
+
+
+@each(FUNCTIONAL)
+@each_mode
+def test_and_where_its_slope_is_only_rounding(engine, mode):
+    f = interop.primitive(lambda x: engine.xp.tanh(x))
+    f.rrule(lambda x: (engine.xp.tanh(x), lambda dy: dy / engine.xp.cosh(x) ** 2))
+    assert_close(mode(engine, grad(engine, f))(engine.array(20.0)), -2 / np.cosh(20) ** 2)

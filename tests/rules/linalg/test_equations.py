@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.signal
 import scipy.sparse
 
 import engines
@@ -264,3 +265,11 @@ def test_a_closed_loop_that_all_but_vanishes(engine, a, r):
     expected = 2 * a * r * x / (r + x) / (1 - (a * r / (r + x)) ** 2)
     found = engine.grad(lambda a: linalg.solve_discrete_are(a, 1, 1, r))(np.array(a))
     np.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+def test_the_gramian_of_a_narrow_filter():
+    """Its last entry is the energy of the impulse response of the poles."""
+    zeros, poles, _ = scipy.signal.butter(6, 0.04, output="zpk")
+    a, b, _, _ = scipy.signal.tf2ss(np.poly(zeros), np.poly(poles))
+    response = scipy.signal.lfilter([1], np.poly(poles), np.eye(1, 5000)[0])
+    assert_close(linalg.solve_discrete_lyapunov(a, b @ b.T)[-1, -1], response @ response, 1e-8)

@@ -165,3 +165,10 @@ def test_cross_entropy_over_many_classes(engine, dtype, rtol):
     np.testing.assert_allclose(
         to_numpy(slopes)[1:], scipy.special.softmax(x * np.float64(1))[1:], rtol
     )
+
+
+@each(["autograd"])
+@np.errstate(over="ignore")
+def test_a_factor_that_leaves_the_range_gives_nan(engine):
+    assert np.isnan(engine.grad(lambda a: special.beta(a, 150.0))(-400.5))
+    assert np.isnan(engine.grad(lambda m: special.ellipj(np.float32(46), m)[0])(np.float32(1)))
