@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import functools
 import gc
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
+
+from array_api_compat import device
 
 from interop._base.backend import Backend
 from interop._base.errors import RuleError
@@ -24,7 +27,7 @@ from interop._modes.transposing import pull_back, push_forward
 from interop._state.contents import Unread
 from interop._state.origins import is_stateless, names_in
 from interop._values.dispatch import find_engine
-from interop._values.masks import pick, place, present
+from interop._values.masks import pick, place
 from interop._values.tangents import ZeroTangent
 from interop._values.trees import flatten, unflatten
 
@@ -68,49 +71,41 @@ def _names_its_primitive(call: Call, run: Callable[..., Any]) -> bool:
 
 @primitive
 def _one(xs: list[Array], *, check: Unread) -> Array:
-    backend = find_engine(xs, {})
-    assert backend is not None
-    return backend.asarray(1.0, list(map(backend.like, xs)))
+    """It is made of each of `xs`, so that on several devices it varies wherever they do."""
+    xp = cast(Backend, find_engine(xs, {})).xp
+    return xp.astype(
+        functools.reduce(operator.or_, [xp.any(x != x) for x in xs]) | True, xp.float32
+    )
 
 
 @_one.frule(lazy=True)
 def _(tangents: Any, xs: list[Array], *, check: Unread) -> Any:
-    given = [None if tangent is ZeroTangent else tangent for tangent in tangents[0]]
-    return _one(xs, check=check), check.value(xs, given)
+    xp, needs = cast(Backend, find_engine(xs, {})).xp, [dx is not ZeroTangent for dx in tangents[0]]
+    zero = check.value(xs, needs)
+    return _one(xs, check=check), sum(xp.sum(zero * xp.real(dx)) for dx in pick(tangents[0], needs))
 
 
-def _zero_if_consistent(call: Call, rule: Rule, xs: list[Array], tangents: list[Array]) -> Array:
-    engine, needs = call.engine, present(tangents)
-    # One run gives both derivatives, as a random rule would not give the same ones again.
-    by_rule: list[Array] = []
-    outputs: list[Array] = []
-    probes = place(_probes(engine, pick(xs, needs)), needs) if rule.kind == "frule" else []
+@_one.rrule(needs=True)
+def _(needs: Any, xs: list[Array], *, check: Unread) -> Any:
+    def pullback(_: Array) -> Any:
+        xp, zero = cast(Backend, find_engine(xs, {})).xp, check.value(xs, needs[0])
+        return ([zero * xp.ones_like(x) if need else None for x, need in zip(xs, needs[0])],)
 
-    def value(xs: list[Array]) -> list[Array]:
-        if rule.kind == "frule":
-            ys, found = frule.push(call, rule, engine, xs, probes)
-        else:
-            ys, closure, pullback = rrule.linearize(call, rule.needing(needs), engine, xs)
-            probes[:] = _probes(engine, ys)
-            found = pullback(closure, probes, needs)
-        by_rule[:] = [x if x is None else engine.stop_gradient(x) for x in found]
-        outputs[:] = map(engine.stop_gradient, ys)
-        return ys
+    return _one(xs, check=check), pullback
 
+
+def _zero_if_consistent(call: Call, rule: Rule, xs: list[Array], needs: Sequence[bool]) -> Array:
+    engine, xp = call.engine, call.engine.xp
     xs = list(map(engine.stop_gradient, xs))
-    if rule.kind == "frule":
-        by_code = push_forward(engine, value, xs, probes)[1]
-    else:
-        by_code = pull_back(engine, value, xs, probes, needs)
-    flag: Any = True
-    for a, b in zip(by_rule, by_code):
-        if a is not None and engine.is_inexact(a):
-            eps = float(engine.xp.finfo(a.dtype).eps)
-            rtol = max(eps**0.25, call.primitive.accuracy or 0.0)
-            # Where the slope all but vanishes, the code's is the rounding of its terms.
-            floor = eps**0.75 * (1 + size_of(engine, outputs))
-            b = 0 * a if b is None else engine.stop_gradient(b)
-            flag = agree(engine, [a], [b], rtol, floor) & flag
+    flag = _is_consistent(call, rule, xs, needs)
+    if flag is not True and (flag is False or not engine.concrete_bool(flag)):
+        # At a kink or a stationary point the two may differ, and then they agree beside it.
+        def nudged(x: Array) -> Array:
+            step = float(xp.finfo(x.dtype).eps) ** 0.5 * _probe(engine, x)
+            return x + step * xp.where(x == 0, xp.ones_like(x), x)
+
+        beside = place([nudged(x) for x in pick(xs, needs)], needs, xs)
+        flag = _is_consistent(call, rule, beside, needs) | flag
 
     def refusal() -> RuleError:
         return RuleError(
@@ -118,17 +113,64 @@ def _zero_if_consistent(call: Call, rule: Rule, xs: list[Array], tangents: list[
             f"rule's, so it has no second order. Get the value by calling {call.name} in the rule."
         )
 
-    zero = sum(engine.xp.sum(0 * engine.xp.real(dx)) for dx in pick(tangents, needs))
-    return only_if(engine, flag, [zero], refusal)[0]
+    return only_if(engine, flag, [xp.zeros((), dtype=xp.float32)], refusal)[0]
 
 
-def _probes(backend: Backend, arrays: Sequence[Array]) -> list[Array]:
-    """A tangent for each inexact array, in no special direction."""
+def _is_consistent(call: Call, rule: Rule, xs: list[Array], needs: Sequence[bool]) -> Any:
+    engine, xp, flag = call.engine, call.engine.xp, True
+    for y, by_rule, by_code in _both_derivatives(call, rule, xs, needs):
+        eps, size = float(xp.finfo(by_rule.dtype).eps), size_of(engine, pick(xs, needs))
+        by_code = xp.zeros_like(by_rule) if by_code is None else engine.stop_gradient(by_code)
+        # A NaN needs no test, as it shows wherever it is used.
+        by_code = xp.where(xp.isnan(by_code) | xp.isnan(by_rule), by_rule, by_code)
+        # Where the slope all but vanishes, the code's is the rounding of its value.
+        floor = 16 * eps * size_of(engine, [y]) / xp.where(size > 0, size, 1)
+        rtol = max(eps**0.25, call.primitive.accuracy or 0.0)
+        flag = agree(engine, [by_rule], [by_code], rtol, floor) & flag
+    return flag
+
+
+def _both_derivatives(
+    call: Call, rule: Rule, xs: list[Array], needs: Sequence[bool]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """An output, and one of its derivatives by the rule and by the rule's code, for each in turn.
+
+    One run gives both, as a random rule would not give the same ones again.
+    """
+    engine = call.engine
+    ys: list[Array] = []
+    by_rule: list[Array] = []
+    probes = place([_probe(engine, x) for x in pick(xs, needs)], needs)
+
+    def kept(outputs: list[Array], derivatives: list[Array]) -> list[Array]:
+        ys[:] = map(engine.stop_gradient, outputs)
+        by_rule[:] = [x if x is None else engine.stop_gradient(x) for x in derivatives]
+        return outputs
+
+    def pushed(xs: list[Array]) -> list[Array]:
+        return kept(*frule.push(call, rule, engine, xs, probes))
+
+    def pulled(at: int, xs: list[Array]) -> list[Array]:
+        outputs, closure, pullback = rrule.linearize(call, rule.needing(needs), engine, xs)
+        is_chosen = [i == at and engine.is_inexact(y) for i, y in enumerate(outputs)]
+        probes[:] = place([_probe(engine, y) for y in pick(outputs, is_chosen)], is_chosen)
+        return kept(outputs, pullback(closure, probes, needs) if any(is_chosen) else [])
+
+    if rule.kind == "frule":
+        by_code = push_forward(engine, pushed, xs, probes)[1]
+        yield from (each for each in zip(ys, by_rule, by_code) if each[1] is not None)
+        return
+    assert call.output is not None
+    for at in range(len(call.output.places)):
+        by_code = pull_back(engine, functools.partial(pulled, at), xs, probes, needs)
+        yield from ((ys[at], a, b) for a, b in zip(by_rule, by_code) if a is not None)
+
+
+def _probe(backend: Backend, x: Array) -> Array:
+    """A tangent of `x` in no special direction."""
     xp = backend.xp
-
-    def probe(x: Array) -> Array:
-        ones = xp.ones_like(xp.real(backend.stop_gradient(x)), dtype=xp.float32)
-        counts = xp.cumulative_sum(xp.reshape(ones, (-1,)))
-        return backend.cast(xp.reshape(2 + xp.sin(counts**1.5), x.shape), x.dtype)
-
-    return [probe(x) if backend.is_inexact(x) else None for x in arrays]
+    phase = xp.ones_like(xp.real(backend.stop_gradient(x)), dtype=xp.float32)
+    for axis, size in enumerate(x.shape[::-1]):
+        counts = xp.arange(size, dtype=xp.float32, device=device(phase))
+        phase = phase * 1.5 + counts[(slice(None), *[None] * axis)] ** 1.5
+    return backend.cast(2 + xp.sin(phase), x.dtype)

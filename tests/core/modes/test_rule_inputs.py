@@ -294,3 +294,28 @@ def test_and_where_its_slope_is_only_rounding(engine, mode):
     f = interop.primitive(lambda x: engine.xp.tanh(x))
     f.rrule(lambda x: (engine.xp.tanh(x), lambda dy: dy / engine.xp.cosh(x) ** 2))
     assert_close(mode(engine, grad(engine, f))(engine.array(20.0)), -2 / np.cosh(20) ** 2)
+
+
+@each(FUNCTIONAL)
+@each_mode
+def test_and_at_a_kink_of_its_value(engine, mode):
+    relu = interop.primitive(lambda x: engine.xp.maximum(x, 0))
+    relu.rrule(lambda x: (engine.xp.maximum(x, 0), lambda dy: engine.xp.where(x > 0, dy, 0)))
+    second = mode(engine, grad(engine, lambda x: relu(x) + x * x))
+    assert_close(second(engine.array(np.array([0.0, 1.0]))), np.full(2, 2.0))
+
+
+@each(FUNCTIONAL)
+@pytest.mark.parametrize("scale", [1e-13, 1e13])
+def test_and_in_any_units_beside_another_output(engine, scale):
+    def both(a):
+        return 1e4 * a, scale * _cube_root(a / scale)
+
+    def rule(a):
+        ys = both(a)
+        return ys, lambda dy: 1e4 * dy[0] + dy[1] / (3 * (ys[1] / scale) ** 2)
+
+    f = interop.primitive(both)
+    f.rrule(rule)
+    with pytest.raises(RuleError, match="in the rule"):
+        grad(engine, grad(engine, lambda a: f(a)[1]))(engine.array(2 * scale))
