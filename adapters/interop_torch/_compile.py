@@ -44,7 +44,7 @@ class _Results:
 _results = _Results()
 _OUTSIDE = (
     "a primitive reads what a graph can neither pass nor guard: a tensor that is no argument, "
-    " an object that the compiled function has edited, one written in C, a large "
+    "an object that the compiled function has edited, one written in C, a large "
     "package, a generator of random numbers, or a number that each call updates. Pass a positional "
     "tensor instead, or declare the object with "
     "interop.constant. (Host code with no out= also runs outside the graph.)"

@@ -21,6 +21,7 @@ from interop._call.outputs import output_arrays
 from interop._format.primitive import Primitive
 from interop._host import runs
 from interop._host.jobs import HostJob, ValueJob
+from interop._modes.own_value import nested_calls
 from interop._state.compiled import CompiledSnapshot
 from interop._state.origins import is_stateless
 
@@ -139,6 +140,8 @@ class Engine(Autodiff[Call]):
             ys = self._apply_widened(call, xs)
         else:
             ys = self._apply(call, xs)
+        if (calls := nested_calls.get()) is not None:
+            calls.append((call, (args, kwargs), ys))
         assert call.output is not None
         return call.output.build(ys)
 

@@ -10,8 +10,7 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import agree, only_if
 from interop._format.precedence import Rule
-from interop._modes import frule, partials, rrule
-from interop._modes.own_value import times, witness
+from interop._modes import frule, own_value, partials
 from interop._modes.transposing import transpose
 from interop._values.masks import present
 
@@ -27,11 +26,12 @@ def push_on(
             f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "
             f"from it. Use reverse mode, or write @{call.name}.frule too."
         )
-    if rule.kind == "frule":
-        results = frule.push(call, rule, backend, xs, tangents)
-    else:
-        results = _from_pullback(call, rule, xs, tangents)
-    return times(backend, witness(call, rule, backend, xs), results)  # type: ignore[no-any-return]
+    if rule.kind != "frule":
+        return _from_pullback(call, rule, xs, tangents)
+    ys, dys = own_value.witnessed(
+        call, rule, backend, xs, frule.push(call, rule, backend, xs, tangents)
+    )
+    return ys, dys
 
 
 def _from_pullback(
@@ -39,7 +39,7 @@ def _from_pullback(
 ) -> tuple[list[Array], list[Array]]:
     """The transpose of a pullback is the derivative only if the pullback is linear."""
     engine, needs = call.engine, present(tangents)
-    ys, closure, pullback = rrule.linearize(call, rule.needing(needs), engine, xs)
+    ys, closure, pullback = own_value.linearize(call, rule.needing(needs), engine, xs)
     is_linear: Any = True
 
     def scaled(factor: float, arrays: list[Array]) -> list[Array]:

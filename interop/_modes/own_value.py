@@ -6,14 +6,13 @@ derivative than the rule's. So the two are compared, when and if the engine diff
 
 from __future__ import annotations
 
-import functools
 import gc
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from functools import partial, reduce
 from types import FunctionType
 from typing import Any, cast
-
-from array_api_compat import device
 
 from interop._base.backend import Backend
 from interop._base.errors import RuleError
@@ -23,6 +22,7 @@ from interop._call.repeating import agree, only_if, size_of
 from interop._format.precedence import Rule
 from interop._format.primitive import Method, primitive
 from interop._modes import frule, rrule
+from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, push_forward
 from interop._state.contents import Unread
 from interop._state.origins import is_stateless, names_in
@@ -31,23 +31,66 @@ from interop._values.masks import pick, place
 from interop._values.tangents import ZeroTangent
 from interop._values.trees import flatten, unflatten
 
-
-def witness(call: Call, rule: Rule, backend: Backend, xs: list[Array]) -> Array:
-    """The number 1, whose derivative fails unless the rule's value has the rule's own derivative.
-
-    None if there is no need. All that the rule gives is multiplied by it, and so depends on it.
-    """
-    if backend is not call.engine or rule.surrogate or is_stateless(rule.module):
-        return None
-    if _names_its_primitive(call, rule.run) or not any(map(call.engine.may_be_tracked, xs)):
-        return None
-    return _one(xs, check=Unread(functools.partial(_zero_if_consistent, call, rule)))
+nested_calls: ContextVar[list[Any] | None] = ContextVar("interop.nested_calls", default=None)
+"""While a rule in doubt runs: each call that it makes, with its arguments and its outputs."""
 
 
-def times(backend: Backend, one: Array, tree: Any) -> Any:
-    """`tree`, with a `witness` as a factor of each inexact array."""
-    if one is None:
+def linearize(
+    call: Call, rule: Rule, backend: Backend, xs: list[Array]
+) -> tuple[list[Array], Any, Pullback]:
+    """`rrule.linearize`, with a witness as a factor of the outputs and the cotangents."""
+    if not _is_in_doubt(call, rule, backend, xs):
+        return rrule.linearize(call, rule, backend, xs)
+    calls: list[Any] = []
+    is_passed_on = False
+
+    def judge(y: Any) -> None:
+        nonlocal is_passed_on
+        is_passed_on = any(_passes_on(xs, y, *each) for each in calls)
+        calls.clear()  # Or what the pullback holds would count as shared.
+
+    mark = nested_calls.set(calls)
+    try:
+        ys, closure, pullback = rrule.linearize(call, rule, backend, xs, judge)
+    finally:
+        nested_calls.reset(mark)
+    if is_passed_on:
+        return ys, closure, pullback
+    one = _witness(call, rule, xs)
+    return _times(backend, one, ys), partial(_pull_times, backend, one, closure), pullback
+
+
+def witnessed(call: Call, rule: Rule, backend: Backend, xs: list[Array], tree: Any) -> Any:
+    """`tree`, with a witness as a factor of each inexact array."""
+    if not _is_in_doubt(call, rule, backend, xs):
         return tree
+    return _times(backend, _witness(call, rule, xs), tree)
+
+
+def _is_in_doubt(call: Call, rule: Rule, backend: Backend, xs: list[Array]) -> bool:
+    if backend is not call.engine or rule.surrogate or is_stateless(rule.module):
+        return False
+    return not _names_its_primitive(call, rule.run) and any(map(call.engine.may_be_tracked, xs))
+
+
+def _passes_on(xs: list[Array], y: Any, inner: Call, arguments: Any, outputs: list[Array]) -> bool:
+    """Whether a rule has its value, as it is, from another rule's primitive: a fused kernel."""
+    rules = inner.choice.eligible
+    if not inner.primitive.differentiable or not rules or any(rule.surrogate for rule in rules):
+        return False
+    return _array_ids(arguments) == _array_ids(xs) and _array_ids(y) <= _array_ids(outputs)
+
+
+def _array_ids(tree: Any) -> set[int]:
+    return {id(leaf) for leaf in flatten(tree)[0] if hasattr(leaf, "dtype")}
+
+
+def _witness(call: Call, rule: Rule, xs: list[Array]) -> Array:
+    """The number 1, whose derivative fails unless the rule's value has the rule's derivative."""
+    return _one(xs, check=Unread(partial(_zero_if_consistent, call, rule)))
+
+
+def _times(backend: Backend, one: Array, tree: Any) -> Any:
     leaves, structure = flatten(tree)
     for at, leaf in enumerate(leaves):
         if hasattr(leaf, "dtype") and backend.is_inexact(leaf):
@@ -55,8 +98,8 @@ def times(backend: Backend, one: Array, tree: Any) -> Any:
     return unflatten(structure, leaves)
 
 
-def pull_times(backend: Backend, one: Array, closure: Callable[[Any], Any], dy: Any) -> Any:
-    return closure(times(backend, one, dy))
+def _pull_times(backend: Backend, one: Array, closure: Callable[[Any], Any], dy: Any) -> Any:
+    return closure(_times(backend, one, dy))
 
 
 def _names_its_primitive(call: Call, run: Callable[..., Any]) -> bool:
@@ -73,9 +116,7 @@ def _names_its_primitive(call: Call, run: Callable[..., Any]) -> bool:
 def _one(xs: list[Array], *, check: Unread) -> Array:
     """It is made of each of `xs`, so that on several devices it varies wherever they do."""
     xp = cast(Backend, find_engine(xs, {})).xp
-    return xp.astype(
-        functools.reduce(operator.or_, [xp.any(x != x) for x in xs]) | True, xp.float32
-    )
+    return xp.astype(reduce(operator.or_, [xp.any(x != x) for x in xs]) | True, xp.float32)
 
 
 @_one.frule(lazy=True)
@@ -162,7 +203,7 @@ def _both_derivatives(
         return
     assert call.output is not None
     for at in range(len(call.output.places)):
-        by_code = pull_back(engine, functools.partial(pulled, at), xs, probes, needs)
+        by_code = pull_back(engine, partial(pulled, at), xs, probes, needs)
         yield from ((ys[at], a, b) for a, b in zip(by_rule, by_code) if a is not None)
 
 
@@ -171,6 +212,6 @@ def _probe(backend: Backend, x: Array) -> Array:
     xp = backend.xp
     phase = xp.ones_like(xp.real(backend.stop_gradient(x)), dtype=xp.float32)
     for axis, size in enumerate(x.shape[::-1]):
-        counts = xp.arange(size, dtype=xp.float32, device=device(phase))
+        counts = xp.arange(size, dtype=xp.float32, device=getattr(phase, "device", None))
         phase = phase * 1.5 + counts[(slice(None), *[None] * axis)] ** 1.5
     return backend.cast(2 + xp.sin(phase), x.dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from interop._base.backend import Backend
@@ -11,8 +10,7 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.precedence import Rule
-from interop._modes import frule, partials, rrule
-from interop._modes.own_value import pull_times, times, witness
+from interop._modes import frule, own_value, partials
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, transpose, transposing
 from interop._state.origins import is_stateless
@@ -39,10 +37,7 @@ def _run_once(
     call: Call, rule: Rule | None, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
     if rule is not None and rule.kind == "rrule":
-        ys, closure, pullback = rrule.linearize(call, rule, backend, xs)
-        if (one := witness(call, rule, backend, xs)) is None:
-            return ys, closure, pullback
-        return times(backend, one, ys), partial(pull_times, backend, one, closure), pullback
+        return own_value.linearize(call, rule, backend, xs)
     # The other kinds give the value now, and run when the cotangents are known.
     ys = partials.value(call, backend, xs)
     state = call.state(rule.run if rule else None)
@@ -80,7 +75,7 @@ class _Transposed(Pullback):
         if rule is None:
             results = pull_back(engine, value, xs, cotangents, needs)
         else:
-            cotangents = times(engine, witness(call, rule, engine, xs), list(cotangents))
+            cotangents = own_value.witnessed(call, rule, engine, xs, list(cotangents))
             with transposing(call):
                 results = transpose(engine, pushed, self.inputs, needs, cotangents)
         return if_same_value(call, xs, first, again, results, by_function=True)

@@ -107,7 +107,7 @@ class _Record(NamedTuple):
     fingerprint: Array
 
 
-@interop.primitive
+@interop.primitive(accuracy=odeint.accuracy)
 def _solution(field: Field, y0: Array, ts: Array, *, options: _Options) -> Array:
     f, control = functools.partial(at_time, field), options.control(ts, y0.shape[0])
     with np.errstate(all="ignore"):  # A step that is too long may overflow, and is then rejected.

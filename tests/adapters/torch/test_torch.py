@@ -207,14 +207,17 @@ def test_compiled_code_follows_a_number_that_changes():
         torch.testing.assert_close(f(x, w), kinds.formula(torch, x, w), rtol=1e-14, atol=0)
 
 
-def test_compiled_code_refuses_a_parameter_that_it_cannot_see():
+def test_a_parameter_that_is_no_argument_breaks_the_graph():
     w = torch.nn.Parameter(torch.ones(3))
     for rule in (False, True):
         f = interop.primitive(lambda x: x * w)
         if rule:
             f.partials(lambda y, x: w)
         torch.compiler.reset()
-        with pytest.raises(interop.RuleError, match="positional argument"):
+        y = torch.compile(f, backend="aot_eager")(2 * torch.ones(3))
+        assert torch.autograd.grad(y.sum(), w)[0].tolist() == [2, 2, 2]
+        torch.compiler.reset()
+        with pytest.raises(torch._dynamo.exc.Unsupported, match="a tensor that is no argument"):
             torch.compile(f, backend="aot_eager", fullgraph=True)(torch.ones(3))
 
 

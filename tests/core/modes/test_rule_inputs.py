@@ -319,3 +319,26 @@ def test_and_in_any_units_beside_another_output(engine, scale):
     f.rrule(rule)
     with pytest.raises(RuleError, match="in the rule"):
         grad(engine, grad(engine, lambda a: f(a)[1]))(engine.array(2 * scale))
+
+
+@each(FUNCTIONAL)
+@each_mode
+def test_a_value_that_is_passed_on_is_not_checked_and_one_made_from_it_is(engine, mode):
+    runs = []
+    fused = interop.primitive(lambda a: (a ** (1 / 3), a ** (-2 / 3) / 3))
+
+    @fused.rrule
+    def _(a):
+        runs.append(a.shape)
+        return (y := fused(a)), lambda d: d[0] * y[1] - d[1] * 2 * y[1] / (3 * a)
+
+    def with_value(value):
+        f = interop.primitive(_cube_root)
+        f.rrule(lambda a: (value((y := fused(a))[0]), lambda dy: dy * y[1]))
+        return mode(engine, grad(engine, f))
+
+    a = np.array([0.5, 2.0])
+    assert_close(with_value(lambda y: y)(engine.array(a)), -2 / 9 * a ** (-5 / 3))
+    assert len(runs) == 1
+    with pytest.raises(RuleError, match="in the rule"):
+        with_value(lambda y: _cube_root(y**3))(engine.array(a))
