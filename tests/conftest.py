@@ -18,7 +18,7 @@ if any(each.version.startswith("0.10.") for each in distributions(name="jaxlib")
 # What docs/install.md says that torch 2.11 cannot compile, by the words of Dynamo's refusal.
 LIMITS_OF_TORCH_2_11 = {
     "AsPythonConstantNotImplementedError": "a static argument that is an arbitrary object",
-    "call_method GetAttrVariable(FrozenDataClassVariable": "a dataclass",
+    "__dict__) keys": "a dataclass",
     "builtin repr [<class": "a closure that the compiled function makes",
     "function.__get__": "a primitive that is a method",
 }
