@@ -144,6 +144,7 @@ def test_a_saved_model(folder):
     assert model.own.fn.__self__ is model
 
 
+@pytest.mark.slow
 def test_a_pickle_opens_before_interop_is_imported(folder):
     code = """if True:
         import pickle, sys

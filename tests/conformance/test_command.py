@@ -133,6 +133,7 @@ def test_the_first_worker_can_start_before_anything_heavy_is_imported():
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_call_exits_2_with_the_cause(run, source, words, cause):
     status, text, _ = run(source, *words)
     assert status == 2

@@ -98,6 +98,7 @@ def test_third_order_says_what_is_missing(engine):
 @pytest.mark.parametrize(
     "xyz", [XYZ[0], XYZ[:0], XYZ.reshape(2, 2, 3)], ids=["one", "none", "grid"]
 )
+@pytest.mark.slow
 def test_any_leading_axes(engine, xyz):
     gradients = [grad(engine, energy(engine, f))(engine.array(xyz)) for f in (ours, written_out)]
     assert_close(*gradients)

@@ -65,6 +65,7 @@ def test_the_types_are_each_others_adjoints(shape, sign):
 @pytest.mark.parametrize(
     "way", ["reverse", "forward", pytest.param("second", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_derivatives_in_points_and_data_equal_the_direct_sums(engine, transform, direct, data, way):
     def differentiate(function):
         f, args = loss(engine.np, function), engine.array((POINTS, data))
@@ -123,6 +124,7 @@ def test_compiled_code_knows_the_shape_and_follows_a_change_of_size(engine):
 
 
 @each()
+@pytest.mark.slow
 def test_single_precision_and_real_strengths(engine):
     gradient = grad(engine, loss(engine.np, TYPES["type 1"][0]))
     args = POINTS, STRENGTHS.real

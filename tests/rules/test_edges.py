@@ -58,6 +58,7 @@ def test_and_the_second_derivative_in_it(engine):
 
 
 @each()
+@pytest.mark.slow
 def test_the_slope_at_knots_that_coincide(engine):
     grid, twice = np.linspace(0, 1, 101), np.array([0.0, 1, 1, 2])
     periodic = grad(engine, lambda x: interp(x, grid, np.sin(2 * np.pi * grid), period=1.0))

@@ -49,6 +49,7 @@ MOVING = {
 @each(["autograd"])
 @each_dtype
 @pytest.mark.parametrize("make", MOVING.values(), ids=MOVING)
+@pytest.mark.slow
 def test_a_jump_that_moves_is_refused(engine, dtype, make):
     with refused():
         derivative(engine, final(engine, make(engine.np), dtype))(engine.array(dtype(1.25)))
@@ -66,6 +67,7 @@ def test_it_is_refused_in_both_modes_and_keeps_its_value(engine, mode):
 @each(EAGER)
 @each_mode
 @pytest.mark.parametrize("argument", ["y0", "ts"])
+@pytest.mark.slow
 def test_a_jump_whose_time_is_captured_from_another_argument(engine, mode, argument):
     def f(x):
         y0, ts = (x, TS) if argument == "y0" else (np.ones(2, np.float32), x)
@@ -241,6 +243,7 @@ def test_a_field_that_draws_numbers_as_it_is_traced(engine):
 
 @each(EAGER)
 @each_dtype
+@pytest.mark.slow
 def test_a_jump_that_a_tiny_delay_moves_is_refused(engine, dtype):
     delay = engine.array(dtype(10 * np.finfo(dtype).eps))
     with refused():

@@ -142,6 +142,7 @@ def test_a_list_of_times_that_takes_the_precision_of_the_state(engine):
 
 @each(["torch", "autograd"])
 @each_mode
+@pytest.mark.slow
 def test_only_the_derivative_may_depend_on_such_times(engine, mode):
     def at(f):
         return mode(engine, lambda p: odeint(f, np.float32(1), EPOCH + np.array([0, 2]), p)[-1])
@@ -163,6 +164,7 @@ def _seasonal(y, t, k):
 
 
 @pytest.mark.parametrize(("dtype", "k", "periods"), [(np.float64, 25, 10), (np.float32, 12, 20)])
+@pytest.mark.slow
 def test_an_element_that_grows_again_from_rounding(dtype, k, periods):
     ts = [0, 2 * np.pi * periods]
     with pytest.raises(interop.RuleError, match="atol=0"):

@@ -42,6 +42,7 @@ def _via_ad(kind, stop=interop.stop_gradient):
 @each()
 @pytest.mark.parametrize("kind", ["rrule", "in the pullback", "frule"])
 @pytest.mark.parametrize("w", [2.0, 2 + 1j])
+@pytest.mark.slow
 def test_rules_that_call_back_into_the_engine(engine, kind, w):
     f = _via_ad(kind)
 

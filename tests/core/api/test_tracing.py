@@ -61,6 +61,7 @@ def _assert_refused(engine, f):
 
 @each()
 @pytest.mark.parametrize("f", PROVED.values(), ids=PROVED)
+@pytest.mark.slow
 def test_what_is_proved(engine, f):
     target = engine.array(TARGET)
     _assert_serves(engine, lambda v: f(engine.np, v, target))

@@ -36,6 +36,7 @@ def test_a_solver_whose_function_leaves_the_engine(engine, name, call):
 @pytest.mark.parametrize(
     "f", [linalg.eigh, linalg.svd, linalg.det, linalg.polar], ids=lambda f: f.__name__
 )
+@pytest.mark.slow
 def test_in_the_backward_pass_too(engine, f, monkeypatch):
     named = []
     monkeypatch.setattr("interop._call.call.Call.remember", lambda call, xs: named.append(call))

@@ -170,6 +170,7 @@ def test_opting_out(engine):
 
 
 @each(COMPILING)
+@pytest.mark.slow
 def test_opting_out_reaches_code_compiled_before(engine):
     inner, x = identity(), engine.array(np.ones(2))
     add(inner, "rrule", 2, tags="compiled")

@@ -78,6 +78,7 @@ def test_the_step_suits_the_function(engine, mode, name):
 @pytest.mark.parametrize(
     ("fn", "curvature"), [(np.cos, lambda x: -np.cos(x)), (lambda x: 1e4 + np.exp(x), np.exp)]
 )
+@pytest.mark.slow
 def test_second_order_at_tiny_arguments_is_not_that_of_rounding(engine, fn, curvature):
     x = np.geomspace(1e-12, 0.1, 12)
     found = grad(engine, grad(engine, black_box(lambda x: fn(x), elementwise=True)))(x)

@@ -260,6 +260,7 @@ def test_steps_between_tests_neither_overshoot_nor_pass_the_limit(max_steps):
 
 @each([name for name in NAMES if name != "jax"])
 @pytest.mark.parametrize("start", [0.0, 1.0, 30.0])
+@pytest.mark.slow
 def test_a_large_root_whose_equations_differ_in_scale(engine, start):
     coupling = np.random.default_rng(0).normal(size=(70, 70)) / 20
     matrix, scales = engine.array((2 * np.eye(70) + coupling, np.logspace(0, -5, 70)))

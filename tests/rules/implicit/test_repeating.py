@@ -86,6 +86,7 @@ class Config:
 
 @each(["torch", "autograd"])
 @each_solver
+@pytest.mark.slow
 def test_a_class_attribute_that_changes_before_the_backward_pass(engine, solve, monkeypatch):
     _, pullback = engine.vjp(lambda p: solve(lambda: Config.gain, p), engine.array(ONES))
     monkeypatch.setattr(Config, "gain", 3.0)

@@ -65,6 +65,7 @@ def test_values_in_any_units(solver, dtype):
 @each(ENGINES)
 @each_solver
 @each_dtype
+@pytest.mark.slow
 def test_derivatives_in_any_units(engine, solver, dtype):
     for seed in {"autograd": (12, 13, 14), "torch": (17,), "jax": (13,)}[engine.name]:
         problem = Problem(solver, seed, dtype)

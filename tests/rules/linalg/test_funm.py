@@ -151,6 +151,7 @@ def _unproved_log(w):
 
 
 @each()
+@pytest.mark.slow
 def test_a_class_attribute_that_changes_before_the_backward_pass(engine):
     """At the identity it does not show in the values."""
     identity = engine.array(TIED)
@@ -187,6 +188,7 @@ def test_a_function_that_differs_only_at_its_last_call(engine):
 
 @each()
 @pytest.mark.parametrize(("dtype", "top"), [(np.float32, 100), (np.float64, 1e7)])
+@pytest.mark.slow
 def test_a_dead_zone_beside_a_large_eigenvalue(engine, dtype, top):
     shrunk = funm_of(lambda xp, w: w - xp.clip(w, -0.01, 0.01))
     gradient = grad(engine, lambda a: shrunk(a)[0, 1])(
