@@ -21,7 +21,7 @@ from interop._call.outputs import output_arrays
 from interop._format.primitive import Primitive
 from interop._host import runs
 from interop._host.jobs import HostJob, ValueJob
-from interop._modes.own_value import nested_calls
+from interop._modes.own_value import on_call
 from interop._state.compiled import CompiledSnapshot
 from interop._state.origins import is_stateless
 
@@ -124,7 +124,7 @@ class Engine(Autodiff[Call]):
         """A call on this engine, and its operands."""
         plan, xs = bind(primitive, self, args, kwargs)
         call = Call(plan, self)
-        if plan.layout and plan.has_trees and not is_stateless(primitive.__module__):
+        if plan.has_trees and not is_stateless(primitive.__module__):
             has_partials = any(rule.kind == "partials" for rule in plan.choice.eligible)
             call.is_for_a_rule = has_partials or bool(running.get() and plan.choice.eligible)
         if tables:
@@ -140,8 +140,8 @@ class Engine(Autodiff[Call]):
             ys = self._apply_widened(call, xs)
         else:
             ys = self._apply(call, xs)
-        if (calls := nested_calls.get()) is not None:
-            calls.append((call, (args, kwargs), ys))
+        if note := on_call.get():
+            note(call, xs, ys)
         assert call.output is not None
         return call.output.build(ys)
 

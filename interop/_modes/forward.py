@@ -10,7 +10,7 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import agree, only_if
 from interop._format.precedence import Rule
-from interop._modes import frule, own_value, partials
+from interop._modes import own_value, partials
 from interop._modes.transposing import transpose
 from interop._values.masks import present
 
@@ -19,6 +19,8 @@ def push_on(
     call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The outputs and their tangents."""
+    if rule.kind == "frule":
+        return own_value.push(call, rule, backend, xs, tangents)
     if rule.kind == "partials":
         return partials.push(call, rule, backend, xs, tangents)
     if rule.surrogate:
@@ -26,12 +28,7 @@ def push_on(
             f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "
             f"from it. Use reverse mode, or write @{call.name}.frule too."
         )
-    if rule.kind != "frule":
-        return _from_pullback(call, rule, xs, tangents)
-    ys, dys = own_value.witnessed(
-        call, rule, backend, xs, frule.push(call, rule, backend, xs, tangents)
-    )
-    return ys, dys
+    return _from_pullback(call, rule, xs, tangents)
 
 
 def _from_pullback(

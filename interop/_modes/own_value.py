@@ -1,18 +1,17 @@
 """At second order an engine differentiates a rule, and with it the code that gives its value.
 
-That is right if the rule calls its primitive. Other code, such as a bisection, may have another
-derivative than the rule's. So the two are compared, when and if the engine differentiates it.
+That is right if the value comes, as it is, from the rule's primitive or a fused one on the same
+arrays. Other code, such as a bisection, may have another derivative than the rule's. So the two are
+compared, when and if the engine differentiates it.
 """
 
 from __future__ import annotations
 
-import gc
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial, reduce
-from types import FunctionType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from interop._base.backend import Backend
 from interop._base.errors import RuleError
@@ -20,74 +19,71 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import agree, only_if, size_of
 from interop._format.precedence import Rule
-from interop._format.primitive import Method, primitive
+from interop._format.primitive import primitive
 from interop._modes import frule, rrule
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, push_forward
 from interop._state.contents import Unread
-from interop._state.origins import is_stateless, names_in
+from interop._state.origins import is_stateless
 from interop._values.dispatch import find_engine
 from interop._values.masks import pick, place
 from interop._values.tangents import ZeroTangent
 from interop._values.trees import flatten, unflatten
 
-nested_calls: ContextVar[list[Any] | None] = ContextVar("interop.nested_calls", default=None)
-"""While a rule in doubt runs: each call that it makes, with its arguments and its outputs."""
+T = TypeVar("T", bound=tuple[Any, ...])
+
+on_call: ContextVar[Callable[[Call, list[Array], list[Array]], None] | None]
+"""What is told of each call that a rule makes, with its operands and its outputs."""
+on_call = ContextVar("interop.on_call", default=None)
 
 
 def linearize(
     call: Call, rule: Rule, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
     """`rrule.linearize`, with a witness as a factor of the outputs and the cotangents."""
-    if not _is_in_doubt(call, rule, backend, xs):
-        return rrule.linearize(call, rule, backend, xs)
-    calls: list[Any] = []
-    is_passed_on = False
-
-    def judge(y: Any) -> None:
-        nonlocal is_passed_on
-        is_passed_on = any(_passes_on(xs, y, *each) for each in calls)
-        calls.clear()  # Or what the pullback holds would count as shared.
-
-    mark = nested_calls.set(calls)
-    try:
-        ys, closure, pullback = rrule.linearize(call, rule, backend, xs, judge)
-    finally:
-        nested_calls.reset(mark)
-    if is_passed_on:
+    (ys, closure, pullback), one = _witnessed(rrule.linearize, call, rule, backend, xs)
+    if one is None:
         return ys, closure, pullback
-    one = _witness(call, rule, xs)
     return _times(backend, one, ys), partial(_pull_times, backend, one, closure), pullback
 
 
-def witnessed(call: Call, rule: Rule, backend: Backend, xs: list[Array], tree: Any) -> Any:
-    """`tree`, with a witness as a factor of each inexact array."""
-    if not _is_in_doubt(call, rule, backend, xs):
-        return tree
-    return _times(backend, _witness(call, rule, xs), tree)
+def push(
+    call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """`frule.push`, with a witness as a factor of the outputs and their tangents."""
+    results, one = _witnessed(frule.push, call, rule, backend, xs, tangents)
+    return results if one is None else _times(backend, one, results)
 
 
-def _is_in_doubt(call: Call, rule: Rule, backend: Backend, xs: list[Array]) -> bool:
-    if backend is not call.engine or rule.surrogate or is_stateless(rule.module):
-        return False
-    return not _names_its_primitive(call, rule.run) and any(map(call.engine.may_be_tracked, xs))
+def _witnessed(
+    run: Callable[..., T], call: Call, rule: Rule, backend: Backend, xs: list[Array], *rest: Any
+) -> tuple[T, Array]:
+    """The results of `run`, which begin with the rule's outputs, and a witness if one is needed.
+
+    That is the number 1, whose derivative fails unless the rule's value has the rule's derivative.
+    """
+    is_exempt = backend is not call.engine or rule.surrogate or is_stateless(rule.module)
+    if is_exempt or not any(map(backend.may_be_tracked, xs)):
+        return run(call, rule, backend, xs, *rest), None
+    trusted: dict[int, Array] = {}
+
+    def note(inner: Call, operands: list[Array], ys: list[Array]) -> None:
+        if _has_true_rule(inner) and {*map(id, operands)} == {*map(id, xs)}:
+            trusted.update((id(y), y) for y in ys if backend.may_be_tracked(y))
+
+    mark = on_call.set(note)
+    try:
+        results = run(call, rule, backend, xs, *rest)
+    finally:
+        on_call.reset(mark)
+    if all(id(y) in trusted for y in results[0] if backend.is_inexact(y)):
+        return results, None
+    return results, _one(xs, check=Unread(partial(_zero_if_consistent, call, rule)))
 
 
-def _passes_on(xs: list[Array], y: Any, inner: Call, arguments: Any, outputs: list[Array]) -> bool:
-    """Whether a rule has its value, as it is, from another rule's primitive: a fused kernel."""
-    rules = inner.choice.eligible
-    if not inner.primitive.differentiable or not rules or any(rule.surrogate for rule in rules):
-        return False
-    return _array_ids(arguments) == _array_ids(xs) and _array_ids(y) <= _array_ids(outputs)
-
-
-def _array_ids(tree: Any) -> set[int]:
-    return {id(leaf) for leaf in flatten(tree)[0] if hasattr(leaf, "dtype")}
-
-
-def _witness(call: Call, rule: Rule, xs: list[Array]) -> Array:
-    """The number 1, whose derivative fails unless the rule's value has the rule's derivative."""
-    return _one(xs, check=Unread(partial(_zero_if_consistent, call, rule)))
+def _has_true_rule(call: Call) -> bool:
+    rules = call.choice.eligible
+    return bool(call.primitive.differentiable and rules) and not any(r.surrogate for r in rules)
 
 
 def _times(backend: Backend, one: Array, tree: Any) -> Any:
@@ -100,16 +96,6 @@ def _times(backend: Backend, one: Array, tree: Any) -> Any:
 
 def _pull_times(backend: Backend, one: Array, closure: Callable[[Any], Any], dy: Any) -> Any:
     return closure(_times(backend, one, dy))
-
-
-def _names_its_primitive(call: Call, run: Callable[..., Any]) -> bool:
-    if type(run) is not FunctionType:
-        return False
-    if type(call.primitive) is Method:
-        return call.primitive.__name__ in names_in(run.__code__, "LOAD_ATTR", "LOAD_METHOD")
-    named = map(run.__globals__.get, names_in(run.__code__, "LOAD_GLOBAL"))
-    captured = gc.get_referents(*run.__closure__ or ())
-    return any(value is call.primitive for value in (*named, *captured))
 
 
 @primitive

@@ -10,7 +10,7 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.precedence import Rule
-from interop._modes import frule, own_value, partials
+from interop._modes import own_value, partials
 from interop._modes.pullback import Pullback
 from interop._modes.transposing import pull_back, transpose, transposing
 from interop._state.origins import is_stateless
@@ -68,14 +68,13 @@ class _Transposed(Pullback):
 
         def pushed(tangents: list[Array]) -> list[Array]:
             assert rule is not None
-            ys, dys = frule.push(call, rule, engine, xs, tangents)
+            ys, dys = own_value.push(call, rule, engine, xs, tangents)
             again[:] = map(engine.stop_gradient, ys)
             return dys
 
         if rule is None:
             results = pull_back(engine, value, xs, cotangents, needs)
         else:
-            cotangents = own_value.witnessed(call, rule, engine, xs, list(cotangents))
             with transposing(call):
                 results = transpose(engine, pushed, self.inputs, needs, cotangents)
         return if_same_value(call, xs, first, again, results, by_function=True)

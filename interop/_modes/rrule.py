@@ -25,11 +25,7 @@ from interop._values.tangents import describe
 
 
 def linearize(
-    call: Call,
-    rule: Rule,
-    backend: Backend,
-    xs: list[Array],
-    on_value: Callable[[Any], None] | None = None,
+    call: Call, rule: Rule, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
     """The residual is the rule's own closure."""
     leading = [_needs(call, rule, backend, xs)] if rule.needs else ()
@@ -39,8 +35,6 @@ def linearize(
             f"the {rule!r} of {call.name} returned {_describe_pair(result)}: "
             "return (y, pullback), where pullback is a function of dy"
         )
-    if on_value:
-        on_value(result[0])
     shared = snapshot_of(shared_within(result, xs), rule.module)
     y, closure = result
     ys = output_arrays(call, backend, y, xs)

@@ -342,3 +342,16 @@ def test_a_value_that_is_passed_on_is_not_checked_and_one_made_from_it_is(engine
     assert len(runs) == 1
     with pytest.raises(RuleError, match="in the rule"):
         with_value(lambda y: _cube_root(y**3))(engine.array(a))
+
+
+@each(FUNCTIONAL)
+@each_mode
+@pytest.mark.parametrize("kind", ["rrule", "frule"])
+def test_a_rule_that_calls_its_primitive_but_not_for_the_value(engine, mode, kind):
+    f = interop.primitive(_cube_root)
+    if kind == "rrule":
+        f.rrule(lambda a: (_cube_root(a), lambda dy: dy / (3 * f(a) ** 2)))
+    else:
+        f.frule(lambda t, a: (_cube_root(a), t[0] / (3 * f(a) ** 2)))
+    with pytest.raises(RuleError, match="in the rule"):
+        mode(engine, grad(engine, lambda a: f(a) ** 2))(engine.array(2.0))
