@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 import functools
-import itertools
 import sys
 from collections.abc import Iterator, Mapping
 from types import (
@@ -67,30 +66,36 @@ def native_base(kind: type) -> type:
     return next(filter(is_native, kind.__mro__))
 
 
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of `code`, and of each function defined in it."""
+    yield from (i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
 @functools.lru_cache(4096)
 def names_in(code: CodeType, *operations: str) -> frozenset[str]:
     """The names on which `code`, or a function defined in it, does one of these operations."""
-
-    def each(code: CodeType) -> Iterator[str]:
-        yield from (i.argval for i in dis.get_instructions(code) if i.opname in operations)
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from each(constant)
-
-    return frozenset(each(code))
+    return frozenset(i.argval for i in _instructions(code) if i.opname in operations)
 
 
 @functools.lru_cache(4096)
 def imports_of(code: CodeType) -> frozenset[str]:
-    """The modules that `code` may import as it runs. A relative name is tried in each package."""
-    names = names_in(code, "IMPORT_NAME")
-    if not names_in(code, "IMPORT_FROM"):
-        return names
+    """The modules that `code` may import as it runs, whether or not they are loaded yet."""
+    steps, found = list(_instructions(code)), set()
+    # The count of leading dots is loaded two instructions before the import.
+    for dots, step in zip(steps, steps[2:]):
+        if step.opname == "IMPORT_NAME":
+            home = _package_of(code).rsplit(".", dots.argval - 1)[0] if dots.argval else ""
+            found.add(f"{home}.{step.argval}".strip("."))
+    return frozenset(found)
+
+
+def _package_of(code: CodeType) -> str:
     modules = [vars(module) for module in list(sys.modules.values()) if type(module) is ModuleType]
-    home = next((m["__package__"] for m in modules if m.get("__file__") == code.co_filename), "")
-    packages = itertools.accumulate((home or "").split("."), "{}.{}".format)
-    relative = {f"{package}.{name}".rstrip(".") for package in packages for name in names}
-    return (names - {""}) | (relative & sys.modules.keys())
+    homes = (m["__package__"] for m in modules if m.get("__file__") == code.co_filename)
+    return next(homes, None) or ""
 
 
 def finds_by_text(variables: frozenset[str], names: frozenset[str]) -> bool:

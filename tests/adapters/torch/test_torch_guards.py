@@ -4,6 +4,7 @@ import contextvars
 import ctypes
 import functools
 import gc
+import importlib
 import itertools
 import os
 import sys
@@ -412,6 +413,18 @@ def test_a_setting_that_is_imported_at_each_call(statement, monkeypatch):
     f = compiled(lambda x: scale(x), fullgraph=False)
     for config.k in NUMBERS[:2]:
         assert value_and_slope(f) == (config.k, config.k)
+
+
+def test_and_from_a_module_that_the_first_call_loads(tmp_path, monkeypatch):
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late/config.py").write_text("k = 2.0")
+    (tmp_path / "late/__init__.py").write_text("def f(v):\n from .config import k\n return v * k")
+    monkeypatch.syspath_prepend(tmp_path)
+    scale = _through("code", importlib.import_module("late").f)
+    f = compiled(lambda x: scale(x), fullgraph=False)
+    assert value_and_slope(f) == (2, 2)
+    sys.modules["late.config"].k = 3.0
+    assert value_and_slope(f) == (3, 3)
 
 
 def test_a_table_of_tensors_breaks_the_graph():
