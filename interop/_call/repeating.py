@@ -89,9 +89,7 @@ def agree(
         same = a == b
         if backend.is_inexact(a) and backend.concrete_bool(xp.all(same)) is not True:
             eps, sizes = float(xp.finfo(a.dtype).eps), _magnitudes(backend, a)
-            # An accuracy that the dtype cannot hold is that of an iteration in a wider one.
-            part = eps**0.5 if 0 < rtol < eps else max(eps**0.75, rtol)
-            noise = eps**0.5 * sizes + part * _largest(backend, sizes) + floor
+            noise = eps**0.5 * sizes + max(eps**0.75, rtol) * _largest(backend, sizes) + floor
             same = same | (xp.abs(a - b) <= noise) | (xp.isnan(a) & xp.isnan(b))
         flag = xp.all(same) & flag
     return flag

@@ -5,6 +5,7 @@ as moving the first state against its slope.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
@@ -85,7 +86,8 @@ def odeint(
     ts = xp.astype(ts, dtype)
     eps = field.domain.eps
     options = _Options(rtol or max(1e-8, 64 * eps), atol, eps, max_steps + ts.shape[0])
-    return field.state(_solution(field, start, ts, options=options))
+    solution = _in_double if eps <= math.ulp(1.0) else _in_single
+    return field.state(solution(field, start, ts, options=options))
 
 
 def _driven_decay(y: Array, t: Array, rate: Array) -> Array:
@@ -107,14 +109,12 @@ class _Record(NamedTuple):
     fingerprint: Array
 
 
-@interop.primitive(accuracy=odeint.accuracy)
 def _solution(field: Field, y0: Array, ts: Array, *, options: _Options) -> Array:
     f, control = functools.partial(at_time, field), options.control(ts, y0.shape[0])
     with np.errstate(all="ignore"):  # A step that is too long may overflow, and is then rejected.
         return integrate(f, y0, ts, control, options.limit, "the solution").ys
 
 
-@_solution.rrule
 def _solution_reverse(field: Field, y0: Array, ts: Array, *, options: _Options) -> Any:
     ys, record = _recorded(field, y0, ts, options=options, leave_trail=True)
     count = len(flatten(field)[0])
@@ -134,12 +134,22 @@ def _solution_reverse(field: Field, y0: Array, ts: Array, *, options: _Options) 
     return ys, pullback
 
 
-@_solution.frule(lazy=True)
 def _solution_forward(
     tangents: Any, field: Field, y0: Array, ts: Array, *, options: _Options
 ) -> Any:
     ys, record = _recorded(field, y0, ts, options=options, leave_trail=False)
     return ys, nan_unless_finite(ys, _tangent(field, y0, ts, record, tangents, options=options))
+
+
+def _solution_with(accuracy: float | None) -> interop.Primitive[..., Array]:
+    solution = interop.primitive(_solution, accuracy=accuracy)
+    solution.rrule(_solution_reverse)
+    solution.frule(_solution_forward, lazy=True)
+    return solution
+
+
+# A second run that a compiler rounds otherwise takes other steps, and so has other errors.
+_in_double, _in_single = _solution_with(odeint.accuracy), _solution_with(3e-4)
 
 
 def _moves(field: Field, record: _Record) -> dict[int, Array]:

@@ -9,6 +9,8 @@ import pytest
 import interop
 from engines import assert_close, derivative, each, each_mode, grad
 from interop import NoDerivativeError, RuleError, Thunk, ZeroTangent
+from interop._base.backend import NUMPY
+from interop._call.repeating import agree
 
 X = np.array([0.3, 0.7, 1.1])
 each_place = pytest.mark.parametrize("host", [False, True], ids=["array", "host"])
@@ -195,3 +197,10 @@ def test_equal_keys_of_two_types_are_two_kinds_of_call(engine):
     f, x = interop.primitive(lambda x, *, names: x * len(repr(*names))), engine.array(X)
     for key, length in [(1, 1), (1, 1), (True, 4)]:
         assert_close(f(x, names={key: None}), length * X)
+
+
+@pytest.mark.parametrize("accuracy", [0.0, 1e-9, 1e-6])
+def test_a_fine_accuracy_allows_a_second_run_no_more_than_rounding(accuracy):
+    first = np.float32([1, 0])
+    assert agree(NUMPY, [first], [first + np.float32(1e-6)], accuracy)
+    assert not agree(NUMPY, [first], [first + np.float32(1e-4)], accuracy)
