@@ -30,9 +30,8 @@ _ENGINE = cast(Autodiff[Call], _NumPy())
 def under_contract(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     plan, xs = bind(primitive, _ENGINE, args, kwargs)
     call, xs = Call(plan, _ENGINE), list(map(np.asarray, xs))
-    call.is_for_a_rule = plan.has_trees and bool(
-        primitive.rules
-    )  # A host rule calls it in just this way.
+    # A host rule calls it in just this way.
+    call.is_for_a_rule = plan.has_trees and bool(primitive.rules)
     ys = kernels.value(call, xs, outputs.expected(call, xs))
     assert call.output is not None
     return call.output.build([y if y.ndim else y[()] for y in ys])

@@ -1,6 +1,6 @@
 """What the iterative solvers share: states as real vectors, and failing loudly."""
 
-from .arrays import eager_count, largest, norm, repeat_if, repeat_while, row, with_row
+from .arrays import eager_count, largest, norm, repeat_if, repeat_while, row, scattered, with_row
 from .failure import (
     ConvergenceError,
     check_options,
@@ -30,5 +30,6 @@ __all__ = [
     "require_repeated",
     "require_whole",
     "row",
+    "scattered",
     "with_row",
 ]

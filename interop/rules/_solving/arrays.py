@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import array_api_extra as xpx
+from array_api_compat import device
 
 import interop
 from interop import Array
@@ -23,6 +24,13 @@ def norm(x: Array) -> Array:
     scale = largest(x) + xp.finfo(x.dtype).smallest_normal
     scaled = x / scale
     return scale * xp.sqrt(xp.sum(scaled * scaled))
+
+
+def scattered(like: Array, seed: Array | int = 0) -> Array:
+    """A vector of numbers between -1 and 1 in no simple ratio, and so in no special direction."""
+    xp = interop.namespace(like)
+    counts = xp.arange(1, like.shape[0] + 1, dtype=like.dtype, device=device(like))
+    return xp.sin((1 + seed) * counts**1.5)
 
 
 def eager_count(counter: Array) -> int | None:

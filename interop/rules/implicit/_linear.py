@@ -6,14 +6,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from array_api_compat import device
 
 import interop
 from interop import Array, Example, ZeroTangent
 from interop.tree import flatten
 
 from .._callbacks import Places, is_inexact, lazy_cotangent, linearized, with_captured
-from .._solving import Field, check_options, flat_problem, nan_unless_finite, norm, repeat_while
+from .._solving import (
+    Field,
+    check_options,
+    flat_problem,
+    nan_unless_finite,
+    norm,
+    repeat_while,
+    scattered,
+)
 from ._elimination import inverse
 from ._iteration import iterate
 from ._krylov import Linear, minimal_residual
@@ -250,12 +257,8 @@ def if_regular(operator: Linear, source: Array, solver: Solver, settings: Settin
 
     A right side in no special direction then has none.
     """
-    xp = interop.namespace(source)
-    counts = xp.arange(1, source.shape[0] + 1, dtype=source.dtype, device=device(source))
-    fixed = interop.stop_gradient(operator)
-    return nan_unless_finite(
-        solve(fixed, 2 + xp.sin(counts**1.5), solver, settings=settings), source
-    )
+    probe = solve(interop.stop_gradient(operator), 2 + scattered(source), solver, settings=settings)
+    return nan_unless_finite(probe, source)
 
 
 @solve.rrule

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import interop
 from interop import Array
 
-from .._solving import largest, norm
+from .._solving import largest, norm, scattered
 from ._krylov import Linear
 from ._rounding import term_sizes
 from ._settings import Settings
@@ -94,6 +94,6 @@ def refined(
     if b.shape[0]:
         state = loop(going, turn, state)
     # Rounding can make a huge null vector pass for a solution. No equation then shows its `b`.
-    uneven = state.x * xp.sin(xp.cumulative_sum(xp.ones_like(b)) ** 1.5)
+    uneven = state.x * scattered(b)
     is_lost = xp.any(b != 0) & xp.all(xp.abs(b) <= 16 * settings.eps * xp.abs(apply(uneven)))
     return state.x, state.solved & xp.all(state.source == 0) & ~is_lost, state.terms

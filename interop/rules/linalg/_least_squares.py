@@ -110,10 +110,8 @@ def _fit(
     columns = b[:, None] if b.ndim == 1 else b
     unit, product, kept = _inverted(a, factors, rcond)
     if with_rules:
-        x = (
-            _apply_pinv(_kept_part(a, factors, kept, rcond) / unit, columns, product, _rank(kept))
-            / unit
-        )
+        scaled = _kept_part(a, factors, kept, rcond) / unit
+        x = _apply_pinv(scaled, columns, product, _rank(kept)) / unit
     else:
         x = _apply_pinv.fn(a, columns, product) / unit
     residual = columns - a @ x
@@ -165,8 +163,7 @@ def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, P
         kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
     else:
         kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
-    pair = v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)
-    return unit, pair, kept
+    return unit, (v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)), kept
 
 
 def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:

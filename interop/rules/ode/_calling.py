@@ -9,7 +9,7 @@ from interop.tree import flatten, unflatten
 
 from .._callbacks import inexact_places
 from .._solving import Field, largest, repeats
-from ._tolerance import Control, finite, scattered
+from ._tolerance import Control, finite, tie_breaker
 
 FIELD = "odeint: argument 'f'"
 
@@ -25,7 +25,7 @@ def nudged(x: Array, size: Array, amount: Array | int, control: Control) -> Arra
     """`x`, moved by `amount` times a small part of `size`, or of 1 where that is zero."""
     xp = interop.namespace(x, size)
     size = xp.where(size > 0, finite(size), 1)
-    pattern = xp.reshape(scattered(xp.reshape(size, (-1,)), 1), size.shape)
+    pattern = xp.reshape(tie_breaker(xp.reshape(size, (-1,)), 1), size.shape)
     return xp.astype(x + amount * (control.resolution**0.5 * size * pattern), x.dtype)
 
 

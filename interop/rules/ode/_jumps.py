@@ -20,7 +20,7 @@ from .._callbacks import inexact_places
 from .._solving import Field
 from ._calling import at_time, nudged, with_leaves
 from ._stepping import Path, dense_coefficients, interpolate
-from ._tolerance import Control, finite, scattered
+from ._tolerance import Control, finite, tie_breaker
 
 _INTERVALS = 16
 _ORDER = 4
@@ -153,7 +153,7 @@ def _height(
         y, t = near
         values = [at_time(field, y + i * (y - far[0]), t + i * (t - far[1])) for i in range(3)]
         outward, bend = (values[2] - values[0]) / 2, values[2] - 2 * values[1] + values[0]
-        dy, dt = control.resolution * sizes * scattered(y, seed), _TICKS * control.eps * t
+        dy, dt = control.resolution * sizes * tie_breaker(y, seed), _TICKS * control.eps * t
         up, down = (xp.abs(at_time(field, y + s * dy, t + s * dt) - values[0]) for s in (1, -1))
         doubt = _CONTRAST * xp.abs(finite(bend)) + 2 * finite(xp.minimum(up, down))
         return values[0], finite(outward), doubt + control.resolution * xp.abs(values[0])

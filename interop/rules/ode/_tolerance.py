@@ -15,12 +15,10 @@ steps, and no more. A decayed element must then not grow again from the little t
 from collections.abc import Callable
 from typing import NamedTuple
 
-from array_api_compat import device
-
 import interop
 from interop import Array
 
-from .._solving import largest, require
+from .._solving import largest, require, scattered
 
 Slope = Callable[[Array, Array], Array]
 """`dy/dt` from `y` and `t`."""
@@ -88,11 +86,9 @@ def finite(x: Array) -> Array:
     return xp.where(xp.isfinite(x), x, 0)
 
 
-def scattered(like: Array, seed: Array | int) -> Array:
-    """Numbers between 1/2 and 1 in no simple ratio, so that a change by them breaks every tie."""
-    xp = interop.namespace(like)
-    counts = xp.arange(1, like.shape[0] + 1, dtype=like.dtype, device=device(like))
-    return (3 + xp.sin((1 + seed) * counts**1.5)) / 4
+def tie_breaker(like: Array, seed: Array | int) -> Array:
+    """Numbers between 1/2 and 1, a change by which breaks every tie."""
+    return (3 + scattered(like, seed)) / 4
 
 
 def first_scales(y: Array) -> Scales:
@@ -188,7 +184,7 @@ def _noise(f: Slope, y: Array, trial: Trial, control: Control) -> Array:
     xp = interop.namespace(y)
     reach = max(control.resolution, _SHORTEST) * control.span + 16 * control.eps * xp.abs(trial.t)
     dt = xp.sign(trial.h) * xp.minimum(reach, xp.abs(trial.h) / 4)
-    pattern = scattered(y, xp.astype(xp.asarray(trial.attempts), y.dtype))
+    pattern = tie_breaker(y, xp.astype(xp.asarray(trial.attempts), y.dtype))
     dy = control.resolution * pattern * y + xp.astype(dt, y.dtype) * trial.slope
     slopes = xp.stack([trial.slope, *(f(y + i * dy, trial.t + i * dt) for i in range(1, 5))])
     first, middle, last = xp.unstack(xp.diff(slopes, axis=0, n=2))

@@ -246,7 +246,7 @@ def test_the_derivative_of_a_large_elementwise_step_takes_no_iteration(engine, m
 
     found = mode(engine, lambda a: fixed_point(lambda x, a: scale(a, x) + 1, 0 * a, a))
     assert_close(found(engine.array(rate)), (1 - rate) ** -2)
-    assert len(calls) < 30  # An iteration would take hundreds.
+    assert len(calls) <= 22
 
 
 @pytest.mark.parametrize("max_steps", [100, 10_000])
