@@ -40,45 +40,43 @@ on_call = ContextVar("interop.on_call", default=None)
 def linearize(
     call: Call, rule: Rule, backend: Backend, xs: list[Array]
 ) -> tuple[list[Array], Any, Pullback]:
-    """`rrule.linearize`, with a witness as a factor of the outputs and the cotangents."""
-    (ys, closure, pullback), one = _witnessed(rrule.linearize, call, rule, backend, xs)
-    if one is None:
+    """Run an rrule, with a witness as a factor of the outputs and the cotangents."""
+    result, is_in_doubt = _watched(rrule.run, call, rule, backend, xs)
+    ys, closure, pullback = rrule.linearized(call, rule, backend, xs, result)
+    if not is_in_doubt:
         return ys, closure, pullback
+    one = _witness(call, rule, xs)
     return _times(backend, one, ys), partial(_pull_times, backend, one, closure), pullback
 
 
 def push(
     call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
-    """`frule.push`, with a witness as a factor of the outputs and their tangents."""
-    results, one = _witnessed(frule.push, call, rule, backend, xs, tangents)
-    return results if one is None else _times(backend, one, results)
+    """Run an frule, with a witness as a factor of the outputs and their tangents."""
+    results, is_in_doubt = _watched(frule.push, call, rule, backend, xs, tangents)
+    return _times(backend, _witness(call, rule, xs), results) if is_in_doubt else results
 
 
-def _witnessed(
+def _watched(
     run: Callable[..., T], call: Call, rule: Rule, backend: Backend, xs: list[Array], *rest: Any
-) -> tuple[T, Array]:
-    """The results of `run`, which begin with the rule's outputs, and a witness if one is needed.
-
-    That is the number 1, whose derivative fails unless the rule's value has the rule's derivative.
-    """
+) -> tuple[T, bool]:
+    """The results of `run`, which begin with the rule's value, and whether that needs a witness."""
     is_exempt = backend is not call.engine or rule.surrogate or is_stateless(rule.module)
     if is_exempt or not any(map(backend.may_be_tracked, xs)):
-        return run(call, rule, backend, xs, *rest), None
+        return run(call, rule, backend, xs, *rest), False
     trusted: dict[int, Array] = {}
 
     def note(inner: Call, operands: list[Array], ys: list[Array]) -> None:
         if _has_true_rule(inner) and {*map(id, operands)} == {*map(id, xs)}:
-            trusted.update((id(y), y) for y in ys if backend.may_be_tracked(y))
+            trusted.update((id(y), y) for y in ys)
 
     mark = on_call.set(note)
     try:
         results = run(call, rule, backend, xs, *rest)
     finally:
         on_call.reset(mark)
-    if all(id(y) in trusted for y in results[0] if backend.is_inexact(y)):
-        return results, None
-    return results, _one(xs, check=Unread(partial(_zero_if_consistent, call, rule)))
+    ys = [leaf for leaf in flatten(results[0])[0] if _is_inexact(backend, leaf)]
+    return results, any(id(y) not in trusted for y in ys)
 
 
 def _has_true_rule(call: Call) -> bool:
@@ -86,10 +84,19 @@ def _has_true_rule(call: Call) -> bool:
     return bool(call.primitive.differentiable and rules) and not any(r.surrogate for r in rules)
 
 
+def _witness(call: Call, rule: Rule, xs: list[Array]) -> Array:
+    """The number 1, whose derivative fails unless the rule's value has the rule's derivative."""
+    return _one(xs, check=Unread(partial(_zero_if_consistent, call, rule)))
+
+
+def _is_inexact(backend: Backend, leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and backend.is_inexact(leaf)
+
+
 def _times(backend: Backend, one: Array, tree: Any) -> Any:
     leaves, structure = flatten(tree)
     for at, leaf in enumerate(leaves):
-        if hasattr(leaf, "dtype") and backend.is_inexact(leaf):
+        if _is_inexact(backend, leaf):
             leaves[at] = leaf * backend.cast(one, leaf.dtype)
     return unflatten(structure, leaves)
 
@@ -178,7 +185,8 @@ def _both_derivatives(
         return kept(*frule.push(call, rule, engine, xs, probes))
 
     def pulled(at: int, xs: list[Array]) -> list[Array]:
-        outputs, closure, pullback = rrule.linearize(call, rule.needing(needs), engine, xs)
+        arguments = call, rule.needing(needs), engine, xs
+        outputs, closure, pullback = rrule.linearized(*arguments, rrule.run(*arguments))
         is_chosen = [i == at and engine.is_inexact(y) for i, y in enumerate(outputs)]
         probes[:] = place([_probe(engine, y) for y in pick(outputs, is_chosen)], is_chosen)
         return kept(outputs, pullback(closure, probes, needs) if any(is_chosen) else [])

@@ -24,10 +24,8 @@ from interop._values.layout import Layout
 from interop._values.tangents import describe
 
 
-def linearize(
-    call: Call, rule: Rule, backend: Backend, xs: list[Array]
-) -> tuple[list[Array], Any, Pullback]:
-    """The residual is the rule's own closure."""
+def run(call: Call, rule: Rule, backend: Backend, xs: list[Array]) -> tuple[Any, Any]:
+    """The rule's value and its closure."""
     leading = [_needs(call, rule, backend, xs)] if rule.needs else ()
     result = run_users_code(call, backend, call.run, rule.run, xs, *leading)
     if not (type(result) is tuple and len(result) == 2 and callable(result[1])):
@@ -35,6 +33,13 @@ def linearize(
             f"the {rule!r} of {call.name} returned {_describe_pair(result)}: "
             "return (y, pullback), where pullback is a function of dy"
         )
+    return result
+
+
+def linearized(
+    call: Call, rule: Rule, backend: Backend, xs: list[Array], result: tuple[Any, Any]
+) -> tuple[list[Array], Any, Pullback]:
+    """The outputs, residual and pullback for the `result` of a run. The residual is its closure."""
     shared = snapshot_of(shared_within(result, xs), rule.module)
     y, closure = result
     ys = output_arrays(call, backend, y, xs)
