@@ -6,6 +6,7 @@ adds a guard, or tells what the traced function has changed so far.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -84,6 +85,7 @@ def pending_edits() -> tuple[list[Any], list[Any]]:
     effects = output.side_effects
     tracked = ((value, effects.id_to_variable.get(id(value))) for value in effects.keepalive)
     objects = [value for value, variable in tracked if variable and effects.is_modified(variable)]
+    objects += [vars(value) for value in objects if inspect.ismodule(value)]
     if output.root_tx.symbolic_globals:
         objects.append(output.root_tx.f_globals)
     inputs = (node.meta.get("grapharg") for node in output.graph.find_nodes(op="placeholder"))

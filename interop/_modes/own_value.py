@@ -131,15 +131,35 @@ def _(needs: Any, xs: list[Array], *, check: Unread) -> Any:
 def _zero_if_consistent(call: Call, rule: Rule, xs: list[Array], needs: Sequence[bool]) -> Array:
     engine, xp = call.engine, call.engine.xp
     xs = list(map(engine.stop_gradient, xs))
-    flag = _is_consistent(call, rule, xs, needs)
-    if flag is not True and (flag is False or not engine.concrete_bool(flag)):
-        # At a kink or a stationary point the two may differ, and then they agree beside it.
+    here = list(_both_derivatives(call, rule, xs, needs))
+
+    def is_consistent(latitudes: Sequence[Array]) -> Any:
+        flag, size = True, size_of(engine, pick(xs, needs))
+        for (y, by_rule, by_code), latitude in zip(here, latitudes):
+            eps = float(xp.finfo(by_rule.dtype).eps)
+            by_code = xp.zeros_like(by_rule) if by_code is None else engine.stop_gradient(by_code)
+            # A NaN needs no test, as it shows wherever it is used.
+            by_code = xp.where(xp.isnan(by_code) | xp.isnan(by_rule), by_rule, by_code)
+            # Where the slope all but vanishes, the code's is the rounding of its value.
+            rounding = 16 * eps * size_of(engine, [y]) / xp.where(size > 0, size, 1)
+            floor = eps**0.25 * xp.abs(by_rule) + rounding + latitude
+            rtol = max(eps**0.5, call.primitive.accuracy or 0.0)
+            flag = agree(engine, [by_rule], [by_code], rtol, floor) & flag
+        return flag
+
+    def changes_beside(side: float) -> Iterator[Array]:
         def nudged(x: Array) -> Array:
-            step = float(xp.finfo(x.dtype).eps) ** 0.5 * _probe(engine, x)
+            step = side * float(xp.finfo(x.dtype).eps) ** 0.5 * _probe(engine, x)
             return x + step * xp.where(x == 0, xp.ones_like(x), x)
 
         beside = place([nudged(x) for x in pick(xs, needs)], needs, xs)
-        flag = _is_consistent(call, rule, beside, needs) | flag
+        for (_, a, _), (_, b, _) in zip(here, _both_derivatives(call, rule, beside, needs)):
+            yield xp.where(xp.isnan(a - b), 0, xp.abs(a - b))
+
+    flag = is_consistent([0.0] * len(here))
+    if flag is not True and (flag is False or not engine.concrete_bool(flag)):
+        # At a kink the two may choose other subgradients, as far apart as the rule's jump there.
+        flag = is_consistent([2 * (a + b) for a, b in zip(changes_beside(-1), changes_beside(1))])
 
     def refusal() -> RuleError:
         return RuleError(
@@ -148,20 +168,6 @@ def _zero_if_consistent(call: Call, rule: Rule, xs: list[Array], needs: Sequence
         )
 
     return only_if(engine, flag, [xp.zeros((), dtype=xp.float32)], refusal)[0]
-
-
-def _is_consistent(call: Call, rule: Rule, xs: list[Array], needs: Sequence[bool]) -> Any:
-    engine, xp, flag = call.engine, call.engine.xp, True
-    for y, by_rule, by_code in _both_derivatives(call, rule, xs, needs):
-        eps, size = float(xp.finfo(by_rule.dtype).eps), size_of(engine, pick(xs, needs))
-        by_code = xp.zeros_like(by_rule) if by_code is None else engine.stop_gradient(by_code)
-        # A NaN needs no test, as it shows wherever it is used.
-        by_code = xp.where(xp.isnan(by_code) | xp.isnan(by_rule), by_rule, by_code)
-        # Where the slope all but vanishes, the code's is the rounding of its value.
-        floor = 16 * eps * size_of(engine, [y]) / xp.where(size > 0, size, 1)
-        rtol = max(eps**0.25, call.primitive.accuracy or 0.0)
-        flag = agree(engine, [by_rule], [by_code], rtol, floor) & flag
-    return flag
 
 
 def _both_derivatives(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
+import importlib.util
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -39,7 +41,18 @@ def _stateless_packages() -> frozenset[str]:
 @functools.lru_cache(4096)
 def is_stateless(module: object) -> bool:
     """Whether a module's functions keep nothing between calls that a derivative could need."""
-    return package(module) in _stateless_packages()
+    name = package(module)
+    return name in _stateless_packages() and not _hides_a_standard_module(name)
+
+
+def _hides_a_standard_module(name: str) -> bool:
+    """As a user's own `wave.py` does."""
+    if name not in sys.stdlib_module_names:
+        return False
+    module = sys.modules.get(name)
+    spec = getattr(module, "__spec__", None) if module else importlib.util.find_spec(name)
+    file = Path(str(spec and spec.origin))
+    return file.suffix == ".py" and not file.is_relative_to(Path(dis.__file__).parent)
 
 
 @functools.lru_cache(4096)

@@ -157,6 +157,22 @@ def test_an_edit_within_the_compiled_function(how, place):
     assert [value_and_slope(f) for _ in range(2)] == [(6, 6)] * 2
 
 
+def test_and_of_a_global_in_the_primitives_own_module(monkeypatch):
+    library = types.ModuleType("sweeping")
+    monkeypatch.setitem(sys.modules, "sweeping", library)
+    exec("k = 10.0\ndef scale(v): return v * k\ndef put(v):\n global k; k = v", vars(library))
+    scale = _through("code", library.scale)
+
+    def chain(x):
+        library.put(2.0)
+        x = scale(x)
+        library.k = 3.0
+        return scale(x)
+
+    f = compiled(chain, fullgraph=False)
+    assert [value_and_slope(f) for _ in range(2)] == [(6, 6)] * 2
+
+
 def test_host_code_after_an_edit_within_the_compiled_function():
     product = interop.primitive(lambda x, *, a: a @ x, host=True, out=lambda x, *, a: x)
     product.rrule(lambda x, *, a: (a @ x, lambda dy: a.T @ dy))

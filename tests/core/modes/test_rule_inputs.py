@@ -355,3 +355,31 @@ def test_a_rule_that_calls_its_primitive_but_not_for_the_value(engine, mode, kin
         f.frule(lambda t, a: (_cube_root(a), t[0] / (3 * f(a) ** 2)))
     with pytest.raises(RuleError, match="in the rule"):
         mode(engine, grad(engine, lambda a: f(a) ** 2))(engine.array(2.0))
+
+
+@each(["jax", "autograd"])
+@each_mode
+def test_a_kink_in_the_code_of_a_smooth_value(engine, mode):
+    def softplus(x):
+        return xp.where(x > 0, x, 0 * x) + xp.log1p(xp.exp(-xp.abs(x)))
+
+    xp, f = engine.xp, interop.primitive(softplus)
+    f.rrule(lambda x: (softplus(x), lambda dy: dy / (1 + xp.exp(-x))))
+    second = mode(engine, grad(engine, lambda x: f(x) ** 2))
+    assert_close(second(engine.array(1e-20)), 0.5 + np.log(2) / 2)
+    with pytest.raises(RuleError, match="in the rule"):
+        second(engine.array(0.0))
+
+
+@each(["jax", "autograd"])
+@pytest.mark.parametrize("a", [np.float32([1, 5]), np.float64([1, 100])])
+def test_a_steep_element_hides_no_other_derivative_of_the_value(engine, a):
+    def value(a):
+        return xp.where(a > 2, a**3, _cube_root(a))
+
+    xp, f = engine.xp, interop.primitive(value)
+    f.rrule(
+        lambda a: ((y := value(a)), lambda dy: dy * xp.where(a > 2, 3 * a * a, 1 / (3 * y * y)))
+    )
+    with pytest.raises(RuleError, match="in the rule"):
+        grad(engine, grad(engine, f))(engine.array(a))

@@ -5,6 +5,8 @@ import contextvars
 import dataclasses
 import functools
 import sqlite3
+import subprocess
+import sys
 import types
 
 import numpy as np
@@ -251,3 +253,15 @@ def test_a_context_variable_that_is_set_while_tracing(engine):
 
     with pytest.raises(Exception, match=CHANGED):
         to_numpy(engine.compile(scoped)(X))
+
+
+def test_a_module_with_the_name_of_a_standard_one(tmp_path):
+    (tmp_path / "wave.py").write_text(
+        "import interop\n"
+        "step = interop.primitive(lambda x: k * x)\n"
+        "step.rrule(lambda x: (step(x), lambda dy: k * dy))\n"
+    )
+    program = "import autograd, wave; print(autograd.grad(lambda x: sum(wave.step(x) "
+    program += "for k in (1.0, 2.0) if not setattr(wave, 'k', k)))(1.0))"
+    command = [sys.executable, "-c", program]
+    assert float(subprocess.check_output(command, cwd=tmp_path)) == 3
