@@ -109,7 +109,7 @@ def raised(fn, *args, **kwargs):
     try:
         fn(*args, **kwargs)
     except interop.RuleError as error:
-        return error.with_traceback(None)  # Once Dask is loaded, a pickle takes that along.
+        return type(error)(*error.args)  # Once Dask is loaded, a pickle takes tracebacks along.
     raise AssertionError(f"{fn} raised nothing")
 
 
