@@ -44,6 +44,11 @@ def is_inexact(leaf: Any) -> bool:
 _INEXACT = ("real floating", "complex floating")
 
 
+def is_present(tangent: Any) -> bool:
+    """Whether any leaf of a lazy rule's tangent is an array."""
+    return any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangent)[0])
+
+
 def inexact_places(tree: Any) -> Places:
     return tuple(place for place, leaf in enumerate(flatten(tree)[0]) if is_inexact(leaf))
 

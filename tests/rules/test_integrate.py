@@ -232,3 +232,12 @@ def test_integer_limits(engine):
 def test_a_function_that_turns_complex():
     with pytest.raises(interop.RuleError, match="adding 0j"):
         quad(lambda t, _: np.emath.sqrt(t), -1, 3)
+
+
+@each_engine
+@each_mode
+def test_the_derivative_of_a_steep_edge(engine, mode):
+    def filled(edge):
+        return quad(lambda t, edge: edge / 10 + engine.np.tanh((edge - t) / 2e-3) / 2, 0, 10, edge)
+
+    assert_close(mode(engine, filled)(engine.array(2.16)), 2.0, rtol=1e-10)

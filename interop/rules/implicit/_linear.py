@@ -9,9 +9,8 @@ import numpy as np
 
 import interop
 from interop import Array, Example, ZeroTangent
-from interop.tree import flatten
 
-from .._callbacks import Places, is_inexact, lazy_cotangent, linearized, with_captured
+from .._callbacks import Places, is_present, lazy_cotangent, linearized, with_captured
 from .._solving import (
     Field,
     check_options,
@@ -246,8 +245,7 @@ def _solve_forward(
 ) -> Any:
     x = solve(operator, b, solver, settings=settings)
     source = -push_parameters(operator, x, tangents[0])
-    is_moved = any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangents[0])[0])
-    if isinstance(operator, Field) and is_moved:
+    if isinstance(operator, Field) and is_present(tangents[0]):
         source = if_regular(operator, source, solver, settings)
     return x, solve(operator, interop.accumulate(source, tangents[1]), solver, settings=settings)
 

@@ -22,7 +22,7 @@ Integrand = Callable[[Array], Array]
 
 _FIRST_WIDTH = 2.0
 _WIDEST = 16.0
-# How far, in `v`, to search closely for a peak, on an infinite side or while all is zero.
+# How far, in `v`, to search closely for a peak, on an infinite side or while an element is zero.
 _SEARCHED = 8.0
 # The least jump beside a limit that is noticed, as a part of the function's size.
 _FAINTEST = 1 / 1024
@@ -57,29 +57,21 @@ def middle_of(a: Array, b: Array) -> tuple[Array, Array]:
     return xp.where(finite, a / 2 + b / 2, middle), xp.where(finite, xp.abs(b / 2 - a / 2), reach)
 
 
-class Found(NamedTuple):
-    """What integrating a function has shown of it."""
-
-    smooth: Array
-    """One panel resolves it."""
-    continuous: Array
-
-
 def integrate(
-    fn: Integrand, a: Array, b: Array, expected_smooth: Array, tolerance: Tolerance
-) -> tuple[Array, Array, Found]:
-    """The integral, whether it has converged, and what was found on the way."""
+    fn: Integrand, a: Array, b: Array, tolerance: Tolerance
+) -> tuple[Array, Array, Array]:
+    """The integral, whether it has converged, and whether `fn` was found continuous."""
     xp = interop.namespace(a, b)
     is_empty = ~(xp.abs(b - a) > 0)
     lower, upper = xp.minimum(a, b), xp.maximum(a, b)
     if interop.concrete(is_empty):
-        return xp.zeros_like(fn(middle_of(a, b)[0])), is_empty, Found(is_empty, is_empty)
+        return xp.zeros_like(fn(middle_of(a, b)[0])), is_empty, is_empty
     edges = _at_the_edges(fn, lower, upper, tolerance.eps)
     y, smooth, is_seen = _in_one_panel(fn, lower, upper, edges, tolerance)
     # Nothing but zeros may be a narrow peak that the nodes have missed.
-    y, smooth = xp.where(is_empty, 0, y), (smooth & (is_seen | expected_smooth)) | is_empty
+    y, smooth = xp.where(is_empty, 0, y), (smooth & is_seen) | is_empty
     if interop.concrete(smooth):
-        return xp.sign(b - a) * y, smooth, Found(smooth, smooth)
+        return xp.sign(b - a) * y, smooth, smooth
     zero, side = xp.zeros_like(y), 2 * xp.astype(smooth, xp.int32)
     start = _March(
         side=side,
@@ -102,7 +94,7 @@ def integrate(
     )
     accurate = xp.all(end.error <= tolerance.acceptable * end.mass + tolerance.atol)
     converged = (end.side == 2) & accurate & xp.all(xp.isfinite(end.mass))
-    return xp.sign(b - a) * xp.where(smooth, y, end.total), converged, Found(smooth, end.continuous)
+    return xp.sign(b - a) * xp.where(smooth, y, end.total), converged, end.continuous
 
 
 def _constant(table: Array, like: Array) -> Array:
@@ -302,7 +294,7 @@ def _step(
     growth = xp.where(xp.all(rough <= goal / 64), 4 * width, 2 * width)
     widened = xp.clip(xp.where(is_past, growth, width), max=_WIDEST)
     widened = xp.where(is_infinite & (v[-1] < _SEARCHED), xp.clip(widened, max=2.0), widened)
-    widened = xp.where(xp.all(scale == 0) & (v[-1] < _SEARCHED), xp.clip(widened, max=1.0), widened)
+    widened = xp.where(xp.any(scale == 0) & (v[-1] < _SEARCHED), xp.clip(widened, max=1.0), widened)
     return _March(
         side=xp.where(ended, s.side + 1, xp.where(is_narrow & ~is_finite, 3, s.side)),
         steps=s.steps + 1,

@@ -10,7 +10,7 @@ import interop
 from interop import Array, Example, Thunk, ZeroTangent
 from interop.tree import flatten
 
-from .._callbacks import Places, inexact_places, is_inexact, lazy_cotangent, linearized
+from .._callbacks import Places, inexact_places, is_inexact, is_present, lazy_cotangent, linearized
 from .._solving import (
     Bound,
     Packing,
@@ -21,7 +21,7 @@ from .._solving import (
     require,
     require_repeated,
 )
-from ._adaptive import Found, Integrand, Tolerance, integrate, middle_of
+from ._adaptive import Integrand, Tolerance, integrate, middle_of
 
 
 class _Settings(NamedTuple):
@@ -71,7 +71,7 @@ def quad(
     dtype = xp.result_type(a.dtype, b.dtype, packing.dtype, xp.float32)
     settings = _Settings(Tolerance(packing.eps, rtol, atol, max_steps))
     a, b = xp.astype(a, dtype), xp.astype(b, dtype)
-    y, _ = _integral(_Packed(fn, packing), a, b, a == b, settings=settings)
+    y, _ = _integral(_Packed(fn, packing), a, b, settings=settings)
     return packing.unpack(y)
 
 
@@ -98,18 +98,22 @@ class _Packed:
 
 @dataclass(frozen=True)
 class _Pushed:
-    """The derivative of `fn(t)` as the arrays in the tree `fn` move."""
+    """`fn(t)`, followed by its derivative as the arrays in the tree `fn` move.
+
+    With the value in it, the panels find the narrow peak that is the derivative of a steep edge.
+    """
 
     fn: Integrand
     direction: Any
 
     def __call__(self, t: Array) -> Array:
-        return interop.frule_via_ad((self.direction,), lambda fn: fn(t), self.fn)[1]
+        pair = interop.frule_via_ad((self.direction,), lambda fn: fn(t), self.fn)
+        return interop.namespace(t).concat(pair)
 
 
 @dataclass(frozen=True)
 class _Pulled:
-    """The adjoint of that, for some arrays of `fn`."""
+    """The same with the adjoint of the derivative, for some arrays of `fn`."""
 
     fn: Integrand
     direction: Array
@@ -117,16 +121,15 @@ class _Pulled:
     packing: Packing
 
     def __call__(self, t: Array) -> Array:
-        cotangents = linearized(lambda fn: fn(t), (self.fn,), self.places)[1](self.direction)
-        vector = self.packing.pack(list(cotangents), t)
-        return interop.namespace(t).astype(vector, t.dtype, copy=False)
+        xp = interop.namespace(t)
+        y, pullback = linearized(lambda fn: fn(t), (self.fn,), self.places)
+        vector = self.packing.pack(list(pullback(self.direction)), t)
+        return xp.concat([y, xp.astype(vector, t.dtype, copy=False)])
 
 
 @interop.primitive
-def _integral(
-    fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings
-) -> tuple[Array, Found]:
-    """`smooth` says that one panel has resolved the function whose derivative `fn` is."""
+def _integral(fn: Integrand, a: Array, b: Array, *, settings: _Settings) -> tuple[Array, Array]:
+    """The integral, and whether `fn` is continuous."""
     xp, direction = interop.namespace(a, b), flatten(getattr(fn, "direction", None))[0]
     # Infinity or NaN in a tangent passes through, as loss scaling expects of a gradient. Neither
     # that nor zero needs an integral.
@@ -136,25 +139,27 @@ def _integral(
     with np.errstate(all="ignore"):
         middle, _ = middle_of(a, b)
         a, b = (xp.where(excused | is_zero, middle, limit) for limit in (a, b))
-        y, converged, found = integrate(fn, a, b, smooth, settings.tolerance)
+        y, converged, is_continuous = integrate(fn, a, b, settings.tolerance)
     message = (
         f"quad: {settings.subject} did not converge. Check that it exists, and that 'f' is finite "
         "between the limits: call quad on each side of a singularity. If 'f' oscillates or is "
         "noisy, raise max_steps, rtol or atol. If it falls abruptly to zero toward an infinite "
         "limit, make that place the limit; or, if a denominator overflows there, use logarithms."
     )
-    return xp.where(excused, xp.nan, require(converged, y, message)), found
+    return xp.where(excused, xp.nan, require(converged, y, message)), is_continuous
 
 
-def _of_derivative(fn: Integrand, a: Array, b: Array, found: Found, settings: _Settings) -> Array:
+def _of_derivative(
+    fn: Integrand, a: Array, b: Array, value: tuple[Array, Array], settings: _Settings
+) -> Array:
     message = (
         "quad: argument 'f', or a derivative of it, jumps between the limits. If the jump moves, "
         "the integral of the derivative misses it. Call quad on each side of the jump."
     )
-    xp = interop.namespace(a)
-    factor = require(found.continuous, xp.ones_like(a), message, interop.RuleError)
+    xp, (y, is_continuous) = interop.namespace(a), value
+    factor = require(is_continuous, xp.ones_like(a), message, interop.RuleError)
     settings = settings._replace(subject="the integral of a derivative")
-    return factor * _integral(fn, a, b, found.smooth, settings=settings)[0]
+    return factor * _integral(fn, a, b, settings=settings)[0][y.shape[0] :]
 
 
 def _at_limit(fn: Integrand, limit: Array, other: Array, name: str) -> Array:
@@ -208,28 +213,24 @@ def _moving_partials(y: Array, t: Array, is_defined: Array) -> Any:
     return require(is_defined, interop.namespace(t).ones_like(t), message), None
 
 
-def _is_present(tangent: Any) -> bool:
-    return any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangent)[0])
-
-
 @_integral.frule(lazy=True)
-def _forward(
-    tangents: Any, fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings
-) -> Any:
-    (dfn, da, db, _), (y, found) = tangents, _integral(fn, a, b, smooth, settings=settings)
+def _forward(tangents: Any, fn: Integrand, a: Array, b: Array, *, settings: _Settings) -> Any:
+    dfn, da, db = tangents
+    y, _ = value = _integral(fn, a, b, settings=settings)
     dy = interop.namespace(y).zeros_like(y)
-    if _is_present(dfn):
-        dy = _of_derivative(_Pushed(fn, dfn), a, b, found, settings)
-    if _is_present(da):
+    if is_present(dfn):
+        dy = _of_derivative(_Pushed(fn, dfn), a, b, value, settings)
+    if is_present(da):
         dy = dy - _at_limit(fn, a, b, "a") * da
-    if _is_present(db):
+    if is_present(db):
         dy = dy + _at_limit(fn, b, a, "b") * db
-    return (y, found), (nan_unless_finite(y, dy), ZeroTangent)
+    return value, (nan_unless_finite(y, dy), ZeroTangent)
 
 
 @_integral.rrule
-def _reverse(fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Settings) -> Any:
-    xp, (y, found) = interop.namespace(a, b), _integral(fn, a, b, smooth, settings=settings)
+def _reverse(fn: Integrand, a: Array, b: Array, *, settings: _Settings) -> Any:
+    xp = interop.namespace(a, b)
+    y, _ = value = _integral(fn, a, b, settings=settings)
 
     def pullback(cotangents: Any) -> Any:
         dy, leaves = nan_unless_finite(y, cotangents[0]), flatten(fn)[0]
@@ -237,11 +238,11 @@ def _reverse(fn: Integrand, a: Array, b: Array, smooth: Array, *, settings: _Set
         def pull(places: Places) -> Any:
             packing = Packing([leaves[place] for place in places], "quad: a derivative of 'f'")
             pulled = _Pulled(fn, dy, places, packing)
-            return packing.unpack(_of_derivative(pulled, a, b, found, settings))
+            return packing.unpack(_of_derivative(pulled, a, b, value, settings))
 
         # Each array has an integral of its own, since that of a constant one may diverge.
         dfn = lazy_cotangent(fn, pull, separately=len(leaves))
         da = Thunk(lambda: -xp.sum(_at_limit(fn, a, b, "a") * dy))
-        return dfn, da, Thunk(lambda: xp.sum(_at_limit(fn, b, a, "b") * dy)), None
+        return dfn, da, Thunk(lambda: xp.sum(_at_limit(fn, b, a, "b") * dy))
 
-    return (y, found), pullback
+    return value, pullback
