@@ -1,5 +1,6 @@
 """The pseudoinverse and least squares."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +44,7 @@ def pinv(
 ) -> Array:
     """The pseudoinverse, with singular values up to `rcond` times the largest taken as zero.
 
-    `rtol` is another name for `rcond`, whose default is `max(m, n)` times the machine epsilon.
+    `rtol` is another name for `rcond`, whose default drops what is only rounding.
     With `hermitian`, only the lower triangle is read. Derivatives hold the rank constant.
     """
     a, rcond = _read(a, rcond, hermitian, rtol)
@@ -160,10 +161,25 @@ def _inverted(a: Array, factors: Factors, rcond: float | None) -> tuple[Array, P
     if rcond is not None and np.ndim(rcond):
         raise LinAlgError("pinv and lstsq take one 'rcond' for all the matrices. Pass a number.")
     if rcond is None:
-        kept = s > max(a.shape[-2:]) * epsilon(s) * largest(s)
+        kept = _above_rounding(interop.stop_gradient(a), factors)
     else:
         kept = s > (epsilon(s) if rcond < 0 else float(rcond)) * largest(s)
     return unit, (v * (unit / xp.where(kept, s, xp.inf)[..., None, :]), adjoint(u)), kept
+
+
+def _above_rounding(a: Array, factors: Factors) -> Array:
+    """Which singular values are more than the rounding of `a` and of its decomposition.
+
+    The second grows with the longer side, and in single precision can hide a well-conditioned fit.
+    But a value that is only that rounding is not confirmed by `u^H A v`.
+    """
+    (u, s, v), (short, long), eps = factors, sorted(a.shape[-2:]), epsilon(factors.s)
+    kept, least = s > long * eps * largest(s), max(long * math.ulp(1.0), max(short, 64) * eps)
+    if least >= long * eps:
+        return kept
+    # Along the shorter side first, where terms cancel.
+    products = column_dots(u, a @ v) if a.shape[-1] == short else column_dots(v, adjoint(a) @ u)
+    return kept | ((s > least * largest(s)) & (abs(products[..., 0, :] - s) < s / 2))
 
 
 def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:

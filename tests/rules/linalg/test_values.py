@@ -263,3 +263,14 @@ def test_whitening_a_covariance_in_mixed_units():
     correlation = b @ b.T / 30 + np.eye(30)
     root = linalg.fractional_matrix_power(correlation * np.outer(units, units), -0.5)
     assert_close(root @ root * np.outer(units, units), np.linalg.inv(correlation), rtol=1e-9)
+
+
+@engines.each()
+def test_the_rank_of_a_long_matrix_in_single_precision(engine):
+    x = np.linspace(0, 1000, 100_000, dtype=np.float32)
+    line, b = engine.array((np.stack([x, x**0], axis=1), x / 2 + 30))
+    assert_close(linalg.lstsq(line, b)[0], np.float32([0.5, 30]), rtol=1e-3)
+    # Here the decomposition's own rounding makes a singular value of about the same size.
+    flat = np.full((100_000, 3), 0.1, np.float32) * np.float32([1, 3, 7])
+    for a in flat, flat.T:
+        assert linalg.lstsq(*engine.array((a, a[:, 0])))[2] == 1
