@@ -42,7 +42,7 @@ MOVING = {
     "sign": lambda xp: lambda y, t, p: 0.3 * xp.sign(y) - p,
     "beside a fixed jump": lambda xp: lambda y, t, p: on(t < 1.25, y) + on(t < p, y) - y,
     "on a kink": lambda xp: lambda y, t, p: xp.abs(t - p) + 1e-3 * on(t < p, y) - y,
-    "too steep to follow": lambda xp: lambda y, t, p: xp.tanh((t - p) * 1e9) - y,
+    "too steep to follow": lambda xp: lambda y, t, p: xp.tanh((t - p) * 1e16) - y,
 }
 
 
@@ -259,6 +259,19 @@ def test_a_fixed_jump_at_the_last_time(engine, dtype):
 
     found = grad(engine, final(engine, f, dtype))(engine.array(np.array([1, 2], dtype)))
     assert to_numpy(found) == pytest.approx([1 - np.exp(-3), 0], abs=1e-4)
+
+
+@pytest.mark.slow
+@each(["autograd"])
+@each_mode
+def test_a_switch_that_only_double_precision_can_follow(engine, mode):
+    def slope_in(dtype):
+        f = final(engine, lambda y, t, p: engine.np.tanh((t - p) * 1e9) - y, dtype)
+        return mode(engine, f)(engine.array(dtype(1.25)))
+
+    assert slope_in(np.float64) == pytest.approx(-2 * np.exp(1.25 - TS[-1]), rel=1e-5)
+    with refused():
+        slope_in(np.float32)
 
 
 def test_a_field_that_edits_its_arguments_and_reuses_its_result():

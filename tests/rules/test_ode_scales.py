@@ -180,3 +180,25 @@ def test_a_second_dose_after_the_first_has_washed_out(dtype):
 
     y = odeint(f, dtype([1, 0]), [0, 190, 240], None)[-1]
     np.testing.assert_allclose(y, [1, 0.5], rtol=RTOL[dtype])
+
+
+@pytest.mark.slow
+@each(["jax"])
+@pytest.mark.parametrize(
+    ("by", "dtype", "width", "rtol"),
+    [
+        ("state", np.float32, 1e-2, 5e-3),
+        ("state", np.float64, 1e-4, 1e-5),
+        ("time", np.float64, 1e-6, 1e-5),
+    ],
+)
+def test_the_adjoint_of_a_steep_switch(engine, by, dtype, width, rtol):
+    """The slope doubles at `place`, so a later switch costs just the distance that it moves."""
+
+    def f(y, t, place):
+        rise = engine.np.tanh((y - place) / width) / 2
+        return 1.5 + (rise if by == "state" else engine.np.clip((t - place) / width, -0.5, 0.5))
+
+    gradient = engine.compiled_grad(lambda p: odeint(f, dtype(0), dtype([0, 10]), p)[-1])
+    found = [gradient(place) for place in np.linspace(2.01, 8.01, 41, dtype=dtype)]
+    np.testing.assert_allclose(found, -1, rtol=rtol)

@@ -17,10 +17,10 @@ import interop
 from interop import Array
 
 from .._callbacks import inexact_places
-from .._solving import Field
+from .._solving import Field, largest
 from ._calling import at_time, nudged, with_leaves
 from ._stepping import Path, dense_coefficients, interpolate
-from ._tolerance import Control, finite, tie_breaker
+from ._tolerance import FINEST, Control, finite, tie_breaker
 
 _INTERVALS = 16
 _ORDER = 4
@@ -30,8 +30,10 @@ _FLANK = (_INTERVALS - 2 * _ORDER + 2) // 2
 _CONTRAST = 8
 _NARROW = 1 / 16
 """The part of a step within which a rise, even a smooth one, can fall between the stages."""
+_UNRESOLVED = 16 * FINEST
+"""The roundings within which a rise is a jump, however short the step."""
 _TICKS = 32
-"""The roundings of time within which a rise is a jump, however short the step."""
+"""A change of time that is many roundings."""
 
 Point = tuple[Array, Array]
 """A state and its time."""
@@ -73,14 +75,16 @@ def searched(
     # The `resolution` of these slopes would move the state by a few roundings over the whole span.
     rates = 4 * control.eps / control.resolution * sizes / xp.astype(control.span, sizes.dtype)
     taken = taken & (path.h != 0)
-    tick = control.eps * xp.abs(path.t / path.h)
+    # One rounding, as a part of the step: of time, or of the element that moves the most.
+    travel = largest(finite(path.slopes[0] / path.y)) * xp.abs(xp.astype(path.h, sizes.dtype))
+    tick = control.eps * xp.maximum(xp.abs(path.t / path.h), finite(1 / travel))
 
     bracket = interop.while_loop(
         lambda bracket: bracket.searching & (bracket.width > control.eps),
         lambda bracket: _narrowed(field, point, bracket, rates, control),
         _Bracket(xp.zeros_like(path.h), xp.ones_like(path.h), taken, jumps.roughness),
     )
-    middle, widest = bracket.start + bracket.width / 2, xp.clip(_TICKS * tick, min=_NARROW)
+    middle, widest = bracket.start + bracket.width / 2, xp.clip(_UNRESOLVED * tick, min=_NARROW)
 
     def ends(width: Array) -> tuple[Point, Point]:
         return point(middle - width / 2), point(middle + width / 2)

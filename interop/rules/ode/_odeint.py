@@ -41,10 +41,10 @@ class _Options(NamedTuple):
     eps: float
     limit: int
 
-    def control(self, ts: Array, essential: int, *, derivative: bool = False) -> Control:
+    def control(self, ts: Array, states: int, derivatives: int | None = None) -> Control:
         """`atol` is in the units of the state, which are not those of a derivative."""
-        atol = None if derivative else self.atol
-        return Control(self.rtol, atol, self.eps, span_of(ts), essential, self.atol == 0)
+        atol, essential = self.atol if derivatives is None else None, states + (derivatives or 0)
+        return Control(self.rtol, atol, self.eps, span_of(ts), essential, self.atol == 0, states)
 
 
 @interop.primitive(accuracy=1e-7)
@@ -232,7 +232,7 @@ def _cotangents(
 
     f = functools.partial(at_time, field)
     zero = xp.zeros(packing.size, dtype=packing.dtype, device=device(dys))
-    control = options.control(ts, dys.shape[1], derivative=True)
+    control = options.control(ts, 0, dys.shape[1])
     with np.errstate(all="ignore"):
         dys = _require_unchanged(field, y0, ts, record, options, dys)
         # It has to stop wherever the solution did, besides the steps that it needs itself.
@@ -264,7 +264,7 @@ def _tangent(
         if moves_times:
             dts = xp.astype(dts, y0.dtype)
             dy0 = dy0 - dts[0] * at_time(field, y0, ts[0])
-        control = options.control(ts, 2 * size, derivative=True)
+        control = options.control(ts, size, size)
         start = xp.concat([y0, dy0])
         both, trail, _ = integrate(
             slope, start, ts, control, options.limit, "the tangent", leave_trail=moves_times

@@ -55,7 +55,7 @@ def begin(f: Slope, y: Array, t: Array, control: Control) -> Walk:
 
 def restarted(walk: Walk, y: Array, slope: Array) -> Walk:
     """`walk`, after a jump of its state to `y`."""
-    xp, (peak, *_, drift) = interop.namespace(y), walk.scales
+    xp, peak, drift = interop.namespace(y), walk.scales.peak, walk.scales.drift
     diluted = drift * xp.clip(finite(xp.abs(walk.y / y)), max=1)
     drift = xp.where(xp.isinf(drift), drift, diluted)
     scales = walk.scales._replace(peak=xp.maximum(peak, first_scales(y).peak), drift=drift)
@@ -70,14 +70,13 @@ def _combination(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
     return functools.reduce(operator.add, [w * k for w, k in zip(weights, slopes) if w])
 
 
-def _error_rate(slopes: Sequence[Array], control: Control) -> Array:
+def _error_rate(slopes: Sequence[Array], third: Array, control: Control) -> Array:
     """The method's own estimate can cancel to nothing at a jump early in the step.
 
     So a third difference stands behind it, where that exceeds the first as it does at a jump. It is
     an order lower, and is scaled to allow about the error that the estimate allows at other jumps.
     """
     xp = interop.namespace(slopes[0])
-    third = xp.abs(_combination(_THIRD_DIFFERENCE, slopes))
     third = xp.where(third > xp.abs(slopes[-1] - slopes[0]), third * (control.rtol**0.2 / 640), 0)
     return xp.maximum(xp.abs(_combination(_ERROR, slopes)), third)
 
@@ -121,14 +120,17 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
     grain = 4 * xp.finfo(walk.t.dtype).eps * reach
     size, remaining = xp.maximum(walk.size, grain), end - walk.t
     is_last = xp.abs(remaining) <= size
-    t = xp.where(is_last, end, walk.t + xp.sign(remaining) * size)
+    length = xp.minimum(size, xp.abs(remaining) / 2)  # That leaves no sliver for the last step.
+    t = xp.where(is_last, end, walk.t + xp.sign(remaining) * length)
     y, slopes = step(f, walk.y, walk.slope, walk.t, t)
 
     path = Path(walk.t, t - walk.t, walk.y, slopes)
     h = xp.abs(path.h)
-    error = xp.astype(h, y.dtype) * _error_rate(slopes, control)
+    bend = xp.abs(_combination(_THIRD_DIFFERENCE, slopes))
+    error = xp.astype(h, y.dtype) * _error_rate(slopes, bend, control)
+    pace = xp.maximum(xp.abs(slopes[0]), xp.abs(slopes[-1]))
     is_finite = xp.all(xp.isfinite((y + error)[: control.essential]))
-    trial = Trial(walk.t, path.h, walk.y, y, walk.slope, error, walk.attempts)
+    trial = Trial(walk.t, path.h, walk.y, y, walk.slope, error, bend, pace, walk.attempts)
     ratios, scales = error_ratios(f, trial, walk.scales, control)
     ratio = xp.where(is_finite, largest(ratios), xp.inf)
     # At a jump in the slope no step may be accurate, so the smallest one has to do.

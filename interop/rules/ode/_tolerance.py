@@ -15,6 +15,8 @@ steps, and no more. A decayed element must then not grow again from the little t
 from collections.abc import Callable
 from typing import NamedTuple
 
+from array_api_compat import device
+
 import interop
 from interop import Array
 
@@ -28,6 +30,10 @@ _SHORTEST = 1e-8
 """A part of the span in which no solution that can be followed has time to oscillate."""
 _MOST_DRIFT = 256
 """In units of `rtol`: what the errors of a whole solution may well add up to."""
+FINEST = 64
+"""The roundings, of time or of the state, down to which steps follow the shape of a switch."""
+_FADING = 32
+"""How many times in the span an element's earlier pace falls by e."""
 _EXACT_POWER = 4
 """The highest power of time in which a step finds no error."""
 
@@ -43,6 +49,8 @@ class Control(NamedTuple):
     """How many leading elements must stay finite. The rest do not feed back into the equation."""
     follows_decay: bool = False
     """Whether an element is held to `rtol` however far it has decayed."""
+    states: int = 0
+    """How many leading elements are the solution's, along which derivatives are integrated."""
 
     @property
     def fine_step(self) -> Array:
@@ -67,6 +75,8 @@ class Scales(NamedTuple):
     """The rounding error of its slope, where that had to be measured."""
     drift: Array
     """Its relative error from steps that were excused as it decayed. Infinite once that matters."""
+    pace: Array
+    """The largest size of its slope, of late."""
 
 
 class Trial(NamedTuple):
@@ -78,6 +88,10 @@ class Trial(NamedTuple):
     after: Array
     slope: Array
     error: Array
+    bend: Array
+    """The third difference of the slope."""
+    pace: Array
+    """The larger size of the slope at the two ends."""
     attempts: Array
 
 
@@ -94,7 +108,7 @@ def tie_breaker(like: Array, seed: Array | int) -> Array:
 def first_scales(y: Array) -> Scales:
     xp = interop.namespace(y)
     zeros = xp.zeros_like(y)
-    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), zeros, zeros)
+    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), *[zeros] * 3)
 
 
 def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Control) -> Scales:
@@ -105,7 +119,8 @@ def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Contro
     # The rate of a power of time falls. That of an exponential, or of a blow-up, does not.
     is_rising = (rate * growth > _EXACT_POWER) & ~(rate >= scales.rate * (1 - h / (4 * span)))
     peak = xp.maximum(scales.peak, size)
-    return scales._replace(peak=peak, growth=growth, rate=rate, is_rising=is_rising)
+    pace = xp.maximum(xp.abs(finite(slope)), scales.pace / (1 + _FADING * finite(h / span)))
+    return scales._replace(peak=peak, growth=growth, rate=rate, is_rising=is_rising, pace=pace)
 
 
 def with_drift(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Control) -> Scales:
@@ -145,8 +160,9 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
     """Each element's error over what is allowed, and `scales` with any noise that was measured."""
     xp, dtype = interop.namespace(trial.error), trial.error.dtype
     tiny = xp.finfo(dtype).smallest_normal
-    error, size = finite(trial.error), xp.abs(trial.before)
-    relative = control.rtol * finite(xp.maximum(size, xp.abs(trial.after))) + tiny
+    error, size = finite(trial.error), finite(xp.maximum(xp.abs(trial.before), xp.abs(trial.after)))
+    part = _telling_part(size, trial, scales, control)
+    relative = control.rtol * part * size + tiny
     if control.atol is not None:
         return error / (relative + control.atol), scales
 
@@ -158,7 +174,7 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
 
     rounding = control.eps * largest(scales.peak)
     is_unborn = (scales.peak == 0) & (coarseness <= control.eps * _FINE_STEPS)
-    decayed = (not control.follows_decay) * control.eps * scales.peak + tiny / control.eps
+    decayed = (not control.follows_decay) * control.eps * part * scales.peak + tiny / control.eps
     own = xp.where(is_unborn | scales.is_rising, rounding, decayed)
 
     def judged(noise: Array) -> Array:
@@ -173,6 +189,26 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
     is_settled = largest(found) <= xp.clip(largest(ratios(rounding)), min=0.5)
     found, noise = interop.with_fallback((found, scales.noise), is_settled, measured, trial.before)
     return found, scales._replace(noise=noise)
+
+
+def _telling_part(size: Array, trial: Trial, scales: Scales, control: Control) -> Array:
+    """The distance within which each element's slope changes, as a part of its `size`, up to 1.
+
+    At a steep switch, an error that is small beside the state may span the whole switch. The value
+    would not show it, but a derivative is integrated along the path, and depends on its shape.
+    """
+    if not control.states:
+        return 1.0
+    xp = interop.namespace(size)
+    pace, h = xp.maximum(trial.pace, scales.pace), xp.abs(xp.astype(trial.h, size.dtype))
+    travel = h * pace / size
+    part = travel * pace / trial.bend
+    # No step resolves a jump, and rounding sets a limit to trying.
+    least = FINEST * control.eps
+    is_less = (part < 1) & (travel > least) & (xp.abs(trial.h) > least * xp.abs(trial.t))
+    if control.states < size.shape[0]:
+        is_less = is_less & (xp.arange(size.shape[0], device=device(size)) < control.states)
+    return xp.where(is_less, part, 1)
 
 
 def _noise(f: Slope, y: Array, trial: Trial, control: Control) -> Array:
