@@ -202,3 +202,14 @@ def test_the_adjoint_of_a_steep_switch(engine, by, dtype, width, rtol):
     gradient = engine.compiled_grad(lambda p: odeint(f, dtype(0), dtype([0, 10]), p)[-1])
     found = [gradient(place) for place in np.linspace(2.01, 8.01, 41, dtype=dtype)]
     np.testing.assert_allclose(found, -1, rtol=rtol)
+
+
+@pytest.mark.slow
+@each(["jax"])
+def test_a_switch_within_a_thousand_roundings_is_a_jump(engine):
+    def f(y, t, place):
+        return 1.5 + engine.np.tanh((y - place) / 1.5e-4) / 2
+
+    y0, ts = np.float32(0), np.float32([0, 10])
+    gradient = engine.compiled_grad(lambda p: odeint(f, y0, ts, p)[-1])
+    assert np.isnan([gradient(p) for p in np.linspace(4.01, 6.01, 41, dtype=np.float32)]).all()

@@ -30,7 +30,7 @@ _FLANK = (_INTERVALS - 2 * _ORDER + 2) // 2
 _CONTRAST = 8
 _NARROW = 1 / 16
 """The part of a step within which a rise, even a smooth one, can fall between the stages."""
-_UNRESOLVED = 16 * FINEST
+_UNRESOLVED = 64 * FINEST
 """The roundings within which a rise is a jump, however short the step."""
 _TICKS = 32
 """A change of time that is many roundings."""
