@@ -46,6 +46,7 @@ def train(rank, folder, model):
     os.write(1, b"equal\n")
     dist.barrier()
     dist.destroy_process_group()
+    os._exit(0)  # gloo's threads abort if they free a tensor while Python shuts down.
 
 
 def main(folder):
