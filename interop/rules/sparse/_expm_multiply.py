@@ -61,6 +61,9 @@ def expm_multiply(
                 "'stop', and a positive 'num'."
             )
         intervals = max(count - (endpoint is None or bool(endpoint)), 1)
+        start, stop = (
+            floating(t, xp.real(data))[0] if hasattr(t, "shape") else t for t in (start, stop)
+        )
         if any(is_complex(floating(t)[0]) for t in (start, stop)):
             data, x = data + 0j, x + 0j
         step = (stop - start) / intervals

@@ -84,3 +84,11 @@ def test_a_norm_that_would_take_days_is_refused():
         sparse.expm_multiply(
             sparse.CSR(np.array([-1e12, 1.0]), [0, 1], [0, 1, 2], (2, 2)), np.ones(2)
         )
+
+
+@each_eager_engine
+def test_times_in_integer_arrays(engine):
+    a = MATRICES["oscillating"]
+    start, stop = (engine.array(np.array(t, np.uint8)) for t in (2, 1))
+    expected = [scipy.linalg.expm(t * a) @ RANDOM[:, :2] for t in np.linspace(2, 1, 4)]
+    assert_close(action(engine.array(a), start, stop, 4), np.stack(expected))
