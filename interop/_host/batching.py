@@ -93,13 +93,16 @@ def is_one_call(call: Call, batch: Batch, stacked: Sequence[bool]) -> bool:
     """Whether the code can take the batch at once, with its axis on the `stacked` arrays.
 
     Nothing says how `batched=` code lines up arguments of different ranks. If it broadcasts them,
-    NumPy refuses, unless the batch's axis happens to fit an axis of the other: then the rows loop.
+    NumPy refuses, unless the batch's axis happens to fit an axis of the other, or `nan_on=` would
+    catch the refusal: then the rows loop.
     """
     if not covers(stacked, batch.mapped):
         return False
-    is_declared = call.primitive.elementwise and call.primitive.out is not None
+    primitive, contract = call.primitive, call.primitive.contract
+    is_unchecked = primitive.elementwise and primitive.out is not None
+    is_unchecked |= contract is not None and contract.gives_nan_for(ValueError())
     return not any(
-        is_declared or batch.size in shape or (is_stacked and 1 in shape)
+        is_unchecked or batch.size in shape or (is_stacked and 1 in shape)
         for _, shape, is_stacked in _of_higher_rank(call, batch, stacked)
     )
 

@@ -145,3 +145,13 @@ def test_a_failure_needs_an_output_that_can_be_nan():
 
     with pytest.raises(interop.RuleError, match="no float among its outputs"):
         rank(X)
+
+
+@each(COMPILING)
+def test_arguments_that_do_not_line_up_are_no_failure_to_search_for(engine):
+    scale = interop.primitive(
+        lambda x, w: x * w, host=True, batched=True, nan_on=ValueError, out=lambda x, w: x
+    )
+    x, w = np.ones((6, 3)), np.arange(6.0)
+    found = engine.vmap(scale)(engine.array(x), engine.array(w))
+    np.testing.assert_array_equal(to_numpy(found), x * w[:, None])
