@@ -11,6 +11,7 @@ import numpy as np
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, HostJob, Like, Node, pick, place
+from interop.adapter.staging import recast
 from interop_jax import _apply, _elementwise, _host, _loops, _namespace
 from interop_jax._internals import (
     AbstractValue,
@@ -59,7 +60,9 @@ class JaxEngine(Engine):
         return (self.name, type(container), level), children
 
     def close(self, node: Node, children: list[Any]) -> Any:
-        return node[2].unflatten(children)
+        container = node[2].unflatten(children)
+        # JAX makes the registered class, where the node may have a copy of it as it was.
+        return recast(container, node[1]) if type(container) in node[1].__bases__ else container
 
     def kind(self, dtype: Any) -> str:
         letter = getattr(dtype, "kind", "V")  # Random keys have no kind.

@@ -52,7 +52,9 @@ class Function:
             if found:
                 self._is_operand = list(map(is_variable, found))
                 self.captured, xs = template, xs + pick(found, self._is_operand)
-                self.plan = self.plan.with_statics([None] * len(self.plan.statics()))
+                classes = self.plan.classes()
+                blanks = [None] * (len(self.plan.statics()) - len(classes))
+                self.plan = self.plan.with_statics(blanks + classes)
         return xs
 
     def label(self, index: int) -> str:

@@ -16,7 +16,14 @@ from torch import Tensor
 
 from interop import Primitive, RuleError
 from interop.adapter import Engine, flatten, load_engine, unflatten
-from interop.adapter.staging import Layout, dynamo_constant, instances, is_equivalent, lift_captured
+from interop.adapter.staging import (
+    Layout,
+    classes_in,
+    dynamo_constant,
+    instances,
+    is_equivalent,
+    lift_captured,
+)
 from interop.tree import Structure
 from interop_torch import _guards
 from interop_torch._internals import forget_pending_symbols
@@ -30,7 +37,7 @@ class _Site:
     def __init__(self, primitive: Primitive[..., Any], arguments: Layout) -> None:
         self.primitive, self.arguments = primitive, arguments
         self.state = _guards.graph_state()
-        self.result: Layout | RuleError | None = None
+        self.result: Layout | Exception | None = None
         self.is_dropped = False
         """Whether the call turned out to belong outside the graph."""
 
@@ -74,7 +81,7 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
     static = [_specialized(leaf) for leaf in static]
     key = _register(id(primitive), structure, tuple(places), *static)
     outputs = _run(key, *varying) if key else ()
-    if not key or _drop_if_undeclared(key):
+    if not key or _drop_if_untraceable(key):
         return _results.outside_the_graph(primitive, *args, **kwargs)
     result_structure, result_leaves, result_places = getattr(_results, _publish_result(key))
     results = list(result_leaves)
@@ -110,9 +117,10 @@ def _register(identity: int, structure: Structure, places: tuple[int, ...], *lea
         _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_OUTSIDE)
     if lift_captured(leaves, lambda value: isinstance(value, Tensor))[1]:
         return ""
-    if _guards.cannot_be_guarded(primitive, leaves):
+    statics = [*leaves, *classes_in([structure])]
+    if _guards.cannot_be_guarded(primitive, statics):
         return ""
-    _guards.guard(primitive, leaves)
+    _guards.guard(primitive, statics)
     return key_for(_Site(primitive, Layout(structure, list(leaves), places)), primitive.__name__)
 
 
@@ -126,9 +134,14 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
         return ()
     args, kwargs = site.arguments.build(tensors)
     try:
-        leaves, structure = flatten(site.state.run(engine.call, site.primitive, args, kwargs))
-    except RuleError as error:
-        if site.result is not None:
+        result = site.state.run(lambda _: engine.call(site.primitive, args, kwargs))
+        leaves, structure = flatten(result)
+    except Exception as error:
+        from interop_torch import _dynamo
+
+        if site.result is not None or not (
+            isinstance(error, RuleError) or _dynamo.may_break_graph()
+        ):
             raise
         site.result = error
         forget_pending_symbols()
@@ -139,12 +152,15 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
 
 
 @dynamo_constant
-def _drop_if_undeclared(key: str) -> bool:
-    """Whether to break the graph, since the call reached host code with no declared output."""
+def _drop_if_untraceable(key: str) -> bool:
+    """Whether to break the graph, since the call reached host code with no declared output, or
+    failed in a way that an eager call will either escape or explain."""
     from interop_torch import _dynamo
 
     site = find(key)
-    site.is_dropped = isinstance(site.result, UndeclaredOutputError) and _dynamo.may_break_graph()
+    is_settled = isinstance(site.result, Layout | RuleError)
+    needs_values = isinstance(site.result, UndeclaredOutputError) or not is_settled
+    site.is_dropped = needs_values and _dynamo.may_break_graph()
     return bool(site.is_dropped)
 
 

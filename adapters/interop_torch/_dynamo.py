@@ -57,6 +57,8 @@ def pin(local: str, is_like: Callable[[Any, Any], bool]) -> None:
         variable = variable.realize()
         if isinstance(variable, _HOLD_OBJECTS) and variable.source is not None:
             install_guard(variable.source.make_guard(check))
+        elif isinstance(variable, variables.ConstDictVariable):
+            variable.install_dict_keys_match_guard()  # Dynamo guards only those that it sees used.
         elif isinstance(variable, CellVariable):
             contents = effects.load_cell(variable).realize()
             if isinstance(contents, SymNodeVariable):
@@ -66,11 +68,14 @@ def pin(local: str, is_like: Callable[[Any, Any], bool]) -> None:
     variables.VariableTracker.visit(visit, output.current_tx.symbolic_locals[local], seen)
 
 
-def guard_graph(make_test: Callable[[], Callable[[], bool]]) -> None:
-    """Have the graph serve only while a test holds, which is made once it has been compiled."""
+def guard_graph(make_test: Callable[[list[Any]], Callable[[], bool]]) -> None:
+    """Have the graph serve only while a test holds. That is made once the graph has been compiled,
+    from the NumPy arrays that it edits."""
+    edited: list[Any] = []
+    _output().add_graph_finalizer(lambda module: edited.extend(_edited_arrays(module.graph)))
 
     def check(builder: Any, guard: Guard) -> None:
-        holds = make_test()
+        holds = make_test(edited)
         builder.guard_manager.root.add_lambda_guard(lambda _: holds(), _REASON, None)
 
     install_guard(Guard(GlobalStateSource(), check))
@@ -88,9 +93,13 @@ def pending_edits() -> tuple[list[Any], list[Any]]:
     objects += [vars(value) for value in objects if inspect.ismodule(value)]
     if output.root_tx.symbolic_globals:
         objects.append(output.root_tx.f_globals)
-    inputs = (node.meta.get("grapharg") for node in output.graph.find_nodes(op="placeholder"))
+    return objects, _edited_arrays(output.graph)
+
+
+def _edited_arrays(graph: torch.fx.Graph) -> list[Any]:
+    inputs = (node.meta.get("grapharg") for node in graph.find_nodes(op="placeholder"))
     edited = [arg.example for arg in inputs if arg and arg.is_tensor and arg.fake_tensor._version]
-    return objects, [x.numpy(force=True) for x in edited if _is_numpys(x)]
+    return [x.numpy(force=True) for x in edited if _is_numpys(x)]
 
 
 def _is_numpys(x: Any) -> bool:

@@ -27,10 +27,12 @@ from interop_torch._internals import (
     in_dual_level,
     in_functorch,
     is_legacy_batched,
+    is_recorded,
     is_symbolic_tracing,
     is_traced,
     is_untransformed,
     is_unwrapped,
+    keep_edits_in_order,
     layers,
     outside_innermost_mode,
     without_autocast,
@@ -72,8 +74,11 @@ class TorchEngine(Engine):
             proxy = _export.symbolic_call(primitive, args, kwargs)
             if proxy is not None:
                 return proxy
-        if not is_untransformed() and _export.outlives_python([]):
-            args, kwargs = _export.with_sizes_fixed((tuple(args), kwargs))
+        if not is_untransformed():
+            if _export.outlives_python([]):
+                args, kwargs = _export.with_sizes_fixed((tuple(args), kwargs))
+            elif is_recorded() and not in_compiler() and in_dual_level():
+                keep_edits_in_order()
         if type(primitive) is Method:
             args = with_parameters(primitive, args)
         # torch's own linear algebra keeps its precision too.

@@ -14,9 +14,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interop import Primitive, RuleError
+from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import Layout, Snapshot, Usage
+from interop.adapter.staging import Layout, Snapshot, Usage, classes_in
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -52,15 +52,17 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
     if not places:
         return None
     tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
-    if all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves) and not _reads_settings(primitive):
+    is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves) and not classes_in(
+        [structure]
+    )
+    if is_plain and not _reads_settings(primitive):
         return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
-    layout = Layout(structure, leaves, places)
-    values = [primitive, *layout.leaves]
+    values = [primitive, structure, *Layout(structure, leaves, places).leaves]
     state = Snapshot(values, [primitive.__module__])
 
     def call(*xs: Any) -> Any:
         def run(old: list[Any]) -> Any:
-            args, kwargs = Layout(structure, old[1:], places).build(xs)
+            args, kwargs = Layout(old[1], old[2:], places).build(xs)
             return old[0](*args, **kwargs)
 
         return state.run_restored(run, values, state.edits())[0]
@@ -74,7 +76,7 @@ _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
 def _reads_settings(primitive: Primitive[..., Any]) -> bool:
     """If so, each call in a graph must keep the state that it was recorded in."""
     code = [primitive.fn, *(rule.run for rule in primitive.rules)]
-    return Usage(code, [], primitive.__module__).reads_data
+    return Usage(code, [], primitive.__module__).reads_settings(primitive)
 
 
 def with_sizes_fixed(tree: Any) -> Any:
@@ -152,9 +154,33 @@ def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 
+_layouts: dict[tuple[str, ...], Any] = {}
+
+
+def _in_the_functions_order(
+    key: str, call: Call, xs: list[Tensor], ys: list[Tensor]
+) -> list[Tensor]:
+    """A graph has the outputs as the function gives them. A rule may name them in any order."""
+    assert call.output is not None
+    if len(ys) < 2 or call.output.is_row or key in _pending:
+        return ys
+    kind = key, *call.output.paths()
+    if kind not in _layouts:
+        plain = _call_for(key, xs)
+        plain.value([x.detach() for x in xs])
+        _layouts[kind] = plain.output
+    return _layouts[kind].gather(call.output.build(ys), [True] * len(ys))  # type: ignore[no-any-return]
+
+
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if not outlives_python(xs):
-        return _apply.apply(_call_for(key, xs), xs)
+        call = _call_for(key, xs)
+        return _in_the_functions_order(key, call, xs, _apply.apply(call, xs))
+    if in_functorch():
+        raise UnsupportedError(
+            f"torch cannot record {_call_for(key, xs).name} inside vmap or another transform of "
+            "torch.func, and keep its rule. Transform the exported module, or use torch.compile."
+        )
     if is_for_onnx():  # Of a program that was exported before.
         return _apply.value_first(_call_for(key, xs), xs)
     with below_autograd():  # Decomposing the graph must not lose the rule either.

@@ -16,24 +16,33 @@ T = TypeVar("T")
 
 
 class GraphState:
-    """The static arguments and the array code of all the calls in one graph."""
+    """The static arguments and the code of all the calls in one graph."""
 
     def __init__(self) -> None:
         self.values: list[Any] = []
+        """What is guarded. Host code reads its state as it runs, and so as a rule is not."""
+        self.calls: list[Sequence[Any]] = []
+        """The static arguments and the primitive of each call."""
         self.baked: dict[Any, str] = {}
         self.homes = ["*"]  # Dynamo guards what plain code reads in an installed package too.
         self.snapshot: CompiledSnapshot | None = None
 
-    def make_test(self) -> Callable[[], bool]:
+    def make_test(self, edited: Sequence[Any]) -> Callable[[], bool]:
+        """The graph has `edited` some NumPy arrays, and a compiler may do that ahead of a call."""
+        for values in self.calls if edited else ():
+            if any(map(Snapshot(values, self.homes).overlaps, edited)):
+                self.values += values
+        if not self.values:
+            return lambda: True
         snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.baked)
         return lambda: not snapshot.edits()
 
-    def run(self, fn: Callable[..., T], *args: Any) -> T:
-        """Users' code while the graph runs, whose own writes are no reason to compile again."""
+    def run(self, fn: Callable[[set[Any]], T]) -> T:
+        """`fn` of the edits so far. What that itself writes is no reason to compile again."""
         if self.snapshot is None:
-            return fn(*args)
+            return fn(set())
         before = self.snapshot.edits()
-        result = fn(*args)
+        result = fn(before)
         self.snapshot.note_writes(before)
         return result
 
@@ -48,16 +57,16 @@ def graph_state() -> GraphState:
 
 
 def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
-    """Host code reads its state as it runs, so a call that has only that needs no guard."""
     from interop_torch import _dynamo
 
+    state, home = graph_state(), primitive.__module__
+    if not state.calls:
+        _dynamo.guard_graph(state.make_test)
+    state.calls.append([*statics, primitive])
+    state.homes.append(home)
     if traced := primitive.traced_code:
-        state = graph_state()
-        if not state.values:
-            _dynamo.guard_graph(state.make_test)
         state.values += *statics, *traced
-        state.baked |= Usage(traced, statics, primitive.__module__).entries()
-        state.homes.append(primitive.__module__)
+        state.baked |= Usage(traced, statics, home).entries()
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:

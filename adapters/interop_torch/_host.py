@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,19 @@ def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
 
 class _OpaqueJob(Opaque):
     def __init__(self, job: HostJob) -> None:
-        self.job, self.name = job, job.call.name
+        self.job, self.name, self.home = job, job.call.name, job.call.primitive.__module__
         self.draws_forward = not in_backward_pass() and job.call.may_draw()
+
+    def reached(self) -> list[Any]:
+        """A pullback has kept its own state."""
+        return [] if type(self.job) is PullJob else self.job.call.reached()
+
+    def on(self, reached: list[Any]) -> Opaque:
+        if not reached:
+            return self
+        other = copy.copy(self)
+        other.job = self.job.for_call(self.job.call.on(reached))
+        return other
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         if self.draws_forward and in_backward_pass():

@@ -250,6 +250,32 @@ def give_to_graph(owned: Any) -> bool:
     return True
 
 
+def keep_edits_in_order() -> None:
+    """`torch.func.linearize` computes its constants once, apart from any edits of them, which are
+    then lost. From here on, have it compute at each run all that an edit depends on."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    if (mode := get_proxy_mode()) is None or "create_node" in vars(mode.tracer):
+        return
+    create_node = mode.tracer.create_node
+
+    def create(*args: Any, **kwargs: Any) -> Any:
+        node = create_node(*args, **kwargs)
+        pending = [node] if getattr(getattr(node.target, "_schema", 0), "is_mutable", 0) else []
+        for each in pending:
+            if each.op == "call_function" and "is_impure" not in vars(each):
+                vars(each)["is_impure"] = _always
+                pending += each.all_input_nodes
+        return node
+
+    vars(mode.tracer)["create_node"] = create
+    torch.zeros(())  # With no constant at all, it misreads its own outputs.
+
+
+def _always(*_: Any, **__: Any) -> bool:
+    return True
+
+
 def is_traced(xs: Sequence[Tensor]) -> bool:
     """Whether operations are being recorded, or have no values: either way, NumPy is no use."""
     for x in xs:

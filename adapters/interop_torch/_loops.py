@@ -85,10 +85,16 @@ def _iterate(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
 class _Loop(Opaque):
     """A loop whose first `count` arguments are its state."""
 
-    name = "while_loop"
+    name, home = "while_loop", __name__
 
     def __init__(self, fn: Callable[..., list[Tensor]], count: int) -> None:
         self.fn, self.count = fn, count
+
+    def reached(self) -> list[Any]:
+        return [self.fn]
+
+    def on(self, reached: list[Any]) -> Opaque:
+        return _Loop(reached[0], self.count)
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
         state, captured = xs[: self.count], xs[self.count :]

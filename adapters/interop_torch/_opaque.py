@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from interop import RuleError
+from interop.adapter.staging import CompiledSnapshot, Snapshot
 from interop_torch._guards import graph_state
 from interop_torch._internals import (
     as_outside_an_operator,
@@ -63,6 +64,16 @@ class Opaque(ABC):
     """A function of tensors whose results share no memory with them, and are contiguous."""
 
     name: str
+    home: str
+    """The module whose package counts as the user's code, even if it is installed."""
+
+    @abstractmethod
+    def reached(self) -> list[Any]:
+        """The values through which it finds all of its state."""
+
+    @abstractmethod
+    def on(self, reached: list[Any]) -> Opaque:
+        """The same function, with copies in place of those."""
 
     @abstractmethod
     def run(self, xs: list[Tensor]) -> list[Tensor]: ...
@@ -75,7 +86,10 @@ class Opaque(ABC):
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
     if not is_recorded():  # Meta or fake tensors, and no graph that would outlive the call.
         return function.empty(xs)
-    entry = _Entry((function, graph_state()), function.name)
+    state = graph_state()
+    if not in_compiler():  # No guard will test this graph, so it keeps the present state.
+        state.snapshot = CompiledSnapshot(function.reached(), [function.home, "*"])
+    entry = _Entry((function, state), function.name)
     ys = list(torch.ops.interop.opaque(entry.key, xs))
     # A compiler discards the graph and keeps the key. `torch.func.linearize` keeps the graph.
     if in_compiler() or not in_dual_level() or not give_to_graph(entry):
@@ -84,8 +98,21 @@ def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
 
 
 def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
+    """What was edited since the graph began, as before its backward pass, is put back in copies."""
     function, state = find(key)
-    return as_outside_an_operator(state.run, function.run, xs)  # type: ignore[no-any-return]
+
+    def run(edits: set[Any]) -> Any:
+        if not edits:
+            return function.run(xs)
+        reached = function.reached()
+        if any((id(x), None) in edits for x in Snapshot(reached, [function.home]).opaque_objects):
+            raise RuleError(
+                f"{function.name} reads state that changed after the forward pass, in a compiled "
+                "object that cannot be put back. Pass what changes as an argument."
+            )
+        return state.snapshot.run_restored(lambda old: function.on(old).run(xs), reached, edits)[0]
+
+    return as_outside_an_operator(state.run, run)  # type: ignore[no-any-return]
 
 
 library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))

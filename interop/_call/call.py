@@ -134,21 +134,29 @@ class Call:
     def as_it_was(self, changes: set[Change], fn: Callable[[Call], T]) -> T:
         """`fn` of this call, with `changes` to its snapshot undone in copies."""
         assert self.snapshot is not None
+
+        def run(call: Call) -> T:
+            result = fn(call)
+            self.output = self.output or call.output
+            return result
+
         if not changes:
-            return fn(self.watching(None))
-        reached = self._reached()
-        result, _ = self.snapshot.run_restored(lambda old: fn(self._on(*old)), reached, changes)
-        return result
+            return run(self.watching(None))
+        return self.snapshot.run_restored(lambda old: run(self.on(old)), self.reached(), changes)[0]
 
     def on_scratch(self) -> Call:
         """This call on a copy of all its snapshot, which it may write to as it likes."""
         assert self.snapshot is not None
-        return self._on(*self.snapshot.scratch(self._reached()))
+        return self.on(self.snapshot.scratch(self.reached()))
 
-    def _reached(self) -> tuple[list[Any], list[Any]]:
-        return self.plan.statics(), self._current(self._written_code())
+    def reached(self) -> list[Any]:
+        """Its static arguments and its code, through which it finds all of its state."""
+        return [*self.plan.statics(), *self._current(self._written_code())]
 
-    def _on(self, statics: list[Any], code: list[Any]) -> Call:
+    def on(self, reached: list[Any]) -> Call:
+        """This call with copies in place of what it has `reached`."""
+        count = len(self._written_code())
+        statics, code = reached[:-count], reached[-count:]
         call = Call(self.plan.with_statics(statics), self.engine, self.name)
         call.output, call._old_code = self.output, dict(zip(map(id, self._written_code()), code))
         return call

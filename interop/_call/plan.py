@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from interop._base.spec import Array
 from interop._format.cores import Core
 from interop._format.precedence import Choice
 from interop._format.primitive import Primitive
+from interop._state.classes import classes_in, with_classes
 from interop._values.layout import Layout
 
 
@@ -55,20 +56,30 @@ class Plan(NamedTuple):
             return xs, kwargs
         return self.layout.build(xs), kwargs
 
+    def classes(self) -> list[Any]:
+        """Users' own among the containers of the arguments."""
+        return classes_in(each.structure for each in (self.layout, self.keywords) if each)
+
     def statics(self) -> list[Any]:
+        """All of the arguments but the operands, with the `classes` last."""
         statics = list(self.kwargs.values())
         for layout in filter(None, (self.layout, self.keywords)):
             statics += layout.leaves
-        return statics
+        return statics + self.classes() if self.has_trees or self.keywords else statics
 
     def with_statics(self, statics: Sequence[Any]) -> Plan:
         """The inverse of `statics`."""
-        given = iter(statics)
+        given, classes = iter(statics), dict(zip(map(id, self.classes()[::-1]), statics[::-1]))
+
+        def filled(layout: Layout | None) -> Layout | None:
+            if layout is None:
+                return None
+            leaves = [next(given) for _ in layout.leaves]
+            return Layout(with_classes(layout.structure, classes), leaves, layout.places)
+
         kwargs = {name: next(given) for name in self.kwargs}
-        layout = _with_leaves(self.layout, given)
-        return self._replace(
-            kwargs=kwargs, layout=layout, keywords=_with_leaves(self.keywords, given)
-        )
+        layout = filled(self.layout)
+        return self._replace(kwargs=kwargs, layout=layout, keywords=filled(self.keywords))
 
     def positions(self) -> list[int]:
         """For each positional operand, the position of the argument that holds it."""
@@ -88,9 +99,3 @@ class Plan(NamedTuple):
 def keyword_label(path: str) -> str:
     """`w[0]` for the path `['w'][0]` into the keyword arguments."""
     return path[2:].replace("']", "", 1)
-
-
-def _with_leaves(layout: Layout | None, leaves: Iterator[Any]) -> Layout | None:
-    if layout is None:
-        return None
-    return Layout(layout.structure, [next(leaves) for _ in layout.leaves], layout.places)

@@ -91,7 +91,7 @@ class HostJob(ABC):
         snapshot = self.call.snapshot
         if not isinstance(snapshot, CompiledSnapshot):
             return lambda arrays: self.run(arrays, True)
-        live = self._for(self.call.watching(None))
+        live = self.for_call(self.call.watching(None))
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()
@@ -103,7 +103,7 @@ class HostJob(ABC):
             elif not snapshot.can_undo(edits):
                 raise _edited_since(self.call)
             else:
-                results = self._for(self.call.on_scratch()).run(arrays, True)
+                results = self.for_call(self.call.on_scratch()).run(arrays, True)
                 if not (edits <= while_tracing or type(self) is PullJob):
                     results = self._if_alike(results, live.run(arrays, True))
             snapshot.note_writes(edits)
@@ -125,7 +125,8 @@ class HostJob(ABC):
             raise _edited_since(self.call)
         return as_edited
 
-    def _for(self, call: Call) -> Self:
+    def for_call(self, call: Call) -> Self:
+        """The same work for a call that differs only in the state that it sees."""
         job = copy.copy(self)
         job.call = call
         return job

@@ -329,8 +329,8 @@ def _read_numbas(value: Any) -> Contents | Kind:
 
 
 def _read_tuple(value: Any) -> Contents:
-    node, items = split(value)  # type: ignore[misc]
-    return Contents(lambda *parts: join(node, list(parts)), tuple(items))
+    (family, kind, keys), items = split(value)  # type: ignore[misc]
+    return Contents(lambda kind, *parts: join((family, kind, keys), list(parts)), (kind, *items))
 
 
 def _read_engine_container(value: Any) -> Contents:

@@ -48,10 +48,16 @@ class Usage(Graph):
         carried = self.names.read & self.names.updated
         return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
 
-    @property
-    def reads_data(self) -> bool:
-        """Whether it finds anything but code in a variable or an attribute."""
-        return not all(callable(part) or ismodule(part) for _, _, part in self._named())
+    def reads_settings(self, primitive: Any) -> bool:
+        """Whether the code of `primitive` finds anything but modules, and code under its own name,
+        in a variable or an attribute. Another host primitive of the user's may do so unseen."""
+
+        def is_definition(name: str, part: Any) -> bool:
+            is_host = hasattr(type(part), "traced_code") and part.host and part is not primitive
+            is_unread = is_host and not is_stateless(part.__module__)
+            return getattr(part, "__name__", None) == name.lstrip(".") and not is_unread
+
+        return not all(ismodule(part) or is_definition(n, part) for _, n, part in self._named())
 
     @property
     def repeats(self) -> bool:

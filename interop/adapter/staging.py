@@ -19,6 +19,7 @@ from interop._host.rows import Rows
 from interop._host.threads import is_strict, run_ufunc
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
+from interop._state.classes import classes_in, recast
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
 from interop._state.residuals import Lifted
@@ -46,6 +47,7 @@ __all__ = [
     "ValueJob",
     "being_transposed",
     "by_running_again",
+    "classes_in",
     "closure_over",
     "conform",
     "dynamo_constant",
@@ -63,6 +65,7 @@ __all__ = [
     "private_copy",
     "pull_back",
     "push_forward",
+    "recast",
     "redirect_updates",
     "refuse_undeclared_complex",
     "run_ufunc",

@@ -63,6 +63,14 @@ def test_slopes_at_the_end_points(engine):
         assert_close(found, np.stack([slopes, slopes * (-1) ** (n + 1)]), rtol=1e-13)
 
 
+@each(["torch"])
+@each_family
+def test_linearized(engine, vander):
+    _, linear = engine.torch.func.linearize(lambda x: vander(x, 3), engine.array(X))
+    for _ in range(2):
+        assert_close(linear(engine.array(X)), X[:, None] * expected(vander, X, 3, 1))
+
+
 @each(COMPILING)
 @pytest.mark.slow
 @each_family

@@ -1,7 +1,9 @@
 """Compiled calls notice every change that torch would notice in the plain formula."""
 
+import collections
 import contextvars
 import ctypes
+import dataclasses
 import functools
 import gc
 import importlib
@@ -20,6 +22,7 @@ from numpy.random import default_rng, normal
 
 import interop
 from engines import assert_close
+from interop.rules.implicit import linear_solve
 
 NUMBERS = [2.0, 3.0, 4.0, 5.0]
 ONE = torch.ones(1, dtype=torch.float64)
@@ -251,12 +254,14 @@ class Wrapper(torch.nn.Module):
         return self.fn(x)
 
 
+RECORDERS = {
+    "export": lambda f: torch.export.export(Wrapper(f), (ONE,)).module(),
+    "fx": torch.fx.symbolic_trace,
+}
+
+
 @pytest.mark.parametrize("host", [False, True])
-@pytest.mark.parametrize(
-    "trace",
-    [lambda f: torch.export.export(Wrapper(f), (ONE,)).module(), torch.fx.symbolic_trace],
-    ids=["export", "fx"],
-)
+@pytest.mark.parametrize("trace", RECORDERS.values(), ids=RECORDERS)
 def test_a_recorded_graph_has_each_call_with_its_own_state(host, trace):
     scale = interop.primitive(lambda x, *, c: x * c.k, host=host, elementwise=True)
     scale.partials(lambda y, x, *, c: c.k)
@@ -393,11 +398,7 @@ def by_the_global(x):
 by_the_global.partials(lambda y, x: K)
 
 
-@pytest.mark.parametrize(
-    "trace",
-    [lambda f: torch.export.export(Wrapper(f), (ONE,)).module(), torch.fx.symbolic_trace],
-    ids=["export", "fx"],
-)
+@pytest.mark.parametrize("trace", RECORDERS.values(), ids=RECORDERS)
 def test_a_recorded_graph_keeps_the_globals_of_a_named_primitive(trace):
     def chain(x):
         for k in 2.0, 3.0:
@@ -447,3 +448,169 @@ def test_a_table_of_tensors_breaks_the_graph():
     table = 2 * ONE
     scale = _through("code", lambda v: v * table)
     assert value_and_slope(compiled(lambda x: scale(x), fullgraph=False)) == (2, 2)
+
+
+@pytest.mark.parametrize("kind", [dict, collections.OrderedDict, set])
+def test_a_lambda_that_captures_a_container_with_other_keys(kind):
+    f = compiled(lambda x, keys: call(lambda v: v * (2 + ("more" in keys)), x), fullgraph=False)
+    assert [value_and_slope(f, kind(keys)) for keys in ({}, {"more": 1})] == [(2, 2), (3, 3)]
+
+
+def _with_its_slope_on_the_host(scale):
+    f, slope = (interop.primitive(fn, host=True, elementwise=True) for fn in (scale, scale))
+    f.rrule(lambda x: (f(x), lambda dy: slope(dy)), host=False)
+    return f
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_host_code_in_a_backward_graph_sees_the_state_of_its_forward_pass(place):
+    scale, write = PLACES[place]
+    apply = _with_its_slope_on_the_host(scale)
+    f, x, total = compiled(lambda x: apply(x)), ONE.clone().requires_grad_(), 0
+    for k in 2.0, 3.0:
+        write(k)
+        total = total + f(x)
+    write(7.0)
+    assert torch.autograd.grad(total, x)[0].item() == 5
+
+
+def test_and_refuses_a_compiled_object_that_it_cannot_put_back():
+    k = ctypes.c_double(2)
+    apply = _with_its_slope_on_the_host(lambda v: v * k.value)
+    y = compiled(lambda x: apply(x))(ONE.clone().requires_grad_())
+    k.value = 3
+    with pytest.raises(interop.RuleError, match="reads state that changed"):
+        y.backward()
+
+
+@pytest.mark.slow
+def test_and_so_does_a_solvers_loop():
+    config = Config()
+    f = compiled(lambda b: linear_solve(lambda x, _: config.k * x, b, None), fullgraph=False)
+    config.k, b = 2.0, ONE.clone().requires_grad_()
+    y = f(b)
+    config.k = 4.0
+    assert_close(torch.autograd.grad(y, b)[0], np.array([0.5]))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_linearize_keeps_the_state_of_host_code(place):
+    scale, write = PLACES[place]
+    write(2.0)
+    f = interop.primitive(scale, host=True, elementwise=True)
+    f.partials(lambda y, x: scale(1.0))
+    _, linear = torch.func.linearize(f, ONE)
+    write(3.0)
+    assert linear(ONE).item() == 2
+
+
+def test_linearize_keeps_what_array_code_writes_in_place():
+    def slopes(y, x):
+        table = x.new_zeros(2)
+        table[1:] = x
+        table *= 2
+        return table.sum()
+
+    square = interop.primitive(lambda x: x * x)
+    square.partials(slopes)
+    _, linear = torch.func.linearize(square, 3 * ONE)
+    assert [linear(ONE).item() for _ in range(2)] == [6, 6]
+
+
+@pytest.mark.slow
+def test_inductor_cannot_move_an_edit_ahead_of_host_code():
+    table = np.ones(1)
+    weigh = interop.primitive(lambda x: x * table, host=True, out=lambda x: x)
+    weigh.rrule(lambda x: (weigh(x), lambda dy: dy * table))
+
+    def step(x):
+        y = weigh(x.sin()).cos()
+        table[:] = table * 2
+        return y
+
+    f = torch.compile(step)
+    for k in 1, 2:
+        inner = k * np.sin(1)
+        assert_close(value_and_slope(f), (np.cos(inner), -np.sin(inner) * k * np.cos(1)))
+
+
+def test_a_mistake_in_a_primitive_keeps_its_own_error():
+    with pytest.raises(ZeroDivisionError):
+        compiled(lambda x: call(lambda v: v * (1 / 0), x), fullgraph=False)(ONE)
+
+
+scaling = None
+
+
+@interop.primitive(host=True, elementwise=True)
+def by_a_callable(x):
+    return scaling(x)
+
+
+@interop.primitive(host=True, elementwise=True)
+def on_the_host(x):
+    return x * K
+
+
+@interop.primitive
+def by_host_code(x):
+    return on_the_host(x)
+
+
+by_a_callable.rrule(lambda x: (scaling(x), scaling))
+by_host_code.rrule(lambda x: (on_the_host(x), on_the_host))
+
+
+@pytest.mark.parametrize("f", [by_a_callable, by_host_code])
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_a_recorded_graph_keeps_a_setting_that_is_behind_code(recorder, f):
+    def put(k):
+        global K, scaling
+        K, scaling = k, functools.partial(_scale, k)
+
+    put(2.0)
+    recorded = RECORDERS[recorder](Wrapper(f))
+    put(3.0)
+    assert value_and_slope(recorded) == (2, 2)
+
+
+@pytest.mark.parametrize("host", [False, True])
+def test_an_exported_rule_may_name_its_outputs_in_any_order(host):
+    both = interop.primitive(
+        lambda x: {"a": 2 * x, "b": 3 * x}, host=host, out=lambda x: {"a": x, "b": x}
+    )
+    both.rrule(lambda x: ({"b": 3 * x, "a": 2 * x}, lambda dy: 2 * dy["a"] + 3 * dy["b"]))
+    assert value_and_slope(RECORDERS["export"](lambda x: both(x)["a"])) == (2, 2)
+
+
+@dataclasses.dataclass
+class Spring:
+    length: torch.Tensor
+    k = 2.0
+
+
+@interop.primitive
+def force(spring):
+    return spring.k * spring.length
+
+
+force.rrule(lambda spring: (force(spring), lambda dy: {"length": spring.k * dy}))
+
+
+def test_the_class_of_a_tree_is_guarded(monkeypatch):
+    f = compiled(lambda x: force(Spring(x)), fullgraph=False)
+    assert value_and_slope(f) == (2, 2)
+    monkeypatch.setattr(Spring, "k", 3.0)
+    assert value_and_slope(f) == (3, 3)
+
+
+@pytest.mark.parametrize("recorder", RECORDERS)
+def test_and_is_recorded(recorder, monkeypatch):
+    recorded = RECORDERS[recorder](lambda x: force(Spring(x)))
+    monkeypatch.setattr(Spring, "k", 3.0)
+    assert value_and_slope(recorded) == (2, 2)
+
+
+def test_export_refuses_a_call_inside_vmap():
+    with pytest.raises(interop.UnsupportedError, match="cannot record by_the_global inside vmap"):
+        RECORDERS["export"](torch.vmap(by_the_global))

@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import types
+import typing
 
 import numpy as np
 import pytest
@@ -77,6 +78,45 @@ def test_the_order_of_a_dict(engine):
     recent = collections.OrderedDict.fromkeys([1.0, 2.0, 3.0])
     found = by_a_loop(engine, lambda: next(reversed(recent)), recent.move_to_end)
     assert_close(found, np.full(3, 6.0))
+
+
+def _bodies(settings):
+    class Named(typing.NamedTuple):
+        mass: object
+
+        def weight(self):
+            return self.mass * settings.gravity
+
+    @dataclasses.dataclass
+    class Plain:
+        mass: object
+        weight = Named.weight
+
+    @dataclasses.dataclass
+    class Registered:
+        mass: object
+        weight = Named.weight
+
+    pytest.importorskip("jax").tree_util.register_dataclass(Registered)
+    return {kind.__name__: kind for kind in (Named, Plain, Registered)}
+
+
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("kind", ["Named", "Plain", "Registered"])
+@each()
+def test_a_method_of_a_tree(engine, kind, host):
+    settings = types.SimpleNamespace()
+    body = _bodies(settings)[kind](1.0)
+    energy = interop.primitive(lambda b, h: b.weight() * h * h, host=host, out=lambda b, h: h)
+    energy.rrule(lambda b, h: (energy(b, h), lambda dy: (None, 2 * dy * h * b.weight())))
+
+    def total(h):
+        return sum(energy(body, h) for settings.gravity in (1.0, 10.0))
+
+    assert_close(grad(engine, total)(engine.array(X)), 22 * X)
+    if engine.name == "jax":
+        assert_close(engine.compile(total)(engine.array(X)), 11 * X**2)
+        assert_close(grad(engine, engine.compile(total))(engine.array(X)), 22 * X)
 
 
 @each(["autograd", "torch"])
