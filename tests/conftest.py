@@ -1,5 +1,6 @@
 """Settings that every test shares. They must be in place before an engine is imported."""
 
+import gc
 import os
 from importlib.metadata import distributions
 
@@ -34,6 +35,14 @@ def pytest_runtest_call():
             if ON_TORCH_2_11 and words in str(error):
                 pytest.xfail(f"torch 2.11 cannot compile {what}")
         raise
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_full_collections():
+    """The engines' caches grow to millions of objects, which each would search again."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 @pytest.fixture
