@@ -598,7 +598,7 @@ force.rrule(lambda spring: (force(spring), lambda dy: {"length": spring.k * dy})
 
 
 def test_the_class_of_a_tree_is_guarded(monkeypatch):
-    f = compiled(lambda x: force(Spring(x)), fullgraph=False)
+    f = compiled(lambda x: force(Spring(x)))
     assert value_and_slope(f) == (2, 2)
     monkeypatch.setattr(Spring, "k", 3.0)
     assert value_and_slope(f) == (3, 3)
