@@ -77,6 +77,8 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
             places.append(place)
             varying.append(leaf)
         static.append(None if isinstance(leaf, Tensor) else leaf)
+    if not torch.compiler.is_dynamo_compiling():  # It has given up on these arguments.
+        return torch.compiler.disable(_call_eagerly)(primitive, *args, **kwargs)
     _pin("static")
     static = [_specialized(leaf) for leaf in static]
     key = _register(id(primitive), structure, tuple(places), *static)

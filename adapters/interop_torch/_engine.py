@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interop import Array, Primitive, Spec
 from interop.adapter import Call, Engine, Flat, Like
-from interop.adapter.staging import private_copy
+from interop.adapter.staging import private_copy, running
 from interop.stored import Method
 from interop_torch import _apply, _autodiff, _compile, _export, _host, _loops, _namespace
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
@@ -78,7 +78,7 @@ class TorchEngine(Engine):
             if _export.outlives_python([]):
                 args, kwargs = _export.with_sizes_fixed((tuple(args), kwargs))
             elif is_recorded() and not in_compiler() and in_dual_level():
-                keep_edits_in_order()
+                keep_edits_in_order(running.get)
         if type(primitive) is Method:
             args = with_parameters(primitive, args)
         # torch's own linear algebra keeps its precision too.

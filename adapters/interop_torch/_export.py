@@ -52,10 +52,8 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
     if not places:
         return None
     tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
-    is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves) and not classes_in(
-        [structure]
-    )
-    if is_plain and not _reads_settings(primitive):
+    is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves)
+    if is_plain and not _reads_settings(primitive, classes_in([structure])):
         return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
     values = [primitive, structure, *Layout(structure, leaves, places).leaves]
     state = Snapshot(values, [primitive.__module__])
@@ -73,10 +71,9 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
 _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
 
 
-def _reads_settings(primitive: Primitive[..., Any]) -> bool:
+def _reads_settings(primitive: Primitive[..., Any], classes: Sequence[Any] = ()) -> bool:
     """If so, each call in a graph must keep the state that it was recorded in."""
-    code = [primitive.fn, *(rule.run for rule in primitive.rules)]
-    return Usage(code, [], primitive.__module__).reads_settings(primitive)
+    return Usage([primitive], classes, primitive.__module__, whole=True).reads_settings
 
 
 def with_sizes_fixed(tree: Any) -> Any:

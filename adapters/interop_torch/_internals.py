@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -250,9 +251,9 @@ def give_to_graph(owned: Any) -> bool:
     return True
 
 
-def keep_edits_in_order() -> None:
+def keep_edits_in_order(is_ours: Callable[[], Any]) -> None:
     """`torch.func.linearize` computes its constants once, apart from any edits of them, which are
-    then lost. From here on, have it compute at each run all that an edit depends on."""
+    then lost. From here on, have each run make afresh any tensor that is edited while `is_ours`."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     if (mode := get_proxy_mode()) is None or "create_node" in vars(mode.tracer):
@@ -261,15 +262,24 @@ def keep_edits_in_order() -> None:
 
     def create(*args: Any, **kwargs: Any) -> Any:
         node = create_node(*args, **kwargs)
-        pending = [node] if getattr(getattr(node.target, "_schema", 0), "is_mutable", 0) else []
-        for each in pending:
-            if each.op == "call_function" and "is_impure" not in vars(each):
-                vars(each)["is_impure"] = _always
-                pending += each.all_input_nodes
+        if is_ours() and hasattr(node.target, "_schema") and node.target._schema.is_mutable:
+            edited: Any = node.kwargs.get("out", node)
+            while _is_alias(edited):
+                edited = edited.all_input_nodes[0]
+            if edited.op == "call_function":
+                vars(edited)["is_impure"] = _always
         return node
 
     vars(mode.tracer)["create_node"] = create
     torch.zeros(())  # With no constant at all, it misreads its own outputs.
+
+
+def _is_alias(node: Any) -> bool:
+    """Whether a node of a graph has the memory of its first input."""
+    schema = getattr(node.target, "_schema", None)
+    if schema is None:
+        return node.target is operator.getitem and _is_alias(node.args[0])
+    return any(result.alias_info for result in schema.returns)
 
 
 def _always(*_: Any, **__: Any) -> bool:

@@ -110,7 +110,11 @@ def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
                 f"{function.name} reads state that changed after the forward pass, in a compiled "
                 "object that cannot be put back. Pass what changes as an argument."
             )
-        return state.snapshot.run_restored(lambda old: function.on(old).run(xs), reached, edits)[0]
+        restored = state.snapshot.run_restored
+        ys, has_lost_writes = restored(lambda old: function.on(old).run(xs), reached, edits)
+        if has_lost_writes:
+            function.run(xs)  # For its writes alone, as a pullback is.
+        return ys
 
     return as_outside_an_operator(state.run, run)  # type: ignore[no-any-return]
 

@@ -120,6 +120,10 @@ class Call:
         host = self._usage([self.primitive.fn])
         return bool(self.plan.has_trees and host.names.stored) or host.may_write(self._baked())
 
+    def carries_state(self) -> bool:
+        """Whether a run of its code may use a number that the last one changed."""
+        return self._usage(self._written_code()).carries_state
+
     def may_draw(self) -> bool:
         """Whether the function can reach random numbers that no engine would draw again."""
         return self.primitive.draws() or self._usage([self.primitive.fn]).is_random

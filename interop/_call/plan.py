@@ -69,7 +69,7 @@ class Plan(NamedTuple):
 
     def with_statics(self, statics: Sequence[Any]) -> Plan:
         """The inverse of `statics`."""
-        given, classes = iter(statics), dict(zip(map(id, self.classes()[::-1]), statics[::-1]))
+        given, classes = iter(statics), list(zip(self.classes()[::-1], statics[::-1]))
 
         def filled(layout: Layout | None) -> Layout | None:
             if layout is None:

@@ -95,6 +95,7 @@ class HostJob(ABC):
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()
+        may_step = bool(while_tracing) and type(self) is not PullJob and self.call.carries_state()
 
         def run(arrays: list[Array]) -> list[Array]:
             edits = snapshot.edits()
@@ -103,7 +104,10 @@ class HostJob(ABC):
             elif not snapshot.can_undo(edits):
                 raise _edited_since(self.call)
             else:
-                results = self.for_call(self.call.on_scratch()).run(arrays, True)
+                scratch = self.for_call(self.call.on_scratch())
+                results = scratch.run(arrays, True)
+                if may_step:  # What it writes there is dropped, so the next run must not need it.
+                    results = self._if_alike(results, scratch.run(arrays, True))
                 if not (edits <= while_tracing or type(self) is PullJob):
                     results = self._if_alike(results, live.run(arrays, True))
             snapshot.note_writes(edits)

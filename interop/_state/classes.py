@@ -2,31 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import sys
+import weakref
+from collections.abc import Container, Iterable
+from types import FunctionType
 from typing import Any
 
-from interop._state.contents import Instance
-from interop._state.origins import is_stateless
-from interop._values.trees import Structure
+from interop._state.contents import Instance, TreeClass
+from interop._state.origins import is_installed, is_stateless, package
+from interop._values.trees import Structure, field_names
+
+_stand_ins: weakref.WeakValueDictionary[int, TreeClass] = weakref.WeakValueDictionary()
 
 
 def classes_in(structures: Iterable[Structure]) -> list[Any]:
-    """Those that are users' own, each once."""
+    """What stands for each of those that are users' own."""
     found, pending = {}, list(filter(None, structures))
     for (_, kind, _), children, _ in pending:
-        if not (isinstance(kind, type) and is_stateless(kind.__module__)):
+        if not isinstance(kind, type):  # A subclass, with the attributes of its instance.
             found[id(kind)] = kind
+        elif not is_stateless(kind.__module__):
+            found[id(kind)] = _stand_ins.setdefault(id(kind), TreeClass(kind))
         pending += filter(None, children)
     return list(found.values())
 
 
-def with_classes(structure: Structure, others: Mapping[int, Any]) -> Structure:
-    """`structure`, with `others` in place of the classes that have those ids."""
-    if structure is None or not others:
-        return structure
-    (family, kind, keys), children, count = structure
-    node = family, others.get(id(kind), kind), keys
-    return node, tuple(with_classes(child, others) for child in children), count
+def with_classes(structure: Structure, pairs: Iterable[tuple[Any, Any]]) -> Structure:
+    """`structure`, given pairs of a result of `classes_in` and a copy to put in its place."""
+    others = {id(_kind(old)): _kind(new) for old, new in pairs if new is not old}
+
+    def replaced(structure: Structure) -> Structure:
+        if structure is None:
+            return None
+        (family, kind, keys), children, count = structure
+        return (family, others.get(id(kind), kind), keys), tuple(map(replaced, children)), count
+
+    return replaced(structure) if others else structure
+
+
+def _kind(value: Any) -> Any:
+    return value.kind if type(value) is TreeClass else value
+
+
+def members_of(kind: type, homes: Container[str], named: Container[str] | None) -> list[str]:
+    """Those that code can use if it has `named` these attributes, or with None any at all.
+
+    The fields are not among them, nor what only makes instances, nor another package's members.
+    """
+    fields = field_names(kind) if dataclasses.is_dataclass(kind) else getattr(kind, "_fields", ())
+    found = set()
+    for base in kind.__mro__:
+        module = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        is_foreign = is_installed(module) and package(base.__module__) not in homes
+        if is_stateless(base.__module__) or is_foreign:
+            continue
+        for name, member in vars(base).items():
+            if name.startswith(("__", "_abc_")):
+                is_used = type(member) is FunctionType and not name.endswith("init__")
+            else:
+                is_used = name not in fields and (named is None or name in named)
+            if is_used:
+                found.add(name)
+    return sorted(found)
 
 
 def recast(value: Any, kind: type) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import gc
+import inspect
 import operator
 import sys
 import types
@@ -127,10 +128,42 @@ class Class(Editable):
             for name, member in vars(kind).items()
             if not name.startswith(("__", "_abc_")) or type(member) is FunctionType
         }
-        self.make = lambda *bases: _subclass(kind, *bases)
-        self.needs = len(kind.__bases__)
+
+        def make(*bases: type) -> type:
+            copy = _subclass(kind, *bases)
+            for name in vars(kind).keys() - known:  # Since added, and hiding what it inherited.
+                for base in reversed(kind.__mro__[1:]):
+                    if name in vars(base):
+                        setattr(copy, name, vars(base)[name])
+            return copy
+
+        known = set(vars(kind))
+        self.make, self.needs = make, len(kind.__bases__)
         self.names = tuple(members)
         self.parts = (*kind.__bases__, *members.values())
+
+
+class TreeClass:
+    """Stands for the class of a container in a tree, of which only the `Members` are state."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+
+class Members(Editable):
+    """Some attributes of a class, wherever it inherits them from."""
+
+    def __init__(self, value: TreeClass, names: Collection[str]) -> None:
+        kind = value.kind
+        self.make, self.needs = lambda: TreeClass(_subclass(kind)), 0
+        self.names = (*names,)
+        self.parts = [inspect.getattr_static(kind, name, ABSENT) for name in self.names]
+
+    def again(self, value: Any) -> Self:
+        return type(self)(value, self.names)
+
+    def put(self, value: Any, key: Any, part: Any) -> None:
+        super().put(value.kind, key, part)
 
 
 def _subclass(kind: type, *bases: type) -> type:
@@ -313,6 +346,11 @@ def cached_by(fn: Any) -> list[Any]:
     return [part for part in parts if part is not type(fn)]
 
 
+def read_cached(fn: Any) -> Contents:
+    """A copy starts with an empty cache, since the results depend on what the function reads."""
+    return Contents(functools.lru_cache(**fn.cache_parameters()), (fn.__wrapped__,))
+
+
 def _read_builtin(fn: Any) -> Contents | Kind:
     """A compiled function, or a compiled method and its object."""
     if getattr(fn, "__module__", None) is not None:
@@ -370,6 +408,7 @@ class Kind(enum.Enum):
     """A generator's state is never put back: what is drawn again is compared."""
     ARRAY = enum.auto()
     CLASS = enum.auto()
+    TREE_CLASS = enum.auto()
     MODULE = enum.auto()
     CODE = enum.auto()
     GLOBALS = enum.auto()
@@ -392,6 +431,7 @@ readers: dict[type, Reader] = {
     # One that `np.frompyfunc` made hides a Python function.
     np.ufunc: lambda fn: Kind.OPAQUE if fn.__name__.endswith("(vectorized)") else Kind.INERT,
     type: Kind.CLASS,
+    TreeClass: Kind.TREE_CLASS,
     types.ModuleType: Kind.MODULE,
     types.CodeType: Kind.CODE,
     Globals: Kind.GLOBALS,

@@ -8,15 +8,19 @@ from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
+from interop._state.classes import members_of
 from interop._state.contents import (
     INERT_TYPES,
     Class,
     Contents,
     Globals,
     Kind,
+    Members,
     Scope,
+    TreeClass,
     cached_by,
     has_attributes,
+    read_cached,
     reader_for,
     readers,
 )
@@ -88,6 +92,7 @@ class Graph:
         self._pending = list(roots)
         self._namespaces: dict[int, Globals] = {}
         self._modules: set[int] = set()
+        self._tree_classes: list[TreeClass] = []
         self._attributes: frozenset[str] = frozenset()
         self._walk(stops, known)
 
@@ -145,6 +150,9 @@ class Graph:
                 self.has_compiled_code |= not hasattr(value, "cache_info")
             if self._code and hasattr(value, "cache_info") and self.has_unread_code:
                 self._pending += cached_by(value)
+                return read_cached(value) if hasattr(value, "cache_parameters") else None
+        elif kind is Kind.TREE_CLASS and self._code:
+            self._tree_classes.append(value)
         elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):
             return self._read_globals(value)
         elif kind is Kind.CODE and self._code and not self.is_partial:
@@ -210,12 +218,19 @@ class Graph:
         return Contents(lambda copy: Globals(copy, names), (namespace,))
 
     def _read_scopes(self, known: Mapping[int, Node]) -> bool:
-        """Read the globals that have been named since the last time. True if they lead on."""
-        count = len(self._pending)
+        """Read the globals and members that are newly named. True if they lead on."""
+        count, by_any_name = (
+            len(self._pending),
+            not self._attributes.isdisjoint(("getattr", "vars")),
+        )
+        for each in self._tree_classes:
+            members = members_of(each.kind, self._homes, None if by_any_name else self._attributes)
+            node = self.nodes.get(id(each))
+            if node is None or len(node.contents.parts) < len(members):
+                self._add(Node(each, Members(each, members)))
         for key, (namespace, names) in self._namespaces.items():
             assert names is not None
             if key in self._modules:
-                by_any_name = not self._attributes.isdisjoint(("getattr", "vars"))
                 public = (name for name in namespace if not name.startswith("__"))
                 names |= frozenset(public) if by_any_name else self._attributes & namespace.keys()
             node = self.nodes.get(key)

@@ -24,10 +24,13 @@ _PROTOCOLS = ("__call__", "__next__", "__getitem__", "__float__")
 class Usage(Graph):
     """What some code reaches from its static arguments and its variables, by name.
 
-    A host primitive that it calls reads its own state as it runs, and is left out.
+    A host primitive that it calls reads its own state as it runs, and is left out unless `whole`.
     """
 
-    def __init__(self, code: Sequence[Any], statics: Sequence[Any], home: str) -> None:
+    def __init__(
+        self, code: Sequence[Any], statics: Sequence[Any], home: str, whole: bool = False
+    ) -> None:
+        self._whole = whole
         self.names, self._statics = Names(), statics if code else []
         self._unnamed: list[tuple[str, Any]] = []
         super().__init__([*code, *self._statics], needs_no_watch, code=True, homes=[home])
@@ -48,16 +51,13 @@ class Usage(Graph):
         carried = self.names.read & self.names.updated
         return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
 
-    def reads_settings(self, primitive: Any) -> bool:
-        """Whether the code of `primitive` finds anything but modules, and code under its own name,
-        in a variable or an attribute. Another host primitive of the user's may do so unseen."""
-
-        def is_definition(name: str, part: Any) -> bool:
-            is_host = hasattr(type(part), "traced_code") and part.host and part is not primitive
-            is_unread = is_host and not is_stateless(part.__module__)
-            return getattr(part, "__name__", None) == name.lstrip(".") and not is_unread
-
-        return not all(ismodule(part) or is_definition(n, part) for _, n, part in self._named())
+    @property
+    def reads_settings(self) -> bool:
+        """Whether a variable or an attribute gives it more than modules, or code by its name."""
+        return not all(
+            ismodule(part) or getattr(part, "__name__", None) == name.lstrip(".")
+            for _, name, part in self._named()
+        )
 
     @property
     def repeats(self) -> bool:
@@ -115,7 +115,7 @@ class Usage(Graph):
 
     def _add(self, node: Node) -> None:
         value, contents = node
-        if hasattr(type(value), "traced_code"):
+        if hasattr(type(value), "traced_code") and not self._whole:
             self._pending += [] if value.host else value.traced_code
             return
         # Only a class that code holds, and not just its instances, is likely to make more.

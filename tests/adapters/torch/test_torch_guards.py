@@ -474,6 +474,20 @@ def test_host_code_in_a_backward_graph_sees_the_state_of_its_forward_pass(place)
     assert torch.autograd.grad(total, x)[0].item() == 5
 
 
+def test_and_keeps_what_it_writes():
+    state = types.SimpleNamespace(k=2.0, latest=None)
+
+    def scale(v):
+        state.latest = v.item()
+        return v * state.k
+
+    apply = _with_its_slope_on_the_host(scale)
+    x = ONE.clone().requires_grad_()
+    y = compiled(lambda x: apply(x))(x)
+    state.k = 3.0
+    assert (torch.autograd.grad(5 * y, x)[0].item(), state.latest) == (10, 5)
+
+
 def test_and_refuses_a_compiled_object_that_it_cannot_put_back():
     k = ctypes.c_double(2)
     apply = _with_its_slope_on_the_host(lambda v: v * k.value)
@@ -515,6 +529,15 @@ def test_linearize_keeps_what_array_code_writes_in_place():
     square.partials(slopes)
     _, linear = torch.func.linearize(square, 3 * ONE)
     assert [linear(ONE).item() for _ in range(2)] == [6, 6]
+
+
+def test_linearize_holds_its_point_beside_an_edit_in_place():
+    square, x = interop.primitive(lambda x: x * x), ONE.clone()
+    square.partials(lambda y, x: 2 * x)
+    _, linear = torch.func.linearize(lambda x: torch.relu_(2 * square(x)).square(), x)
+    before = linear(ONE).item()
+    x += 1
+    assert (before, linear(ONE).item()) == (16, 16)
 
 
 @pytest.mark.slow
@@ -614,3 +637,12 @@ def test_and_is_recorded(recorder, monkeypatch):
 def test_export_refuses_a_call_inside_vmap():
     with pytest.raises(interop.UnsupportedError, match="cannot record by_the_global inside vmap"):
         RECORDERS["export"](torch.vmap(by_the_global))
+
+
+def test_a_tree_that_dynamo_cannot_read_runs_outside_the_graph():
+    @pytest.importorskip("jax").tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Registered(Spring):
+        pass
+
+    assert value_and_slope(compiled(lambda x: force(Registered(x)), fullgraph=False)) == (2, 2)

@@ -119,6 +119,74 @@ def test_a_method_of_a_tree(engine, kind, host):
         assert_close(grad(engine, engine.compile(total))(engine.array(X)), 22 * X)
 
 
+@each(COMPILING)
+def test_what_no_code_uses_of_a_trees_class_is_no_edit(engine):
+    @dataclasses.dataclass
+    class Counted:
+        k: object
+        made = 0
+
+        def __post_init__(self):
+            Counted.made += 1
+
+    clock = types.SimpleNamespace(t=0.0)
+
+    @interop.primitive(host=True, out=lambda p, x: x)
+    def step(p, x):
+        clock.t += 1
+        return p.k * x * clock.t
+
+    step.rrule(lambda p, x: (step(p, x), lambda dy: (None, p.k * dy)), host=False)
+    given = Counted(2.0)
+    f = engine.compile(lambda x: step(given, x))
+    for t in range(1, 11):
+        assert_close(f(engine.array(X)), Counted(2.0).k * X * t)
+
+
+@each()
+def test_an_attribute_that_a_subclass_comes_to_hide(engine):
+    class Base:
+        k = 1.0
+
+    class Fluid(Base):
+        pass
+
+    fluid = Fluid()
+    found = by_a_loop(engine, lambda: fluid.k, lambda k: setattr(Fluid, "k", k) if k > 1 else None)
+    assert_close(found, np.full(3, 6.0))
+
+
+@each(COMPILING)
+def test_a_cache_that_is_cleared_with_its_setting(engine):
+    settings = types.SimpleNamespace()
+    factor = functools.cache(lambda: settings.k)
+    scale = interop.primitive(lambda x: factor() * x, host=True, elementwise=True)
+    scale.rrule(lambda x: (scale(x), lambda dy: scale(dy)), host=False)
+
+    def loop(f, x):
+        return sum(factor.cache_clear() or f(x) for settings.k in (2.0, 3.0))
+
+    if engine.name == "jax":
+        total = engine.compile(lambda x: loop(scale, x))
+    else:
+        total = functools.partial(loop, engine.compile(lambda x: scale(x)))
+    assert_close(grad(engine, total)(engine.array(X)), np.full(3, 5.0))
+
+
+@each(["jax"])
+def test_a_stepper_whose_setting_changes_while_it_is_traced(engine):
+    clock = types.SimpleNamespace(t=0.0)
+
+    @interop.primitive(host=True, elementwise=True)
+    def step(x):
+        clock.t += 1
+        return clock.k * x * clock.t
+
+    f = engine.compile(lambda x: sum(step(x) for clock.k in (2.0, 3.0)))
+    with pytest.raises(Exception, match=CHANGED):
+        to_numpy(f(engine.array(X)))
+
+
 @each(["autograd", "torch"])
 def test_an_attribute_of_an_array(engine):
     field = engine.array(X) if engine.name == "torch" else X.view(type("Field", (np.ndarray,), {}))
