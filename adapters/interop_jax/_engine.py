@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from interop_jax._internals import (
     checked_item,
     concrete_value,
     is_compiling,
+    is_linearized,
     is_staged,
     is_tracer,
     is_tree_node,
@@ -34,6 +35,23 @@ _ESCAPED = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerIntegerConversionError,
 )
+
+
+class _Level(NamedTuple):
+    """One level of a pytree, with its static fields where a snapshot can read and replace them."""
+
+    treedef: Any
+    static: Any
+
+    def __hash__(self) -> int:
+        return hash(self.treedef)  # JAX lets static fields be lists.
+
+    def definition(self) -> Any:
+        kind, static = self.treedef.node_data()
+        if static is self.static:
+            return self.treedef
+        registry, children = jax.tree_util.default_registry, self.treedef.children()
+        return self.treedef.from_node_data_and_children(registry, (kind, self.static), children)
 
 
 class JaxEngine(Engine):
@@ -57,10 +75,11 @@ class JaxEngine(Engine):
 
     def open(self, container: Any) -> tuple[Node, Sequence[Any]]:
         children, level = jax.tree.flatten(container, is_leaf=lambda value: value is not container)
-        return (self.name, type(container), level), children
+        _, static = level.node_data()  # type: ignore[attr-defined]
+        return (self.name, type(container), _Level(level, static)), children
 
     def close(self, node: Node, children: list[Any]) -> Any:
-        container = node[2].unflatten(children)
+        container = node[2].definition().unflatten(children)
         # JAX makes the registered class, where the node may have a copy of it as it was.
         return recast(container, node[1]) if type(container) in node[1].__bases__ else container
 
@@ -150,7 +169,8 @@ class JaxEngine(Engine):
     def runs_later(self, xs: list[Array]) -> bool:
         return any(map(is_tracer, xs))
 
-    is_staged = staticmethod(is_staged)
+    def is_staged(self, xs: list[Array]) -> bool:
+        return is_staged(xs) or any(map(is_linearized, xs))
 
     def is_constant(self, x: Array) -> bool:
         return not is_tracer(x)

@@ -52,9 +52,8 @@ class Function:
             if found:
                 self._is_operand = list(map(is_variable, found))
                 self.captured, xs = template, xs + pick(found, self._is_operand)
-                classes = self.plan.classes()
-                blanks = [None] * (len(self.plan.statics()) - len(classes))
-                self.plan = self.plan.with_statics(blanks + classes)
+                blanks = [None] * len(self.plan.static_leaves())
+                self.plan = self.plan.with_statics(blanks + self.plan.frames())
         return xs
 
     def label(self, index: int) -> str:

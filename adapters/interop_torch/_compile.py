@@ -18,8 +18,8 @@ from interop import Primitive, RuleError
 from interop.adapter import Engine, flatten, load_engine, unflatten
 from interop.adapter.staging import (
     Layout,
-    classes_in,
     dynamo_constant,
+    frames_of,
     instances,
     is_equivalent,
     lift_captured,
@@ -119,7 +119,7 @@ def _register(identity: int, structure: Structure, places: tuple[int, ...], *lea
         _results.outside_the_graph = torch.compiler.disable(_call_eagerly, reason=_OUTSIDE)
     if lift_captured(leaves, lambda value: isinstance(value, Tensor))[1]:
         return ""
-    statics = [*leaves, *classes_in([structure])]
+    statics = [*leaves, *frames_of([structure])]
     if _guards.cannot_be_guarded(primitive, statics):
         return ""
     _guards.guard(primitive, statics)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import Layout, Snapshot, Usage, classes_in
+from interop.adapter.staging import Layout, Snapshot, Usage, frames_of
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -53,7 +53,7 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
         return None
     tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
     is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves)
-    if is_plain and not _reads_settings(primitive, classes_in([structure])):
+    if is_plain and not _reads_settings(primitive, frames_of([structure])):
         return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
     values = [primitive, structure, *Layout(structure, leaves, places).leaves]
     state = Snapshot(values, [primitive.__module__])
@@ -71,9 +71,9 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
 _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
 
 
-def _reads_settings(primitive: Primitive[..., Any], classes: Sequence[Any] = ()) -> bool:
+def _reads_settings(primitive: Primitive[..., Any], frames: Sequence[Any] = ()) -> bool:
     """If so, each call in a graph must keep the state that it was recorded in."""
-    return Usage([primitive], classes, primitive.__module__, whole=True).reads_settings
+    return Usage([primitive], frames, primitive.__module__, whole=True).reads_settings
 
 
 def with_sizes_fixed(tree: Any) -> Any:

@@ -44,6 +44,8 @@ class GraphState:
         before = self.snapshot.edits()
         result = fn(before)
         self.snapshot.note_writes(before)
+        if not before:
+            self.snapshot.keep_writes()
         return result
 
 

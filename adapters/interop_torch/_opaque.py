@@ -110,6 +110,8 @@ def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
                 f"{function.name} reads state that changed after the forward pass, in a compiled "
                 "object that cannot be put back. Pass what changes as an argument."
             )
+        # Another call may since have filled a cache, or left its own state.
+        edits = edits | {(key, entry) for key, entry in state.snapshot.changes() if entry}
         restored = state.snapshot.run_restored
         ys, has_lost_writes = restored(lambda old: function.on(old).run(xs), reached, edits)
         if has_lost_writes:

@@ -9,7 +9,7 @@ from interop._base.spec import Array
 from interop._format.cores import Core
 from interop._format.precedence import Choice
 from interop._format.primitive import Primitive
-from interop._state.classes import classes_in, with_classes
+from interop._state.frames import frames_of, with_frames
 from interop._values.layout import Layout
 
 
@@ -56,26 +56,30 @@ class Plan(NamedTuple):
             return xs, kwargs
         return self.layout.build(xs), kwargs
 
-    def classes(self) -> list[Any]:
-        """Users' own among the containers of the arguments."""
-        return classes_in(each.structure for each in (self.layout, self.keywords) if each)
+    def frames(self) -> list[Any]:
+        """The classes and keys of the arguments' containers, where they may hold state."""
+        return frames_of(each.structure for each in (self.layout, self.keywords) if each)
 
-    def statics(self) -> list[Any]:
-        """All of the arguments but the operands, with the `classes` last."""
+    def static_leaves(self) -> list[Any]:
         statics = list(self.kwargs.values())
         for layout in filter(None, (self.layout, self.keywords)):
             statics += layout.leaves
-        return statics + self.classes() if self.has_trees or self.keywords else statics
+        return statics
+
+    def statics(self) -> list[Any]:
+        """All of the arguments but the operands, with the `frames` last."""
+        leaves = self.static_leaves()
+        return leaves + self.frames() if self.has_trees or self.keywords else leaves
 
     def with_statics(self, statics: Sequence[Any]) -> Plan:
         """The inverse of `statics`."""
-        given, classes = iter(statics), list(zip(self.classes()[::-1], statics[::-1]))
+        given, frames = iter(statics), list(zip(self.frames()[::-1], statics[::-1]))
 
         def filled(layout: Layout | None) -> Layout | None:
             if layout is None:
                 return None
             leaves = [next(given) for _ in layout.leaves]
-            return Layout(with_classes(layout.structure, classes), leaves, layout.places)
+            return Layout(with_frames(layout.structure, frames), leaves, layout.places)
 
         kwargs = {name: next(given) for name in self.kwargs}
         layout = filled(self.layout)

@@ -122,7 +122,7 @@ def _of_higher_rank(
         for index, spec in enumerate(batch.specs[: plan.operands])
     ]
     ranks = [len(shape) for _, shape, is_stacked in arrays if is_stacked]
-    arrays += [(None, shape, False) for shape in map(_static_shape, plan.statics())]
+    arrays += [(None, shape, False) for shape in map(_static_shape, plan.static_leaves())]
     if call.primitive.elementwise:  # Its positional arguments are lined up for it.
         return [array for array in arrays[plan.positional :] if len(array[1]) > max(ranks)]
     return [array for array in arrays if len(array[1]) > min(ranks)]

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from interop._base.errors import RuleError
+from interop._state.graph import Node
 from interop._state.snapshot import Change, Snapshot
 
 
@@ -66,6 +67,13 @@ class CompiledSnapshot(Snapshot):
                     f"array code reads state that changed after it was compiled: host code writes "
                     f"{what}. Write the rule with host=True, or return that as another output."
                 )
+
+    def keep_writes(self) -> None:
+        """After a run with no edits: what is put back from now on is what that run has left."""
+        contents: Any
+        for at, (value, contents) in enumerate(self._editable):
+            if self._written[id(value)]:
+                self._editable[at] = self.nodes[id(value)] = Node(value, contents.again(value))
 
 
 def _bytes(value: Any) -> bytes | None:

@@ -27,7 +27,7 @@ from interop._state.origins import (
     native_base,
     package,
 )
-from interop._values.trees import flatten, join, split, unflatten
+from interop._values.trees import join, split
 
 ABSENT = object()
 
@@ -220,6 +220,10 @@ class Dict(Instance):
     def read_items(self, value: Any) -> Sequence[Any]:
         return *self.base.keys(value), *self.base.values(value)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.items(self.parts)
+
     def _pairs(self, parts: Sequence[Any]) -> dict[Any, Any]:
         items = self.items(parts)
         return {(key,): item for key, item in zip(items, items[len(items) // 2 :])}
@@ -371,11 +375,6 @@ def _read_tuple(value: Any) -> Contents:
     return Contents(lambda kind, *parts: join((family, kind, keys), list(parts)), (kind, *items))
 
 
-def _read_engine_container(value: Any) -> Contents:
-    leaves, structure = flatten(value)
-    return Contents(lambda *parts: unflatten(structure, parts), leaves)
-
-
 class Unread:
     """Holds a value where no walk will find it."""
 
@@ -409,6 +408,7 @@ class Kind(enum.Enum):
     ARRAY = enum.auto()
     CLASS = enum.auto()
     TREE_CLASS = enum.auto()
+    ENGINE_TREE = enum.auto()
     MODULE = enum.auto()
     CODE = enum.auto()
     GLOBALS = enum.auto()
@@ -499,7 +499,7 @@ def _infer_reader(kind: type) -> Reader:
     if issubclass(kind, tuple):
         return _read_tuple
     if package(kind.__module__) in engine_names() and opener_name(kind):
-        return _read_engine_container
+        return Kind.ENGINE_TREE
     if package(kind.__module__) == "numba":
         return _read_numbas
     base = native_base(kind)

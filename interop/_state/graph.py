@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
-from interop._state.classes import members_of
 from interop._state.contents import (
     INERT_TYPES,
     Class,
@@ -24,6 +23,7 @@ from interop._state.contents import (
     reader_for,
     readers,
 )
+from interop._state.frames import members_of, read_tree
 from interop._state.origins import (
     draws,
     finds_by_text,
@@ -151,6 +151,8 @@ class Graph:
             if self._code and hasattr(value, "cache_info") and self.has_unread_code:
                 self._pending += cached_by(value)
                 return read_cached(value) if hasattr(value, "cache_parameters") else None
+        elif kind is Kind.ENGINE_TREE:
+            return read_tree(value, whole=self._code)
         elif kind is Kind.TREE_CLASS and self._code:
             self._tree_classes.append(value)
         elif kind is Kind.GLOBALS and self._scopes and self._follows(value.namespace):

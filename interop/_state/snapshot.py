@@ -16,7 +16,7 @@ import numpy as np
 
 from interop._state import arrays, constants
 from interop._state.arrays import SavedArray
-from interop._state.contents import Editable, Globals, is_engines_own
+from interop._state.contents import Dict, Editable, Globals, Instance, is_engines_own
 from interop._state.graph import Graph
 from interop._state.templates import Template
 from interop._state.writes import changed_keys, is_tracked
@@ -91,7 +91,9 @@ class Snapshot:
 
         Also whether anything is lost that it wrote to those. If it only counts or logs, nothing is.
         """
-        template, groups = self._template(value, {key for key, _ in changes})
+        # An empty dict may be a cache. Shared, it would mix what the old and new state give.
+        caches = {id(x) for x, read in self._editable if isinstance(read, Dict) and read.is_empty}
+        template, groups = self._template(value, caches | {key for key, _ in changes})
         copies = [copy for group in groups for copy in arrays.old_copies(group)]
         restored, writes = template.lend(copies)
         result = fn(restored)
@@ -107,7 +109,12 @@ class Snapshot:
 
     def scratch(self, value: Any) -> Any:
         """A copy of `value` as it was, from which no write reaches the originals."""
-        everything = {*(id(node.value) for node in self._editable), *self._arrays}
+        # Another package's marker, such as `dataclasses.MISSING`, is known by its identity.
+        everything = {
+            id(x)
+            for x, read in self._editable
+            if type(read) is not Instance or read.names or id(type(x)) in self.nodes
+        }.union(self._arrays)
         template, groups = self._template(value, everything)
         return template.restore(itertools.chain(*map(arrays.old_copies, groups)))
 

@@ -19,9 +19,9 @@ from interop._host.rows import Rows
 from interop._host.threads import is_strict, run_ufunc
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
-from interop._state.classes import classes_in, recast
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
+from interop._state.frames import frames_of, recast
 from interop._state.residuals import Lifted
 from interop._state.reversible import Reversible
 from interop._state.snapshot import Snapshot
@@ -47,11 +47,11 @@ __all__ = [
     "ValueJob",
     "being_transposed",
     "by_running_again",
-    "classes_in",
     "closure_over",
     "conform",
     "dynamo_constant",
     "fingerprint",
+    "frames_of",
     "if_repeated",
     "if_same_value",
     "instances",

@@ -119,6 +119,54 @@ def test_a_method_of_a_tree(engine, kind, host):
         assert_close(grad(engine, engine.compile(total))(engine.array(X)), 22 * X)
 
 
+class Setting:
+    k = 0.0
+
+
+def _in_a_static_field(kind, setting):
+    """A tree with no leaves but a number, and a function that finds `setting` in it."""
+    tree_util = pytest.importorskip("jax").tree_util
+    if kind == "key":
+        return {setting: 1.0}, lambda tree: next(iter(tree))
+    if kind == "Partial":
+        return tree_util.Partial(lambda w, *, v: setting, 1.0, v=1.0), lambda tree: tree()
+    if kind == "equinox":
+        eqx = pytest.importorskip("equinox")
+
+        class Module(eqx.Module):
+            w: float
+            held: Setting = eqx.field(static=True)
+
+        return Module(1.0, setting), lambda tree: tree.held
+
+    @tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Registered:
+        w: float
+        held: Setting = dataclasses.field(metadata={"static": True})
+
+    return Registered(1.0, setting), lambda tree: tree.held
+
+
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize("kind", ["key", "Partial", "equinox", "dataclass"])
+@each()
+def test_an_object_that_a_tree_holds_apart_from_its_leaves(engine, kind, host):
+    setting = Setting()
+    tree, find = _in_a_static_field(kind, setting)
+    square = interop.primitive(lambda t, x: find(t).k * x * x, host=host, out=lambda t, x: x)
+    square.rrule(lambda t, x: (square(t, x), lambda dy: (None, 2 * dy * x * find(t).k)))
+
+    def total(x):
+        return sum(square(tree, x) for setting.k in (2.0, 3.0))
+
+    assert_close(grad(engine, total)(engine.array(X)), 10 * X)
+    if engine.name == "jax":
+        assert_close(engine.compile(total)(engine.array(X)), 5 * X**2)
+        assert_close(engine.compile(grad(engine, total))(engine.array(X)), 10 * X)
+        assert_close(grad(engine, engine.compile(total))(engine.array(X)), 10 * X)
+
+
 @each(COMPILING)
 def test_what_no_code_uses_of_a_trees_class_is_no_edit(engine):
     @dataclasses.dataclass
@@ -373,3 +421,110 @@ def test_a_module_with_the_name_of_a_standard_one(tmp_path):
     program += "for k in (1.0, 2.0) if not setattr(wave, 'k', k)))(1.0))"
     command = [sys.executable, "-c", program]
     assert float(subprocess.check_output(command, cwd=tmp_path)) == 3
+
+
+class Model:
+    """Its cache is an object of its own, which its setter empties."""
+
+    def __init__(self):
+        self.cache = {}
+
+    def set(self, k):
+        self.k = k
+        self.cache.clear()
+
+    def factor(self):
+        return self.cache.setdefault("factor", self.k)
+
+
+def _linear(read, host=True):
+    scale = interop.primitive(lambda x: read() * x, host=host, elementwise=True)
+    scale.rrule(lambda x: (scale(x), lambda dy: scale(dy)), host=False)
+    scale.frule(lambda dx, x: (scale(x), scale(dx[0])), host=False)
+    return scale
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_dict_that_is_cleared_with_its_setting(engine, is_warm):
+    model = Model()
+    scale = _linear(model.factor)
+
+    def total(f, x):
+        y = 0
+        for k in 2.0, 3.0:
+            model.set(k)
+            y = y + (model.factor() * 0 if is_warm else 0) + f(x)
+        return y
+
+    if engine.name == "jax":
+        f = engine.compile(functools.partial(total, scale))
+    else:
+        f = functools.partial(total, engine.compile(lambda x: scale(x)))
+    for _ in range(2):
+        assert_close(grad(engine, f)(engine.array(X)), np.full(3, 5.0))
+        assert_close(f(engine.array(X)), 5 * X)
+
+
+@each()
+def test_a_pullback_on_old_settings_leaves_nothing_of_them_in_a_cache(engine):
+    model = Model()
+    scale = interop.primitive(lambda x: model.k * x, host=True)
+    scale.rrule(lambda x: (model.k * x, lambda dy: model.factor() * dy))
+
+    def f(x):
+        model.set(2.0)
+        y = scale(x)
+        model.set(3.0)
+        return y
+
+    assert_close(grad(engine, f)(engine.array(X)), np.full(3, 2.0))
+    assert model.factor() == 3.0
+
+
+@each(["torch"])
+def test_a_compiled_backward_pass_finds_what_its_forward_pass_left(engine):
+    sim = types.SimpleNamespace(k=2.0, x=None)
+
+    def forward(x):
+        sim.x = x
+        return sim.k * x**2
+
+    square = interop.primitive(forward, host=True, out=lambda x: x)
+    adjoint = interop.primitive(lambda dy: 2 * sim.k * sim.x * dy, host=True, out=lambda dy: dy)
+    square.rrule(lambda x: (square(x), lambda dy: adjoint(dy)), host=False)
+    compiled = engine.compile(lambda x: square(x))
+
+    def f(x):
+        sim.k = 2.0
+        y = compiled(x)
+        sim.k = 3.0
+        return y
+
+    for x in X, 2 * X:
+        assert_close(grad(engine, f)(engine.array(x)), 4 * x)
+
+
+@pytest.mark.parametrize("host", [False, True])
+@each()
+def test_a_primitive_that_an_frule_applies_to_a_tangent(engine, host):
+    setting = Setting()
+    scale = _linear(lambda: setting.k, host)
+    outer = interop.primitive(lambda x: scale(x))
+    outer.frule(lambda dx, x: (scale(x), scale(dx[0])))
+
+    def total(x):
+        return sum(outer(x) for setting.k in (2.0, 3.0))
+
+    x = engine.array(X)
+    assert_close(grad(engine, total)(x), np.full(3, 5.0))
+    if engine.name == "jax":
+        assert_close(pytest.importorskip("jax").linearize(total, x)[1](x), 5 * X)
+
+
+@each(["jax"])
+def test_a_marker_keeps_its_identity_beside_an_edit(engine):
+    settings = types.SimpleNamespace(offset=dataclasses.MISSING)
+    scale = _linear(lambda: settings.k if settings.offset is dataclasses.MISSING else 0.0)
+    total = engine.compile(lambda x: sum(scale(x) for settings.k in (2.0, 3.0)))
+    assert_close(total(engine.array(X)), 5 * X)

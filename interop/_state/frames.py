@@ -1,4 +1,4 @@
-"""The classes of a tree's containers, whose methods and attributes are state like any other."""
+"""A tree apart from its leaves. The classes and keys of its containers are state like any other."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from collections.abc import Container, Iterable
 from types import FunctionType
 from typing import Any
 
-from interop._state.contents import Instance, TreeClass
+from interop._state.contents import INERT_TYPES, Contents, Instance, TreeClass
 from interop._state.origins import is_installed, is_stateless, package
-from interop._values.trees import Structure, field_names
+from interop._values.trees import Structure, field_names, flatten, unflatten
 
 _stand_ins: weakref.WeakValueDictionary[int, TreeClass] = weakref.WeakValueDictionary()
 
 
-def classes_in(structures: Iterable[Structure]) -> list[Any]:
-    """What stands for each of those that are users' own."""
+def frames_of(structures: Iterable[Structure]) -> list[Any]:
+    """What stands for each class that is a user's own, and for keys that are more than names."""
     found, pending = {}, list(filter(None, structures))
-    for (_, kind, _), children, _ in pending:
+    for (_, kind, keys), children, _ in pending:
+        if not INERT_TYPES.issuperset(map(type, keys if type(keys) is tuple else [keys])):
+            found[id(keys)] = keys
         if not isinstance(kind, type):  # A subclass, with the attributes of its instance.
             found[id(kind)] = kind
         elif not is_stateless(kind.__module__):
@@ -28,17 +30,29 @@ def classes_in(structures: Iterable[Structure]) -> list[Any]:
     return list(found.values())
 
 
-def with_classes(structure: Structure, pairs: Iterable[tuple[Any, Any]]) -> Structure:
-    """`structure`, given pairs of a result of `classes_in` and a copy to put in its place."""
+def with_frames(structure: Structure, pairs: Iterable[tuple[Any, Any]]) -> Structure:
+    """`structure`, given pairs of a result of `frames_of` and a copy to put in its place."""
     others = {id(_kind(old)): _kind(new) for old, new in pairs if new is not old}
 
     def replaced(structure: Structure) -> Structure:
         if structure is None:
             return None
         (family, kind, keys), children, count = structure
-        return (family, others.get(id(kind), kind), keys), tuple(map(replaced, children)), count
+        node = family, others.get(id(kind), kind), others.get(id(keys), keys)
+        return node, tuple(map(replaced, children)), count
 
     return replaced(structure) if others else structure
+
+
+def read_tree(tree: Any, whole: bool) -> Contents:
+    """An engine's container by its leaves, and if `whole` by its frames too."""
+    leaves, structure = flatten(tree)
+    frames, count = frames_of([structure]) if whole else [], len(leaves)
+
+    def make(*parts: Any) -> Any:
+        return unflatten(with_frames(structure, zip(frames, parts[count:])), parts[:count])
+
+    return Contents(make, leaves + frames)
 
 
 def _kind(value: Any) -> Any:
