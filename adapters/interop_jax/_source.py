@@ -63,6 +63,10 @@ class JaxSource(Source):
     def _needs_x64(self) -> bool:
         return self._is_double or jax.dtypes.canonicalize_dtype(np.float64) == np.float64
 
+    def check_statics(self, leaves: Sequence[Any]) -> None:
+        """JAX refuses a Python integer that is too large, but wraps one of NumPy's around."""
+        _taken([np.asarray(x) for x in leaves if isinstance(x, np.integer)], self._needs_x64())
+
     def value(self, fn: Flat) -> Flat:
         return self._program(lambda xs: _fresh(fn(xs)))
 
@@ -163,7 +167,10 @@ def _taken(xs: list[Array], x64: bool) -> list[Array]:
     for x in xs:
         is_narrowed = not x64 and x is not None and x.dtype in (np.int64, np.uint64)
         if is_narrowed and (x.astype(jax.dtypes.canonicalize_dtype(x.dtype)) != x).any():
-            raise RuleError("an integer is too large for JAX's 32 bits: set jax_enable_x64")
+            raise RuleError(
+                "interop.foreign: an integer argument is too large for JAX's 32 bits: set "
+                "jax_enable_x64"
+            )
     return xs
 
 

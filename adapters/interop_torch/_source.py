@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
 from torch.autograd.graph import get_gradient_edge
+from torch.overrides import TorchFunctionMode
 from torch.utils.dlpack import from_dlpack
 
 from interop.adapter import Flat, Linearization, Source, pick, place
@@ -24,6 +27,7 @@ from interop_torch._internals import (
     is_sole_owner,
     is_traced,
     is_unwrapped,
+    layers,
     to_numpy,
 )
 from interop_torch._tracking import is_inexact
@@ -39,13 +43,39 @@ class _NotingDraws(DispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class _RefusingQuestions(TorchFunctionMode):
+    """Under `torch.vmap` a tracked tensor says that it is not. Code that asks would leave out a
+    hook, or detach the tensor, so it has to run row by row."""
+
+    QUESTIONS = (
+        *(getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf")),
+        Tensor.register_hook,
+    )
+    # A primitive that the function calls looks beneath torch's wrappers by itself.
+    EXEMPT = ("interop_torch._engine", "interop_torch._tracking")
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_misled = func in self.QUESTIONS and not is_unwrapped(args[0])
+        if is_misled and sys._getframe(1).f_globals.get("__name__") not in self.EXEMPT:
+            raise RuntimeError("torch.vmap hides whether a tensor is tracked")
+        return func(*args, **(kwargs or {}))
+
+
+def _on_copies(fn: Callable[[list[Tensor]], T], xs: list[Tensor]) -> T:
+    copies = [x.clone() for x in xs]
+    if in_functorch() and (in_dual_level() or any(v.requires_grad for x in xs for v in layers(x))):
+        with _RefusingQuestions():
+            return fn(copies)
+    return fn(copies)
+
+
 class TorchSource(Source):
     """The function gets copies, since nothing can keep it from editing a tensor."""
 
     may_draw = True  # Until a trace shows otherwise.
 
     def __init__(self, engine: Any, fn: Any, specs: Any, watch: Any) -> None:
-        super().__init__(engine, lambda xs: fn([x.clone() for x in xs]), specs, watch)
+        super().__init__(engine, functools.partial(_on_copies, fn), specs, watch)
 
     @staticmethod
     def can_lend(xs: Sequence[Tensor]) -> bool:

@@ -73,6 +73,9 @@ class Source:
 
     # ---- Running the function. These take what was lent, and give what no one else holds. ----
 
+    def check_statics(self, leaves: Sequence[Any]) -> None:
+        """Refuse a static argument that the engine would misread."""
+
     def value(self, fn: Flat) -> Flat:
         """`fn`, which calls `self.fn` or takes its derivative."""
         return lambda xs: self._released(fn(self._read_only(xs)))

@@ -54,6 +54,7 @@ class Function:
         """The outputs, once a compiler has asked for them."""
 
     def _call(self, xs: list[Array]) -> Any:
+        self.source.check_statics(self.arguments.leaves)
         args, kwargs = self.arguments.build(xs)
         return self.fn(*args, **kwargs)
 

@@ -114,6 +114,28 @@ def test_an_integer_that_jax_would_wrap(source, engine):
         f(engine.array(np.array([2**40])))
 
 
+@each_direction(["jax"])
+@pytest.mark.parametrize("integer", [np.int64, np.uint64])
+def test_a_static_integer_that_jax_would_wrap(source, engine, integer):
+    f, x = crossed(source, lambda xp, x, n: x * n), engine.array(np.float32([1, 2]))
+    with source.jax.enable_x64(False):
+        assert_close(f(x, integer(3)), np.array([3.0, 6.0]))
+        with pytest.raises(interop.RuleError, match="too large"):
+            f(x, n=integer(2**40))
+    assert_close(f(x, n=integer(2**40)), np.array([2.0**40, 2.0**41]))
+
+
+@each_direction(["torch"], ["jax"])
+def test_a_primitive_in_a_torch_function_is_mapped_as_a_whole(source, engine):
+    sine, runs = interop.primitive(np.sin, host=True, elementwise=True), []
+    sine.partials(lambda y, x: interop.namespace(x).cos(x))
+    f = crossed(source, lambda xp, x: runs.append(x.shape) or sine(x))
+    assert_close(grad(engine, engine.vmap(f))(ROWS), np.cos(ROWS))
+    assert_close(engine.vmap(grad(engine, f))(ROWS), np.cos(ROWS))
+    assert_close(engine.jax.jacfwd(f)(X), np.diag(np.cos(X)))
+    assert runs == [(3,)] * 3
+
+
 @each_direction(["autograd"], ["torch", "jax"])
 def test_operands_cross_with_no_copy(source, engine):
     seen = []

@@ -55,6 +55,50 @@ def test_a_function_of_the_old_style_has_every_transform(source, engine):
         assert_close(engine.vmap(grad(engine, f))(ROWS), 3 * ROWS**2 + 2 * ROWS)
 
 
+def reversed_by_a_hook(torch, x):
+    y = x * x
+    if y.requires_grad:
+        y.register_hook(torch.neg)
+    return y
+
+
+def reversed_by_a_node(torch, x):
+    y = x * x
+    if y.grad_fn is not None:
+        y.grad_fn.register_prehook(lambda dys: (-dys[0],))
+    return y
+
+
+def reversed_by_a_module(torch, x):
+    module = torch.nn.Identity()
+    module.register_full_backward_hook(lambda _, dxs, dys: (-dxs[0],))
+    return module(x * x)
+
+
+def detached_unless_tracked(torch, x):
+    return -x * x if x.requires_grad else -(x.detach() ** 2)
+
+
+@each_direction(["torch"], ["jax"])
+@pytest.mark.parametrize(
+    "formula",
+    [reversed_by_a_hook, reversed_by_a_node, reversed_by_a_module, detached_unless_tracked],
+)
+def test_a_function_that_asks_whether_it_is_differentiated(source, engine, formula):
+    f = crossed(source, formula)
+    assert_close(grad(engine, f)(X), -2 * X)
+    assert_close(engine.vmap(grad(engine, f))(ROWS), -2 * ROWS)
+    assert_close(grad(engine, engine.vmap(f))(ROWS), -2 * ROWS)
+    assert_close(engine.compiled_grad(engine.vmap(engine.vmap(f)))(ROWS), -2 * ROWS)
+
+
+@each_direction(["torch"], ["jax"])
+def test_such_a_function_in_mapped_forward_mode(source, engine):
+    f = crossed(source, detached_unless_tracked)
+    assert_close(engine.jax.jacfwd(f)(X), np.diag(-2 * X))
+    assert_close(engine.jax.hessian(lambda x: f(x).sum())(X), -2 * np.eye(3))
+
+
 @each_direction(["jax"])
 def test_a_mode_that_jax_lacks(source, engine):
     jax, x = source.jax, engine.array(X)
