@@ -91,7 +91,7 @@ class JaxEngine(Engine):
         return self.widened.get(dtype, dtype) if isinstance(dtype, np.dtype) else np.dtype("V8")
 
     def asarray(self, value: Any, beside: Sequence[Like]) -> Array:
-        return as_array(value)
+        return as_array(_host.narrowed(value) if isinstance(value, np.ndarray) else value)
 
     def like(self, x: Array) -> Like:
         return x.shape, x.dtype, jax.typeof(x) if is_tracer(x) else None

@@ -64,7 +64,8 @@ def narrowed(array: Array, dtype: Any = None) -> Array:
     result = array.astype(dtype or jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if result is not array and not np.array_equal(result, array):
         raise RuleError(
-            f"a primitive returned integers that do not fit in {result.dtype}: set jax_enable_x64"
+            f"a primitive was given, or returned, integers that do not fit in {result.dtype}: set "
+            "jax_enable_x64"
         )
     return result
 

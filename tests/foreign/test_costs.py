@@ -125,6 +125,15 @@ def test_a_static_integer_that_jax_would_wrap(source, engine, integer):
     assert_close(f(x, n=integer(2**40)), np.array([2.0**40, 2.0**41]))
 
 
+@each_direction(callers=["jax"])
+def test_an_integer_that_a_calling_jax_would_wrap(source, engine):
+    f, x = crossed(source, lambda xp, x, n: x * n), engine.array(np.float32([1]))
+    with engine.jax.enable_x64(False):
+        assert_close(f(x, np.array([3])), np.array([3.0]))
+        with pytest.raises(interop.RuleError, match="do not fit in int32"):
+            f(x, np.array([2**40]))
+
+
 @each_direction(["torch"], ["jax"])
 def test_a_primitive_in_a_torch_function_is_mapped_as_a_whole(source, engine):
     sine, runs = interop.primitive(np.sin, host=True, elementwise=True), []
