@@ -124,6 +124,11 @@ class Primitive(Generic[P, R]):
     draws: Callable[[], bool] = staticmethod(lambda: False)
     """Whether its host code is known to draw from another engine's generator."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """As a plain object, it would seem to change state whenever it filled a cache."""
+        super().__init_subclass__(**kwargs)
+        contents.readers[cls] = lambda primitive: _read(primitive)  # Which is defined later.
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         instances[id(self)] = self
@@ -518,7 +523,7 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
 
 
-contents.readers[Primitive] = contents.readers[Method] = _read
+contents.readers[Primitive] = _read
 
 
 def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:

@@ -229,6 +229,55 @@ def test_integer_limits(engine):
         quad(lambda t, p: p, 1_700_000_100, 1_700_000_160, one)
 
 
+NARROW = [(1e6 + 0.01, 1e6 + 0.05), (1e6 + 0.02, 1e6 + 0.01), (10**6, 1e6 + 0.05), (1e-50, 2e-50)]
+
+
+@each_engine
+@pytest.mark.parametrize(("a", "b"), NARROW)
+def test_limits_that_float32_would_round(engine, a, b):
+    def passed(p):
+        return quad(lambda t, p: p * t, a, b=b, params=p)
+
+    def captured(p):
+        return quad(lambda t, _: p * t, a, b)
+
+    p, slope = engine.array(np.float32(3)), (b - a) * (b + a) / 2
+    for integral in passed, captured:
+        assert_close(integral(p), 3 * slope, rtol=1e-6)
+        assert_close(engines.grad(engine, integral)(p), np.float32(slope), rtol=1e-6)
+
+
+@pytest.mark.slow
+@engines.each(engines.COMPILING)
+def test_such_limits_when_compiled(engine):
+    p = engine.array(np.float32(3))
+    for a, b in NARROW[:2]:
+        integral = engine.compile(lambda p: quad(lambda t, p: p, a, b, p))  # noqa: B023
+        assert_close(integral(p), 3 * (b - a), rtol=1e-6)
+
+
+@engines.each(["torch", "jax"])
+def test_limits_that_half_precision_would_round(engine):
+    p = engine.array(np.float16(1))
+    assert_close(quad(lambda t, p: p, 100.1, 100.13, p), 0.03, rtol=1e-3)
+
+
+@engines.each(["torch", "autograd"])
+def test_limits_that_float32_holds_stay_in_it(engine):
+    p = engine.array(np.float32(1))
+    for a, b in (0.1, 0.3), (1e4, 1e4 + 0.5):
+        assert quad(lambda t, p: p * t, a, b, p).dtype == p.dtype
+
+
+@engines.each(["jax"])
+@pytest.mark.parametrize(("a", "b"), [*NARROW, np.float64(NARROW[0])])
+def test_limits_that_jax_has_no_room_for(engine, a, b):
+    p = engine.array(np.float32(1))
+    for integral in lambda p: quad(lambda t, p: p, a, b, p), lambda p: quad(lambda *_: p, a, b):
+        with engine.jax.enable_x64(False), pytest.raises(interop.RuleError, match="would round"):
+            engine.compile(integral)(p)
+
+
 def test_a_function_that_turns_complex():
     with pytest.raises(interop.RuleError, match="adding 0j"):
         quad(lambda t, _: np.emath.sqrt(t), -1, 3)

@@ -1,8 +1,10 @@
 """`quad`, and Leibniz's rule: the integral of the derivative, plus `f(b) db - f(a) da`."""
 
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -22,6 +24,9 @@ from .._solving import (
     require_repeated,
 )
 from ._adaptive import Integrand, Tolerance, integrate, middle_of
+from ._limits import kept_apart
+
+P = ParamSpec("P")
 
 
 class _Settings(NamedTuple):
@@ -29,7 +34,16 @@ class _Settings(NamedTuple):
     subject: str = "the integral"
 
 
-@interop.primitive
+class _Quad(interop.Primitive[P, Any]):
+    """An engine rounds Python's floats on the way into a primitive, so this looks at them first."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self.signature.bind(args, kwargs)
+        f, a, b, params = args
+        return super().__call__(f, *kept_apart(a, b, (f, params)), params, **kwargs)
+
+
+@functools.partial(_Quad, site=sys._getframe())
 def quad(
     f: Callable[[Any, Any], Any],
     a: Any,
@@ -51,7 +65,11 @@ def quad(
         max_steps: A limit on the panels tried, each of which calls `f` 34 times.
     """
     check_options("quad", rtol=rtol, atol=atol, max_steps=max_steps)
-    fn, (a, b) = bound_between("quad", f, params, a=a, b=b)
+    fn, ends = bound_between("quad", f, params, a=a, b=b)
+    # Only now do the arrays show that `f` has captured.
+    if (kept := kept_apart(a, b, fn))[0] is not a:
+        fn, ends = bound_between("quad", f, params, a=kept[0], b=kept[1])
+    a, b = ends
     if a.ndim or b.ndim:
         raise interop.RuleError(
             f"quad: the limits have the shapes {tuple(a.shape)} and {tuple(b.shape)}. Pass one "

@@ -1,12 +1,13 @@
 """The checker on PyTensor, and the library's functions whose examples it would pass over."""
 
 import numpy as np
+import pytensor.tensor as pt
 import pytest
 
 import interop
 import interop_conformance
 from interop.adapter import primitives_in
-from interop.rules import linalg
+from interop.rules import integrate, linalg
 from interop.tree import flatten, unflatten
 
 LIBRARY = primitives_in("interop.rules")
@@ -53,3 +54,9 @@ def test_the_checker_finds_a_wrong_rule():
     sin.partials(lambda y, x: 1.001 * np.cos(x), host=False)
     report = interop_conformance.check(sin, np.ones(2), engines="pytensor", checks=["vjp", "jvp"])
     assert [result.status for result in report.results] == ["fail", "fail"]
+
+
+def test_limits_of_quad_that_float32_would_round():
+    p = pt.scalar(dtype="float32")
+    y = integrate.quad(lambda t, p: p, 1e6 + 0.01, 1e6 + 0.05, p)
+    np.testing.assert_allclose(y.eval({p: np.float32(2)}, mode="FAST_COMPILE"), 0.08, rtol=1e-6)
