@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from interop import Array, RuleError
 from interop.adapter import Call, Pullback, linearize, pick, place, present, push
@@ -110,6 +111,12 @@ class RuleOp(Op):
                 raise RuleError(
                     f"a rule of {self.name} gave an output of shape {y.shape} where the function "
                     f"gives {aval.shape}: make the rule return the function's value"
+                )
+            if y is not None and jnp.iscomplexobj(y) and not jnp.iscomplexobj(aval):
+                raise RuleError(
+                    f"a rule of {self.name} gave a complex output where the function is declared "
+                    f"to give {aval.dtype}: make the rule return the function's value, or declare "
+                    "a complex output with out= of interop.primitive"
                 )
         cast = self.call.engine.cast
         return [y if y is None else cast(y, a.dtype) for y, a in zip(ys, self.traced.avals)]

@@ -129,6 +129,21 @@ def test_complex_output_of_real_input_must_be_declared_to_compile(engine):
         engine.compiled_grad(lambda x: part(phase(x)))(x)
 
 
+@each(["jax"])
+@pytest.mark.parametrize("declared", [{"signature": "(n)->(n)"}, {"out": lambda x: x}])
+def test_nor_is_a_rules_complex_value_made_real(engine, declared):
+    """The rule computes the value itself, so the host code never runs to be found out."""
+    phase = interop.primitive(lambda x: np.exp(1j * x), host=True, **declared)
+
+    @phase.frule(host=False)
+    def _(tangents, x):
+        y = interop.namespace(x).exp(1j * x)
+        return y, 1j * y * tangents[0]
+
+    with pytest.raises(RuleError, match="out="):
+        engine.compiled_grad(lambda x: engine.np.real(phase(x) ** 2))(engine.array(X))
+
+
 @each()
 @pytest.mark.parametrize(
     "pullback",
