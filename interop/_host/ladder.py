@@ -102,7 +102,9 @@ def slope(
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
         k += 1
 
-    is_rough = best.misfit > _largest(best.value) / _RATIO**4
+    allowed = _largest(best.value) / _RATIO**4
+    # With few digits the steps are long, and mere curvature parts two slopes by that much.
+    is_rough = (best.misfit > allowed) & ((best.error > allowed) | is_doubtful())
     is_rough &= best.misfit * best.step > accuracy ** (2 / 3) * _largest(first.size)
     is_lost = wanted & (is_rough | is_torn | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight

@@ -209,6 +209,19 @@ def test_accuracy_sets_the_step(engine):
 
 
 @each()
+@pytest.mark.parametrize("x", [[0.3, -0.7, 1.1], [2.04, -2.56, 0.42], [1.05, 1.78, -2.55]], ids=str)
+def test_curvature_over_the_long_steps_of_few_digits_is_no_jump(engine, x):
+    def formula(xp, x):
+        return xp.sin(x) * xp.sum(x * x)
+
+    f, x = black_box(lambda x: formula(np, x)), np.float32(x)
+    exact, double = grad(engine, lambda x: formula(engine.np, x)), engine.array(np.float64(x))
+    assert_close(grad(engine, grad(engine, f))(engine.array(x)), grad(engine, exact)(double), 3e-3)
+    inexact = black_box(lambda x: formula(np, x), accuracy=1e-5)
+    assert_close(grad(engine, inexact)(double), exact(double), 1e-4)
+
+
+@each()
 @each_mode
 def test_they_fill_in_an_argument_that_a_host_rule_lacks(engine, mode):
     power = interop.primitive(lambda x, k: x**k, host=True, elementwise=True).finite_differences()
