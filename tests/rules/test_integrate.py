@@ -229,6 +229,20 @@ def test_integer_limits(engine):
         quad(lambda t, p: p, 1_700_000_100, 1_700_000_160, one)
 
 
+@engines.each(["autograd"])
+def test_a_barely_integrable_derivative_needs_a_substitution(engine):
+    def in_t(s):
+        return quad(lambda t, s: t ** (s - 1) * engine.np.exp(-t), 0, INF, s)
+
+    def in_u(s):
+        return quad(lambda u, s: engine.np.exp(s * u - engine.np.exp(u)), -INF, INF, s)
+
+    s = np.array(0.01)
+    with pytest.raises(ConvergenceError, match="of a derivative"):
+        engines.grad(engine, in_t)(s)
+    assert_close(engines.grad(engine, in_u)(s), scipy.special.gamma(s) * scipy.special.digamma(s))
+
+
 NARROW = [(1e6 + 0.01, 1e6 + 0.05), (1e6 + 0.02, 1e6 + 0.01), (10**6, 1e6 + 0.05), (1e-50, 2e-50)]
 
 
