@@ -108,24 +108,19 @@ class Function:
         usage = Usage(primitive.traced_code, self.statics(), primitive.__module__)
         return self.is_as_called() and usage.repeats
 
-    def as_called(self, run: Callable[[Function], T]) -> T:
+    def as_called(
+        self, run: Callable[[Function], T], if_alike: Callable[[T, T], T] | None = None
+    ) -> T:
         """`run` of this function, on the state that it was called with or has itself written."""
         snapshot = self.snapshot
         if snapshot is None:
             return run(self)
-        edits = snapshot.edits()
-        try:
-            if not edits:
-                return run(self)
-            if not snapshot.can_undo(edits):
-                raise RuleError(
-                    f"{self.name} reads a compiled object that was edited after the call went into "
-                    "a PyTensor graph. Pass what changes as an argument, or build the graph again."
-                )
-            values = tuple(snapshot.values)
-            return snapshot.run_restored(lambda old: run(self._on(*old)), values, edits)[0]
-        finally:
-            snapshot.note_writes(edits)
+        values = tuple(snapshot.values)
+
+        def on(seen: Sequence[Any]) -> T:
+            return run(self if seen is values else self._on(*seen))
+
+        return snapshot.run(self.name, on, values, if_alike)
 
     def _on(self, primitive: Primitive[..., Any], captured: Any, *statics: Any) -> Function:
         other = Function()

@@ -16,9 +16,9 @@ from pytensor.tensor.exceptions import ShapeError
 
 from interop import Array, RuleError, Spec
 from interop.adapter import Flat
-from interop.adapter.staging import owned, tokens
+from interop.adapter.staging import if_repeated, owned, tokens
 from interop_pytensor._function import Function, engine_of_variables
-from interop_pytensor._numpy import read_only
+from interop_pytensor._numpy import evaluator, read_only
 from interop_pytensor._programs import (
     Again,
     Derivative,
@@ -105,7 +105,9 @@ class Operation(Op):  # type: ignore[misc]
         if kind == last and traced and self.function.is_as_called():
             results = owned(traced(list(inputs)))
         else:
-            results = self.function.as_called(lambda function: self._run(node, function, inputs))
+            results = self.function.as_called(
+                lambda function: self._run(node, function, inputs), self._if_alike
+            )
             if kind != last:
                 self._last = kind, None
             elif traced is None:  # Sizes that change with each run are not worth a trace.
@@ -118,6 +120,12 @@ class Operation(Op):  # type: ignore[misc]
         # PyTensor may overwrite what it is given. But a copy of a token keeps nothing alive.
         token = [results.pop()] if isinstance(self.program, Linearize) else []
         return self.held_to_types(node, owned(results)) + token
+
+    def _if_alike(self, first: list[Array], again: list[Array]) -> list[Array]:
+        count = len(first) - isinstance(self.program, Linearize)  # Tokens differ.
+        call = self.function.call_on(evaluator)
+        if_repeated(call, call.engine, first[:count], again)
+        return first
 
     def _traced(self, node: Apply, inputs: Sequence[Array]) -> Flat | None:
         program, function, choice = self.without_token(), self.function, self.function.choice()

@@ -136,7 +136,8 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
         return ()
     args, kwargs = site.arguments.build(tensors)
     try:
-        result = site.state.run(lambda _: engine.call(site.primitive, args, kwargs))
+        # It is traced, or runs before any edit, so it has reached nothing to refuse.
+        result = site.state.run(key, [], lambda _: engine.call(site.primitive, args, kwargs))
         leaves, structure = flatten(result)
     except Exception as error:
         from interop_torch import _dynamo

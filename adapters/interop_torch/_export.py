@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import Layout, Snapshot, Usage, frames_of
+from interop.adapter.staging import CompiledSnapshot, Layout, Usage, frames_of, if_repeated
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -55,15 +55,22 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
     is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves)
     if is_plain and not _reads_settings(primitive, frames_of([structure])):
         return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
-    values = [primitive, structure, *Layout(structure, leaves, places).leaves]
-    state = Snapshot(values, [primitive.__module__])
+    arguments = Layout(structure, leaves, places)
+    values = [primitive, structure, *arguments.leaves]
+    state = CompiledSnapshot(values, [primitive.__module__])
 
     def call(*xs: Any) -> Any:
         def run(old: list[Any]) -> Any:
             args, kwargs = Layout(old[1], old[2:], places).build(xs)
             return old[0](*args, **kwargs)
 
-        return state.run_restored(run, values, state.edits())[0]
+        def if_alike(first: Any, again: Any) -> Any:
+            call, _ = load_engine("torch").bind(primitive, *arguments.build(xs))
+            a, b = (list(filter(torch.is_tensor, flatten(y)[0])) for y in (first, again))
+            if_repeated(call, call.engine, a, b)
+            return first
+
+        return state.run(primitive.__name__, run, values, if_alike)
 
     return tracer.create_proxy("call_function", call, proxies, {})
 
@@ -95,7 +102,8 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
     primitive, arguments = call.primitive, (with_parameters(call.primitive, tuple(args)), kwargs)
     key = _portable_key(primitive, arguments)
     if key is None or _reads_settings(primitive):
-        local = key_for((primitive, arguments, call.state()), f"{call.name}:{primitive.__name__}")
+        state = CompiledSnapshot(call.reached(), [primitive.__module__])
+        local = key_for((primitive, arguments, state), f"{call.name}:{primitive.__name__}")
         key = local if key is None else f"{key}{_COMMENT}{local}"
     _pending[key] = call  # The caller needs to know the tree of the outputs.
     try:
@@ -146,8 +154,24 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
     return call.watching(*state) if state else call
 
 
+def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]:
+    """`fn` of the call, on the state that it was recorded in or has itself written."""
+    state, reached = call.snapshot, call.reached()
+    if not isinstance(state, CompiledSnapshot):
+        return fn(call)
+
+    def run(seen: list[Any]) -> list[Tensor]:
+        if seen is reached:
+            return fn(call)
+        ys = fn(old := call.on(seen))
+        call.output = old.output
+        return ys
+
+    return state.run(call.name, run, reached, lambda a, b: if_repeated(call, call.engine, a, b, a))
+
+
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
-    ys = _call_for(key, xs).value([x.detach() for x in xs])
+    ys = _as_recorded(_call_for(key, xs), lambda call: call.value([x.detach() for x in xs]))
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 
@@ -164,6 +188,7 @@ def _in_the_functions_order(
     kind = key, *call.output.paths()
     if kind not in _layouts:
         plain = _call_for(key, xs)
+        plain = plain.on_scratch() if plain.snapshot else plain  # So as not to take a step.
         plain.value([x.detach() for x in xs])
         _layouts[kind] = plain.output
     return _layouts[kind].gather(call.output.build(ys), [True] * len(ys))  # type: ignore[no-any-return]
@@ -172,7 +197,8 @@ def _in_the_functions_order(
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if not outlives_python(xs):
         call = _call_for(key, xs)
-        return _in_the_functions_order(key, call, xs, _apply.apply(call, xs))
+        ys = _as_recorded(call, lambda recorded: _apply.apply(recorded, xs))
+        return _in_the_functions_order(key, call, xs, ys)
     if in_functorch():
         raise UnsupportedError(
             f"torch cannot record {_call_for(key, xs).name} inside vmap or another transform of "

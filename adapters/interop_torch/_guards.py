@@ -35,13 +35,13 @@ class GraphState:
         if not self.values:
             return lambda: True
         snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.baked)
-        return lambda: not snapshot.edits()
+        return lambda: not snapshot.has_edits()
 
-    def run(self, fn: Callable[[set[Any]], T]) -> T:
+    def run(self, name: str, reached: Sequence[Any], fn: Callable[[set[Any]], T]) -> T:
         """`fn` of the edits so far. What that itself writes is no reason to compile again."""
         if self.snapshot is None:
             return fn(set())
-        before = self.snapshot.edits()
+        before = self.snapshot.before_run(name, reached)
         result = fn(before)
         self.snapshot.note_writes(before)
         if not before:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from interop import RuleError
-from interop.adapter.staging import CompiledSnapshot, Snapshot
+from interop.adapter.staging import CompiledSnapshot
 from interop_torch._guards import graph_state
 from interop_torch._internals import (
     as_outside_an_operator,
@@ -100,25 +100,19 @@ def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
 def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
     """What was edited since the graph began, as before its backward pass, is put back in copies."""
     function, state = find(key)
+    reached = function.reached()
 
     def run(edits: set[Any]) -> Any:
         if not edits:
             return function.run(xs)
-        reached = function.reached()
-        if any((id(x), None) in edits for x in Snapshot(reached, [function.home]).opaque_objects):
-            raise RuleError(
-                f"{function.name} reads state that changed after the forward pass, in a compiled "
-                "object that cannot be put back. Pass what changes as an argument."
-            )
         # Another call may since have filled a cache, or left its own state.
-        edits = edits | {(key, entry) for key, entry in state.snapshot.changes() if entry}
-        restored = state.snapshot.run_restored
-        ys, has_lost_writes = restored(lambda old: function.on(old).run(xs), reached, edits)
+        restored, changes = state.snapshot.run_restored, state.snapshot.changes()
+        ys, has_lost_writes = restored(lambda old: function.on(old).run(xs), reached, changes)
         if has_lost_writes:
             function.run(xs)  # For its writes alone, as a pullback is.
         return ys
 
-    return as_outside_an_operator(state.run, run)  # type: ignore[no-any-return]
+    return as_outside_an_operator(state.run, function.name, reached, run)  # type: ignore[no-any-return]
 
 
 library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))

@@ -12,8 +12,9 @@ from interop._call.engine import Autodiff
 from interop._call.names import name_of
 from interop._call.plan import Plan
 from interop._state.compiled import CompiledSnapshot
+from interop._state.graph import Change
 from interop._state.origins import is_stateless
-from interop._state.snapshot import Change, Snapshot, snapshot_of
+from interop._state.snapshot import Snapshot, snapshot_of
 from interop._state.usage import Usage
 from interop._values.layout import Layout
 from interop._values.trees import flatten, leaf_paths
@@ -59,8 +60,11 @@ class Call:
 
     def run(self, code: Callable[..., Any], xs: Sequence[Array], *leading: Any) -> Any:
         """The function, a rule or an option, on this call's arguments as they first were."""
-        if self.snapshot is not None and (edits := self.snapshot.edits()):
-            return self.as_it_was(edits, lambda call: call.run(code, xs, *leading))
+        if self.snapshot is not None:
+            if isinstance(self.snapshot, CompiledSnapshot):
+                self.snapshot.refuse_hidden_edits(self.name)
+            if edits := self.snapshot.edits():
+                return self.as_it_was(edits, lambda call: call.run(code, xs, *leading))
         args, kwargs = self.plan.arguments(xs)
         if self._old_code:
             code = self._old_code.get(id(code), code)

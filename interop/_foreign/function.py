@@ -16,9 +16,8 @@ from interop._base.discovery import owner_name, running
 from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec
 from interop._state.contents import Contents, readers
-from interop._state.graph import Graph
+from interop._state.graph import Graph, needs_no_watch
 from interop._state.reversible import Reversible
-from interop._state.snapshot import needs_no_watch
 from interop._state.writes import is_tracked
 from interop._values.layout import SINGLE, Layout
 from interop._values.trees import flatten

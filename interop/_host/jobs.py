@@ -95,17 +95,17 @@ class HostJob(ABC):
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
         while_tracing = snapshot.edits()
-        may_step = bool(while_tracing) and type(self) is not PullJob and self.call.carries_state()
+        is_old = bool(while_tracing) or snapshot.is_of_copies
+        may_step = is_old and type(self) is not PullJob and self.call.carries_state()
 
         def run(arrays: list[Array]) -> list[Array]:
-            edits = snapshot.edits()
-            if not edits or (type(self) is PullJob and not while_tracing):
+            edits = snapshot.before_run(self.call.name)
+            if not (edits or snapshot.is_of_copies) or (type(self) is PullJob and not is_old):
                 results = live.run(arrays, True)
-            elif not snapshot.can_undo(edits):
-                raise _edited_since(self.call)
             else:
                 scratch = self.for_call(self.call.on_scratch())
-                results = scratch.run(arrays, True)
+                with snapshot.using_copies():
+                    results = scratch.run(arrays, True)
                 if may_step:  # What it writes there is dropped, so the next run must not need it.
                     results = self._if_alike(results, scratch.run(arrays, True))
                 if not (edits <= while_tracing or type(self) is PullJob):

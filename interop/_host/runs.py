@@ -21,6 +21,7 @@ from interop._host.loans import Loan
 from interop._modes.forward import push_on
 from interop._modes.pullback import Pullback
 from interop._modes.reverse import linearize_on
+from interop._state.hidden import before_host_code
 
 
 def value(call: Call, xs: list[Array]) -> list[Array]:
@@ -32,6 +33,7 @@ def value(call: Call, xs: list[Array]) -> list[Array]:
         if primitive.ufunc is not None and primitive.contract is None:  # It writes to no argument.
             y = run_users_code(call, NUMPY, call.run, _threaded(primitive.ufunc, run_ufunc), xs)
             return [np.asarray(value) for value in output_arrays(call, NUMPY, y, xs)]
+        before_host_code()
         # One row of Numba's gufunc would find what another had left in an argument that they share.
         loan = Loan(call, xs, watched=hasattr(primitive.fn, "gufunc_builder"))
         try:
@@ -59,6 +61,7 @@ def push(
     call: Call, rule: Rule, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The outputs, and a tangent for each that is inexact."""
+    before_host_code()
     operands, moves = Loan(call, xs, watched=True), Loan(call, tangents, watched=True)
     try:
         ys, dys = push_on(call, rule, NUMPY, operands.arrays, moves.arrays)
@@ -72,6 +75,7 @@ def push(
 
 def linearize(call: Call, rule: Rule, xs: list[Array]) -> tuple[list[Array], HostResidual]:
     """The outputs, and what the backward pass needs."""
+    before_host_code()
     kept = HostResidual()
     kept.location = rule.location
     kept.loan = loan = Loan(call, xs, watched=True)
@@ -97,6 +101,7 @@ class HostResidual:
 
     def pull(self, cotangents: Sequence[Array], needs: Sequence[bool]) -> list[Array]:
         """A new array for each operand in `needs`, and None for the others."""
+        before_host_code()
         pullback, code = self.pullback, (self.location, "pullback")
         given = Loan(pullback.call, cotangents, watched=True)
         try:

@@ -14,7 +14,7 @@ from interop._state.contents import Cell, Editable, Scope, readers
 from interop._state.graph import Graph
 from interop._state.origins import is_stateless, names_in
 from interop._state.templates import Template
-from interop._state.writes import Write, arrays_within, is_same
+from interop._state.writes import SETTINGS, Write, arrays_within, is_same
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,13 @@ def _keep(writes: list[Write]) -> None:
     for write in writes:
         made = write.contents.entries()
         for key, present in write.contents.again(write.original).entries().items():
-            if type(present) in _SETTINGS and (id(write.original), key) not in written:
+            if type(present) in SETTINGS and (id(write.original), key) not in written:
                 is_safe = is_safe and is_same(present, made.get(key))
     for write in writes:
         if write.is_increment:
             write.add()
         elif is_safe:
             write.assign()
-
-
-_SETTINGS = (type(None), bool, int, float, str)
 
 
 def closure(fn: Callable[..., Any]) -> Callable[..., Any]:

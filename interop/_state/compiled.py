@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
-from collections.abc import Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from interop._base.errors import RuleError
-from interop._state.graph import Node
-from interop._state.snapshot import Change, Snapshot
+from interop._state import arrays
+from interop._state.graph import Change, Node
+from interop._state.hidden import Hidden
+from interop._state.snapshot import Snapshot, on_copies
+from interop._state.usage import Usage
+
+T = TypeVar("T")
 
 
 class _Written(set[Any]):
@@ -28,18 +31,16 @@ class CompiledSnapshot(Snapshot):
         self, values: Sequence[Any], homes: Sequence[str], baked: Mapping[Change, str] = {}
     ) -> None:
         super().__init__(values, homes)
-        self._memory = {id(x): (x, old) for x in self.opaque_objects if (old := _bytes(x))}
-        keys = [*(id(node.value) for node in self._editable), *self._arrays, *self._memory]
+        self._hidden = self._watch_hidden_state()
+        keys = [*(id(node.value) for node in self._editable), *self._arrays]
         self._written = {key: _written.setdefault(key, _Written()) for key in keys}
         self._baked = {change: name for change, name in baked.items() if change[0] in self._written}
         self._has_run = False
+        self.is_of_copies = on_copies.get()
+        """If so it holds old state, beside objects that calls on the new state write to."""
 
-    def changes(self) -> set[Change]:
-        found = super().changes()
-        for key, (value, old) in self._memory.items():
-            if _bytes(value) != old:
-                found.add((key, None))
-        return found
+    def _watch_hidden_state(self) -> Hidden | None:
+        return Hidden(self.values, self.homes) if self.may_hide_state else None
 
     def edits(self) -> set[Change]:
         changes = self.changes()
@@ -47,8 +48,46 @@ class CompiledSnapshot(Snapshot):
             (key, entry) for key, entry in changes if entry not in self._written[key]
         }
 
-    def can_undo(self, edits: set[Change]) -> bool:
-        return not any(key in self._memory for key, _ in edits)
+    def has_edits(self) -> bool:
+        """Of any kind, also those that cannot be undone in a copy."""
+        return bool(self.edits() or (self._hidden and self._hidden.edits()))
+
+    def refuse_hidden_edits(self, name: str) -> None:
+        if self._hidden and self._hidden.edits():
+            raise _cannot_put_back(name)
+
+    def before_run(self, name: str, reached: Sequence[Any] | None = None) -> set[Change]:
+        """The edits that copies can undo. Any other is refused, if `reached` code can see it."""
+        hidden = self._hidden and self._hidden.before_run()
+        if hidden and (reached is None or Hidden(reached, self.homes).holds_any(hidden)):
+            raise _cannot_put_back(name)
+        return self.edits()
+
+    def run(
+        self,
+        name: str,
+        fn: Callable[[Any], T],
+        value: Any,
+        if_alike: Callable[[T, T], T] | None = None,
+    ) -> T:
+        """`fn` of `value`, on the state that it was traced with or has itself written.
+
+        Beside an edit its writes are dropped, so the next run must not need them. If it may,
+        `if_alike` is given two results in a row, and returns the first.
+        """
+
+        def on_old(old: Any) -> T:
+            result = fn(old)
+            if if_alike and Usage(self.values, [], *self.homes, whole=True).carries_state:
+                return if_alike(result, fn(old))
+            return result
+
+        edits = self.before_run(name)
+        try:
+            # What another call has written since may be a cache of the new state.
+            return self.run_restored(on_old, value, self.changes())[0] if edits else fn(value)
+        finally:
+            self.note_writes(edits)
 
     @property
     def may_be_written(self) -> bool:
@@ -60,6 +99,8 @@ class CompiledSnapshot(Snapshot):
         for key, entry in self.edits() - before:
             self._written[key].add(entry)
         self._has_run = True
+        if self._hidden:
+            self._hidden.after_run()
         for (key, entry), name in self._baked.items():
             if entry in self._written[key]:
                 what = repr(name.lstrip(".")) if name else "a static argument"
@@ -74,14 +115,14 @@ class CompiledSnapshot(Snapshot):
         for at, (value, contents) in enumerate(self._editable):
             if self._written[id(value)]:
                 self._editable[at] = self.nodes[id(value)] = Node(value, contents.again(value))
+        for key, saved in self._arrays.items():
+            if self._written[key]:
+                self._arrays[key] = arrays.save(saved.array) or saved
 
 
-def _bytes(value: Any) -> bytes | None:
-    """The memory of a compiled object, if it shows it, or the settings that one thread has."""
-    if isinstance(value, ContextVar | threading.local):
-        held = [value.get(None)] if isinstance(value, ContextVar) else vars(value).values()
-        return repr([part for part in held if isinstance(part, bool | float | str)]).encode()
-    try:
-        return memoryview(value).tobytes()
-    except (TypeError, ValueError):
-        return None
+def _cannot_put_back(name: str) -> RuleError:
+    return RuleError(
+        f"{name} is random, or reads state that changed after the call was traced, in a compiled "
+        "object or another package, where it cannot be put back. Pass what changes as an array "
+        "argument, or trace the function again."
+    )

@@ -220,10 +220,6 @@ class Dict(Instance):
     def read_items(self, value: Any) -> Sequence[Any]:
         return *self.base.keys(value), *self.base.values(value)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self.items(self.parts)
-
     def _pairs(self, parts: Sequence[Any]) -> dict[Any, Any]:
         items = self.items(parts)
         return {(key,): item for key, item in zip(items, items[len(items) // 2 :])}
@@ -341,18 +337,6 @@ def _read_partial(fn: Any) -> Contents:
         return copy
 
     return Contents(make, (fn.func, fn.keywords, *fn.args))
-
-
-def cached_by(fn: Any) -> list[Any]:
-    """The function under `functools.cache` or `lru_cache`, and its results so far."""
-    held = gc.get_referents(fn)
-    parts = [part for each in held for part in (each.values() if type(each) is dict else [each])]
-    return [part for part in parts if part is not type(fn)]
-
-
-def read_cached(fn: Any) -> Contents:
-    """A copy starts with an empty cache, since the results depend on what the function reads."""
-    return Contents(functools.lru_cache(**fn.cache_parameters()), (fn.__wrapped__,))
 
 
 def _read_builtin(fn: Any) -> Contents | Kind:
@@ -553,7 +537,9 @@ def _inert_bases() -> tuple[type, ...]:
 
 
 def is_engines_own(value: Any) -> bool:
-    """Whether this is machinery of an engine, such as a traced program, and not a network."""
+    """Whether this is machinery of an engine, such as a traced program, and not a network, or a
+    wrapper that runs its function at each call, as `jax.custom_jvp` does."""
     kind = type(value)
-    is_internal = is_engine_internal(kind.__module__)
-    return is_internal and not owner_name(kind) and not hasattr(kind, "forward")
+    if not is_engine_internal(kind.__module__) or owner_name(kind) or hasattr(kind, "forward"):
+        return False
+    return not (callable(value) and "fun" in getattr(value, "__dict__", ()))

@@ -45,7 +45,11 @@ def with_frames(structure: Structure, pairs: Iterable[tuple[Any, Any]]) -> Struc
 
 
 def read_tree(tree: Any, whole: bool) -> Contents:
-    """An engine's container by its leaves, and if `whole` by its frames too."""
+    """An engine's container by its leaves, and if `whole` by its frames too.
+
+    A walk that only lifts arrays leaves them out: it would copy JAX's programs, which are known by
+    their identity.
+    """
     leaves, structure = flatten(tree)
     frames, count = frames_of([structure]) if whole else [], len(leaves)
 

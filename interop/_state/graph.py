@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+from interop._state import constants
 from interop._state.contents import (
     INERT_TYPES,
     Class,
@@ -17,9 +18,8 @@ from interop._state.contents import (
     Members,
     Scope,
     TreeClass,
-    cached_by,
     has_attributes,
-    read_cached,
+    is_engines_own,
     reader_for,
     readers,
 )
@@ -37,6 +37,10 @@ from interop._state.origins import (
     package,
     reads_files,
 )
+from interop._state.references import WEAK, Cached, read_weak
+
+Change: TypeAlias = tuple[int, Any]
+"""The id of an object, and the entry of it that differs; None for the whole of it."""
 
 _MOST_FOREIGN_CODE = 500
 """Functions, classes and modules. A large package leads to all the others, and to test those at
@@ -46,6 +50,10 @@ each call would cost more than compiling gains."""
 class Node(NamedTuple):
     value: Any
     contents: Contents
+
+
+def needs_no_watch(value: Any) -> bool:
+    return id(value) in constants.declared or is_engines_own(value)
 
 
 class Graph:
@@ -77,6 +85,8 @@ class Graph:
         self.classes: list[type] = []
         self.has_numbers = False
         self.opaque_objects: list[Any] = []
+        self.ends: list[Any] = []
+        """The code objects, and whatever else the walk has met that has no contents."""
         self.generators: list[Any] = []
         self.is_random = False
         self.has_unread_code = False
@@ -119,7 +129,9 @@ class Graph:
                 contents: Any = reader if isinstance(reader, Kind) else reader(value)
                 if type(contents) is Kind:
                     contents = self._note(value, contents)
-                if contents is not None:
+                if contents is None:
+                    self.ends.append(value)
+                else:
                     self._add(Node(value, contents))
         pending.clear()
 
@@ -140,17 +152,17 @@ class Graph:
             if self._code and has_attributes(value):
                 self.opaque_objects.append(value)
         elif kind is Kind.OPAQUE:
+            if self._code and type(value) in WEAK:
+                return read_weak(value)
             self.opaque_objects.append(value)
         elif kind is Kind.RANDOM:
             self.generators.append(value)
             self.is_random = True
         elif kind is Kind.COMPILED:
             if not is_stateless(getattr(value, "__module__", None)):
-                self.has_unread_code = True
-                self.has_compiled_code |= not hasattr(value, "cache_info")
-            if self._code and hasattr(value, "cache_info") and self.has_unread_code:
-                self._pending += cached_by(value)
-                return read_cached(value) if hasattr(value, "cache_parameters") else None
+                if self._code and hasattr(value, "cache_parameters"):
+                    return Cached(value)
+                self.has_unread_code = self.has_compiled_code = True
         elif kind is Kind.ENGINE_TREE:
             return read_tree(value, whole=self._code)
         elif kind is Kind.TREE_CLASS and self._code:

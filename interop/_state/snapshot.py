@@ -7,28 +7,29 @@ after that copies that hold the old contents.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from interop._state import arrays, constants
+from interop._base.errors import RuleError
+from interop._state import arrays
 from interop._state.arrays import SavedArray
-from interop._state.contents import Dict, Editable, Globals, Instance, is_engines_own
-from interop._state.graph import Graph
+from interop._state.contents import ABSENT, Contents, Editable, Globals, Instance
+from interop._state.graph import Change, Graph, Node, needs_no_watch
+from interop._state.references import Cached
 from interop._state.templates import Template
-from interop._state.writes import changed_keys, is_tracked
+from interop._state.usage import Usage
+from interop._state.writes import Write, changed_keys, is_tracked
 
 T = TypeVar("T")
 
-Change: TypeAlias = tuple[int, Any]
-"""The id of an object, and the entry of it that differs; None for the whole of it."""
-
-
-def needs_no_watch(value: Any) -> bool:
-    return id(value) in constants.declared or is_engines_own(value)
+on_copies = ContextVar("interop.on_copies", default=False)
+"""Whether code is running on copies of old state."""
 
 
 class Snapshot:
@@ -89,23 +90,80 @@ class Snapshot:
     ) -> tuple[T, bool]:
         """`fn` of `value`, with a copy for each object that has one of `changes` or leads to one.
 
-        Also whether anything is lost that it wrote to those. If it only counts or logs, nothing is.
+        Also whether anything is lost that it wrote. If it only counts or logs, nothing is.
         """
-        # An empty dict may be a cache. Shared, it would mix what the old and new state give.
-        caches = {id(x) for x, read in self._editable if isinstance(read, Dict) and read.is_empty}
-        template, groups = self._template(value, caches | {key for key, _ in changes})
-        copies = [copy for group in groups for copy in arrays.old_copies(group)]
-        restored, writes = template.lend(copies)
-        result = fn(restored)
-        written = [write for write in writes() if id(write.original) in self.nodes]
-        saved = itertools.chain(*groups)
-        if any(each.differs(copy) for each, copy in zip(saved, copies)) or not all(
-            w.is_increment for w in written
-        ):
+        before, stale = self.changes(), {key for key, _ in changes}
+        while True:
+            result, written, has_written_arrays = self._run_on_copies(fn, value, stale)
+            # What it computes from the old state, such as a cached factor, is wrong beside the new.
+            # But compiled code may point into an array, which must then stay the caller's own.
+            leaked = self.changes() - before
+            if self.may_hide_state:
+                leaked = {(key, entry) for key, entry in leaked if key not in self._arrays}
+            keys = {key for key, _ in leaked} - stale
+            shared = list(self._writes(leaked))
+            if not keys or (len(shared) == len(leaked) and self._are_tallies(value, shared)):
+                break
+            self._undo(leaked)
+            stale |= keys
+        if has_written_arrays or not self._are_tallies(value, written):
             return result, True
         for write in written:
             write.add()
         return result, False
+
+    def _run_on_copies(
+        self, fn: Callable[[Any], T], value: Any, stale: set[int]
+    ) -> tuple[T, list[Write], bool]:
+        """Also its writes to the copies of objects, and whether it has written to any of arrays."""
+        template, groups = self._template(value, stale)
+        saved = list(itertools.chain(*groups))
+        copies = [copy for group in groups for copy in arrays.old_copies(group)]
+        restored, writes = template.lend(copies)
+        with self.using_copies(saved):
+            result = fn(restored)
+        written = [write for write in writes() if id(write.original) in self.nodes]
+        return result, written, any(each.differs(copy) for each, copy in zip(saved, copies))
+
+    @contextlib.contextmanager
+    def using_copies(self, saved: Sequence[SavedArray] | None = None) -> Iterator[None]:
+        """For a block that has copies of these arrays, or of all, in place of the originals."""
+        saved = list(self._arrays.values()) if saved is None else saved
+        originals = [arrays.save(each.array) for each in saved if self.may_hide_state]
+        mark = on_copies.set(True)
+        try:
+            yield
+        finally:
+            on_copies.reset(mark)
+        if any(each.has_changed() for each in originals if each):
+            raise RuleError(
+                "a primitive reads state that changed, and cannot run on a copy of the old, since "
+                "its compiled code points into an array. Pass what changes as an array argument."
+            )
+
+    def _are_tallies(self, value: Any, writes: Sequence[Write]) -> bool:
+        """Whether they only count or log, where the code in `value` does not read."""
+        if not (writes and all(write.is_increment for write in writes)):
+            return not writes
+        read = Usage([value], [], *self.homes, whole=True).entries()
+        return not any((id(write.original), write.key) in read for write in writes)
+
+    def _writes(self, changes: set[Change]) -> Iterator[Write]:
+        """Those of `changes` that are to an entry of an object."""
+        then: Any
+        for key, entry in changes:
+            if entry is not None and key in self.nodes:
+                value, then = self.nodes[key]
+                was, now = (each.entries().get(entry, ABSENT) for each in (then, then.again(value)))
+                yield Write(value, then, entry, was, now)
+
+    def _undo(self, changes: set[Change]) -> None:
+        """Take `changes` back in the objects themselves."""
+        for write in list(self._writes(changes)):
+            write.contents.put(write.original, write.key, write.was)
+        for key, _ in changes:
+            if key in self._arrays:
+                self._arrays[key].put_back()
 
     def scratch(self, value: Any) -> Any:
         """A copy of `value` as it was, from which no write reaches the originals."""
@@ -120,8 +178,9 @@ class Snapshot:
 
     def _template(self, value: Any, stale: set[int]) -> tuple[Template, list[list[SavedArray]]]:
         """For copies of `value` with the `stale` objects as they were, and the arrays it needs."""
-        known = {key: node for key, node in self.nodes.items() if key in stale}
+        known = {k: node for k, node in self.nodes.items() if k in stale or type(node[1]) is Cached}
         graph = Graph([value], needs_no_watch, code=True, homes=self.homes, known=known)
+        _tie_ids(graph)
         reached = [self._arrays[id(x)] for x in graph.arrays if id(x) in self._arrays]
         groups = [
             group
@@ -130,6 +189,15 @@ class Snapshot:
         ]
         originals = [saved.array for group in groups for saved in group]
         return Template(value, graph, originals, stale, keeps_originals=True), groups
+
+
+def _tie_ids(graph: Graph) -> None:
+    """An `id` that is stored, as the key of a table is, becomes that of the object's copy."""
+    objects = {id(x): x for x in graph.arrays} | {k: node.value for k, node in graph.nodes.items()}
+    for _, contents in list(graph.nodes.values()):
+        for part in contents.parts:
+            if type(part) is int and part in objects:
+                graph.nodes[id(part)] = Node(part, Contents(id, [objects[part]]))
 
 
 _pending: weakref.WeakValueDictionary[Any, Snapshot] = weakref.WeakValueDictionary()

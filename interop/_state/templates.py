@@ -16,7 +16,10 @@ from interop._state.contents import (
     readers,
 )
 from interop._state.graph import Graph
+from interop._state.references import Cached
 from interop._state.writes import Write, changed_keys
+
+_KEYED = Dict, Set, Cached
 
 
 class _Step(NamedTuple):
@@ -69,7 +72,7 @@ class Template:
         self._root = slot_of(value)
         editable = [step for step in self._steps if isinstance(step.contents, Editable)]
         # A key's hash may depend on its attributes.
-        self._fills = sorted(editable, key=lambda step: isinstance(step.contents, Dict | Set))
+        self._fills = sorted(editable, key=lambda step: isinstance(step.contents, _KEYED))
 
     def restore(self, arrays: Iterable[Any]) -> Any:
         """A copy of the value that holds `arrays`."""

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from interop._state.contents import Class, Editable, Instance, Items, Scope
-from interop._state.graph import Graph, Node
+from interop._state.exterior import Exterior
+from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
 from interop._state.origins import is_stateless
-from interop._state.snapshot import Change, needs_no_watch
 
 _HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
 """The methods that engines call."""
@@ -28,12 +28,12 @@ class Usage(Graph):
     """
 
     def __init__(
-        self, code: Sequence[Any], statics: Sequence[Any], home: str, whole: bool = False
+        self, code: Sequence[Any], statics: Sequence[Any], *homes: str, whole: bool = False
     ) -> None:
         self._whole = whole
         self.names, self._statics = Names(), statics if code else []
         self._unnamed: list[tuple[str, Any]] = []
-        super().__init__([*code, *self._statics], needs_no_watch, code=True, homes=[home])
+        super().__init__([*code, *self._statics], needs_no_watch, code=True, homes=homes)
 
     @property
     def reads_unseen_state(self) -> bool:
@@ -122,7 +122,9 @@ class Usage(Graph):
         held = contents.parts[contents.needs :] if isinstance(contents, Editable) else ()
         makers = [vars(part).get("__init__") for part in held if isinstance(part, type)]
         self._pending += [maker for maker in makers if type(maker) is FunctionType]
-        if type(contents) is Class or (type(contents) is Instance and _is_all_users(type(value))):
+        if isinstance(contents, Class | Exterior) or (
+            type(contents) is Instance and _is_all_users(type(value))
+        ):
             self.nodes[id(value)] = node
             self._pending += contents.parts[: contents.needs]
             self._unnamed += contents.entries().items()

@@ -12,6 +12,8 @@ from interop._base.discovery import loaded, owner_name
 from interop._state.contents import ABSENT, Editable, Items, are_identical
 from interop._state.graph import Graph
 
+SETTINGS = type(None), bool, int, float, str
+
 
 class Write(NamedTuple):
     """One entry of a copy of `original` that `was` one value and `now` is another."""
@@ -53,7 +55,9 @@ def changed_keys(before: Editable, after: Editable) -> list[Any]:
 def is_same(a: Any, b: Any) -> bool:
     if type(a) is Items and type(b) is Items:
         return len(a) == len(b) and all(map(is_same, a, b))
-    return a is b or (type(a) is type(b) and type(a) in (int, float, str) and repr(a) == repr(b))
+    if type(a) is bytes and type(b) is bytes:
+        return a == b
+    return a is b or (type(a) is type(b) and type(a) in SETTINGS and repr(a) == repr(b))
 
 
 def arrays_within(value: Any) -> list[Any]:

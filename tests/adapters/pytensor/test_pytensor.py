@@ -3,6 +3,7 @@
 import collections
 import subprocess
 import sys
+import types
 
 import numpy as np
 import pytensor
@@ -15,6 +16,7 @@ from pytensor.graph import vectorize_graph
 
 import interop
 import interop_pytensor
+import places
 from graphs import (
     HAS_JAX,
     PYTHON,
@@ -419,3 +421,39 @@ pt.grad(linalg.eigh(a)[0].sum(), a).eval({a: [[1.0]]}, mode=pytensor.compile.Mod
 assert not {"jax", "interop_pytensor._numba"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def _value_and_slope(place, host_rule):
+    x = pt.vector()
+    y = places.scaled_twice(place, host_rule)[1](x)
+    return pytensor.function([x], [y, pytensor.grad(y.sum(), x)], mode=PYTHON)(X)
+
+
+@pytest.mark.parametrize("host_rule", [False, True])
+@pytest.mark.parametrize("place", places.COPIED.values(), ids=places.COPIED)
+def test_a_setting_that_can_be_copied(place, host_rule):
+    assert_close(_value_and_slope(place, host_rule), [5 * X, np.full(3, 5.0)])
+
+
+@pytest.mark.parametrize("host_rule", [False, True])
+@pytest.mark.parametrize("place", places.HIDDEN.values(), ids=places.HIDDEN)
+def test_a_setting_that_cannot(place, host_rule):
+    with pytest.raises(RuleError, match="reads state that changed"):
+        _value_and_slope(place, host_rule)
+
+
+def test_a_stepper_beside_an_edit():
+    clock = types.SimpleNamespace(t=0.0, k=2.0)
+
+    @interop.primitive(host=True, out=lambda x: x)
+    def step(x):
+        clock.t += 1
+        return clock.k * clock.t * x
+
+    x = pt.vector()
+    f = pytensor.function([x], step(x), mode=PYTHON)
+    for t in 1, 2, 3:
+        assert_close(f(X), 2 * t * X)
+    clock.k = 3.0
+    with pytest.raises(RuleError, match="reads state that changed"):
+        f(X)

@@ -6,8 +6,6 @@ import ctypes
 import enum
 import functools
 import inspect
-import os
-import threading
 import tracemalloc
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -652,76 +650,6 @@ def test_a_pullback_that_memoizes(engine, memo):
         _, pullback = engine.vjp(engine.compile(f), x)
         for _ in range(2):
             assert_close(pullback(x), X * (np.cos(X) + 3 * X**2))
-
-
-def a_row():
-    table = np.ones(2, [("k", float)])
-    row = table[0]
-    return lambda: row["k"], table["k"].fill
-
-
-def an_attribute_of(make):
-    def reader_and_writer():
-        holder = make()
-        return lambda: holder.k, lambda k: setattr(holder, "k", k)
-
-    return reader_and_writer
-
-
-def behind_a_ufunc():
-    settings = {}
-    read = np.frompyfunc(lambda name: settings[name], 1, 1)
-    return lambda: read("k"), lambda k: settings.update(k=k)
-
-
-def in_a_package():
-    package = types.ModuleType("package")
-    package.__file__ = "site-packages/package.py"
-    return lambda: package.k, lambda k: setattr(package, "k", k)
-
-
-def in_a_singleton():
-    config = functools.cache(lambda: types.SimpleNamespace())
-    return lambda: config().k, lambda k: setattr(config(), "k", k)
-
-
-class ByItsOwnName:
-    def read(self):
-        return __class__.k
-
-
-ODD_PLACES = {
-    "package": in_a_package,
-    "singleton": in_a_singleton,
-    "__class__": lambda: (ByItsOwnName().read, lambda k: setattr(ByItsOwnName, "k", k)),
-    "environment": lambda: (lambda: float(os.environ["K"]), lambda k: os.environ.update(K=str(k))),
-    "row": a_row,
-    "thread": an_attribute_of(type("Worker", (threading.Thread,), {})),
-    "float": an_attribute_of(type("Quantity", (float,), {})),
-    "enum": an_attribute_of(lambda: enum.Enum("Mode", "A", module=__name__).A),
-    "ufunc": behind_a_ufunc,
-    "globals": lambda: (lambda: globals()["GAIN"], lambda k: globals().update(GAIN=k)),
-}
-
-
-@each()
-@pytest.mark.parametrize("place", ODD_PLACES.values(), ids=ODD_PLACES)
-def test_a_setting_in_an_odd_place_is_never_read_too_late(engine, place):
-    read, write = place()
-    scale = interop.primitive(lambda x: read() * x)
-    scale.rrule(lambda x: (read() * x, lambda dy: read() * dy))
-
-    def total(x):
-        write(1.0)
-        first = scale(x)
-        write(2.0)
-        return first + scale(x)
-
-    if place is ODD_PLACES["thread"]:
-        assert_close(grad(engine, total)(engine.array(X)), np.full(3, 3.0))
-    else:
-        with pytest.raises(RuleError, match=CHANGED):
-            grad(engine, total)(engine.array(X))
 
 
 @each()

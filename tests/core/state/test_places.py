@@ -1,0 +1,166 @@
+"""A setting that is edited between two calls gives the right value or an error, in every mode."""
+
+import ctypes
+import functools
+import types
+
+import numpy as np
+import pytest
+
+import interop
+import places
+from engines import NAMES, assert_close, each, grad, load, to_numpy
+
+X = np.array([0.3, 0.7, 1.1])
+CHANGED = "random, or reads state that changed"
+CASES = [(name, "eager") for name in NAMES] + [("jax", "compiled")]
+CASES += [pytest.param("torch", mode, marks=pytest.mark.slow) for mode in ("compiled", "exported")]
+
+
+def in_each_mode(test):
+    test = pytest.mark.parametrize("host_rule", [False, True])(test)
+    return pytest.mark.parametrize(("name", "mode"), CASES)(test)
+
+
+def exported(engine, fn):
+    class Module(engine.torch.nn.Module):
+        def forward(self, x):
+            return fn(x)
+
+    return engine.torch.export.export(Module(), (engine.array(X),)).module()
+
+
+def slope(name, mode, place, host_rule):
+    engine = load(name)
+    scale, total = places.scaled_twice(place, host_rule)
+    if mode == "exported":
+        total = exported(engine, total)
+    elif mode == "compiled" and name == "jax":
+        total = engine.compile(total)
+    elif mode == "compiled":
+        total = functools.partial(total, call=engine.compile(lambda x: scale(x)))
+    return to_numpy(grad(engine, total)(engine.array(X)))
+
+
+@in_each_mode
+@pytest.mark.parametrize("place", places.COPIED.values(), ids=places.COPIED)
+def test_a_setting_that_can_be_copied(name, mode, place, host_rule):
+    assert_close(slope(name, mode, place, host_rule), np.full(3, 5.0))
+
+
+@in_each_mode
+@pytest.mark.parametrize("place", places.HIDDEN.values(), ids=places.HIDDEN)
+def test_a_setting_that_cannot(name, mode, place, host_rule):
+    with pytest.raises(Exception, match=CHANGED):
+        slope(name, mode, place, host_rule)
+
+
+@in_each_mode
+def test_a_setting_of_an_installed_package(name, mode, host_rule):
+    if (name, mode, host_rule) == ("torch", "compiled", False):  # As Dynamo does, it looks inside.
+        assert_close(slope(name, mode, places.in_a_package, host_rule), np.full(3, 5.0))
+    else:
+        with pytest.raises(Exception, match=CHANGED):
+            slope(name, mode, places.in_a_package, host_rule)
+
+
+@in_each_mode
+@pytest.mark.parametrize("wrapper", ["Partial", "custom_jvp"])
+def test_a_setting_behind_a_wrapper_of_jax(name, mode, host_rule, wrapper):
+    jax = pytest.importorskip("jax")
+
+    def place():
+        settings = places.Settings()
+        read = functools.partial(lambda s: s.k, settings)
+        if wrapper == "Partial":
+            return jax.tree_util.Partial(read), places.setter(settings)
+        read = jax.custom_jvp(lambda: settings.k)
+        read.defjvp(lambda *_: None)
+        return lambda: float(read()), places.setter(settings)
+
+    assert_close(slope(name, mode, place, host_rule), np.full(3, 5.0))
+
+
+@each()
+@pytest.mark.parametrize("kind", [name for name in places.COPIED if "memo" in name])
+def test_a_pullback_on_old_settings_leaves_nothing_of_them_in_a_memo(engine, kind):
+    read, write = places.COPIED[kind]()
+    scale = interop.primitive(lambda x: 2 * x, host=True)
+    scale.rrule(lambda x: (2 * x, lambda dy: read() * dy))
+    write(2.0)
+    _, pullback = engine.vjp(scale, engine.array(X))
+    write(3.0)
+    assert_close(pullback(engine.array(X)), 2 * X)
+    assert read() == 3
+
+
+class Scratch(places.Owner):
+    def __init__(self):
+        self.k, self.forward, self.backward, self.info = 2.0, np.zeros(3), np.zeros(3), {}
+
+    @functools.cached_property
+    def one(self):
+        return 1.0
+
+    def solve(self, x):
+        np.multiply(self.k, x, out=self.forward)
+        self.info.update(largest=self.forward.max())
+        return self.forward * x * (self.info["largest"] < np.inf)
+
+    def adjoint(self, dy):
+        np.multiply(dy, self.forward, out=self.backward)
+        return 2 * self.one * self.backward
+
+
+@pytest.mark.parametrize(("name", "mode"), CASES[len(NAMES) :])
+def test_what_other_calls_write_in_an_object_that_cannot_be_copied_is_no_edit(name, mode):
+    engine, solver = load(name), Scratch()
+    square = interop.primitive(lambda x: solver.solve(x), host=True, out=lambda x: x)
+    square.rrule(lambda x: (solver.solve(x), lambda dy: solver.adjoint(dy)))
+    f = exported(engine, square) if mode == "exported" else engine.compile(lambda x: square(x))
+    for x in X, 2 * X, 3 * X:
+        assert_close(grad(engine, square)(engine.array(x)), 4 * x)
+        assert_close(f(engine.array(x)), 2 * x * x)
+        assert_close(grad(engine, f)(engine.array(x)), 4 * x)
+    solver.k = 3.0
+    if (name, mode) == ("torch", "compiled"):
+        assert_close(f(engine.array(X)), 3 * X * X)
+    else:
+        with pytest.raises(Exception, match=CHANGED):
+            to_numpy(f(engine.array(X)))
+
+
+@each(["jax"])
+def test_compiled_code_that_writes_to_the_original_of_a_copied_array(engine):
+    settings, result = places.Settings(), np.zeros(3)
+    address = result.ctypes.data
+
+    @interop.primitive(host=True, out=lambda x: x)
+    def scale(x):
+        y = settings.k * x
+        ctypes.memmove(address, y.ctypes.data, y.nbytes)
+        return result.copy()
+
+    with pytest.raises(Exception, match="points into an array"):
+        to_numpy(engine.compile(lambda x: sum(scale(x) for settings.k in (2.0, 3.0)))(X))
+
+
+@each(["torch"])
+@pytest.mark.parametrize("record", ["export", "symbolic_trace"])
+def test_a_recorded_stepper(engine, record):
+    clock = types.SimpleNamespace(t=0.0, k=2.0)
+
+    @interop.primitive(host=True, out=lambda x: x)
+    def step(x):
+        clock.t += 1
+        return clock.k * clock.t * x
+
+    if record == "export":
+        f = exported(engine, step)
+    else:
+        f = engine.torch.fx.symbolic_trace(lambda x: step(x))
+    for t in 1, 2, 3:
+        assert_close(f(engine.array(X)), 2 * t * X)
+    clock.k = 3.0
+    with pytest.raises(interop.RuleError, match=CHANGED):
+        f(engine.array(X))
