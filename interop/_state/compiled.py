@@ -40,7 +40,8 @@ class CompiledSnapshot(Snapshot):
         """If so it holds old state, beside objects that calls on the new state write to."""
 
     def _watch_hidden_state(self) -> Hidden | None:
-        return Hidden(self.values, self.homes) if self.may_hide_state else None
+        hidden = Hidden(self.values, self.homes) if self.may_hide_state else None
+        return None if hidden is None or hidden.is_empty else hidden
 
     def edits(self) -> set[Change]:
         changes = self.changes()

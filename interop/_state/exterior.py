@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import weakref
@@ -55,20 +56,28 @@ def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, ContextVar):
         with contextlib.suppress(LookupError):
             yield Compiled("<value>"), value.get()
-    native = native_base(type(value))
-    for base in type(value).__mro__:
-        for name, member in vars(base).items():
-            if name.startswith("__") or not _is_field(member):
-                continue
-            with contextlib.suppress(Exception):  # It need not have a value yet.
-                part = member.__get__(value)
-                if type(member) is MemberDescriptorType and base not in native.__mro__:
-                    yield name, part
-                elif isinstance(part, _VALUES) and not (array := np.asarray(part)).dtype.hasobject:
-                    yield Compiled(name), array.tobytes()
+    kind: type = type(value)
+    for name, member in _descriptors(kind):
+        with contextlib.suppress(Exception):  # It need not have a value yet.
+            part = member.__get__(value)
+            if type(name) is not Compiled:
+                yield name, part
+            elif isinstance(part, _VALUES) and not (array := np.asarray(part)).dtype.hasobject:
+                yield name, array.tobytes()
 
 
 _VALUES = int, float, complex, str, np.ndarray, list, tuple
+
+
+@functools.lru_cache(256)
+def _descriptors(kind: type) -> list[tuple[str, Any]]:
+    found = []
+    for base in kind.__mro__:
+        for name, member in vars(base).items():
+            if not name.startswith("__") and _is_field(member):
+                is_slot = type(member) is MemberDescriptorType and "__slots__" in vars(base)
+                found.append((name if is_slot else Compiled(name), member))
+    return found
 
 
 def _is_field(member: Any) -> bool:

@@ -28,6 +28,7 @@ from interop._state.origins import (
     draws,
     finds_by_text,
     imports_of,
+    is_compiled_module,
     is_installed,
     is_outside,
     is_stateless,
@@ -216,7 +217,7 @@ class Graph:
             if self.is_partial or "*" not in self._homes:
                 self.has_unread_code = True
                 return False
-        if str(namespace.get("__file__")).endswith((".so", ".pyd")):
+        if is_compiled_module(namespace):
             self.has_unread_code = self.has_compiled_code = True
             return False
         return True

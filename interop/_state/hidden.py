@@ -7,10 +7,11 @@ must see such an edit, and refuse.
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from inspect import ismodule
+from inspect import ismodule, isroutine
 from types import FunctionType
 from typing import Any
 
@@ -28,26 +29,33 @@ from interop._state.contents import (
 )
 from interop._state.exterior import Compiled, Exterior
 from interop._state.graph import Change, Node
-from interop._state.origins import is_stateless, origin_of
+from interop._state.origins import is_compiled_module, is_stateless, origin_of
 from interop._state.references import Cached
 from interop._state.usage import Usage
 from interop._state.writes import SETTINGS, changed_keys
 
 _idle: weakref.WeakSet[Hidden] = weakref.WeakSet()
 """Those that were read after host code last ran."""
+_lock = threading.RLock()
+"""A program runs jobs at once, and none may begin to write while another is still comparing."""
 
 
 def before_host_code() -> None:
     """Any host code may use a compiled object as scratch memory, and that is no edit."""
-    for hidden in list(_idle) if _idle else ():
-        hidden.before_run()
+    if _idle:
+        with _lock:
+            for hidden in list(_idle):
+                hidden.before_run()
 
 
 class Hidden:
     """What code reads beyond the ends of a snapshot of `values`."""
 
     def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
-        usage = _Beyond(_ends(Usage(values, [], *homes, whole=True)), [], *homes, "*", whole=True)
+        ends = _ends(Usage(values, [], *homes, whole=True))
+        usage, near = (_Beyond(ends, [], *homes, *more, whole=True) for more in (["*"], []))
+        self._near = {*near.nodes, *map(id, near.arrays)}
+        """What is watched after the first run too. Another package has too much for every run."""
         self._unwritten = usage.names.read - usage.names.stored
         self._names = usage.entries()
         self._nodes: dict[int, Any] = {
@@ -65,7 +73,12 @@ class Hidden:
         """What its own runs have been seen to write."""
         self._before: dict[Change, bool] | None = None
         """Once host code has run since the reading: what had changed, and whether by an edit."""
-        _idle.add(self)
+        with _lock:
+            _idle.add(self)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._nodes or self._arrays)
 
     def holds_any(self, changes: set[Change]) -> bool:
         return any(key in self._nodes or key in self._arrays for key, _ in changes)
@@ -75,23 +88,31 @@ class Hidden:
 
     def before_run(self) -> set[Change]:
         """The edits so far. From now on only a plain setting can be told from a write."""
-        _idle.discard(self)
-        self._before = self._judged()
-        return {change for change, is_edit in self._before.items() if is_edit}
+        with _lock:
+            self._before = self._judged()
+            _idle.discard(self)
+            return {change for change, is_edit in self._before.items() if is_edit}
 
     def after_run(self) -> None:
         before = self._before or {}
+        is_edited = any(before.values())
+        if not is_edited:
+            self._nodes = {key: x for key, x in self._nodes.items() if key in self._near}
+            self._arrays = {key: x for key, x in self._arrays.items() if key in self._near}
         self._own |= {change for change, _ in self._changes()} - before.keys()
-        if any(before.values()):
-            return
-        for key, _ in before:
-            if key in self._nodes:
-                value, contents = self._nodes[key]
-                self._nodes[key] = Node(value, contents.again(value))
-            if saved := self._arrays.get(key):
-                self._arrays[key] = arrays.save(saved.array) or saved
-        self._before = None
-        _idle.add(self)
+        if not is_edited:
+            self._read_again({key for key, _ in before})
+
+    def _read_again(self, keys: set[int]) -> None:
+        """These have changed by what other host code has written."""
+        for key in keys & self._nodes.keys():
+            value, contents = self._nodes[key]
+            self._nodes[key] = Node(value, contents.again(value))
+        for key in keys & self._arrays.keys():
+            self._arrays[key] = arrays.save(self._arrays[key].array) or self._arrays[key]
+        with _lock:
+            self._before = None
+            _idle.add(self)
 
     def _judged(self) -> dict[Change, bool]:
         before = self._before
@@ -159,6 +180,7 @@ class _Beyond(Usage):
 def _may_show_state(value: Any, kind: Kind) -> bool:
     if kind is Kind.ARRAY:
         return has_attributes(value) or (isinstance(value, np.ndarray) and value.dtype.hasobject)
-    if kind in (Kind.COMPILED, Kind.MODULE):
-        return not is_stateless(origin_of(value, is_compiled=True))
+    if kind is Kind.COMPILED or (kind is Kind.MODULE and is_compiled_module(vars(value))):
+        is_function = isroutine(value) or hasattr(type(value), "argtypes")  # The latter in ctypes.
+        return not (is_function or is_stateless(origin_of(value, is_compiled=True)))
     return kind is Kind.OPAQUE

@@ -63,7 +63,11 @@ def is_engine_internal(module: object) -> bool:
 def is_installed(namespace: Mapping[str, Any]) -> bool:
     """Whether a module's globals are those of an installed package, or of compiled code."""
     file = str(namespace.get("__file__"))
-    return "site-packages" in file or "dist-packages" in file or file.endswith((".so", ".pyd"))
+    return "site-packages" in file or "dist-packages" in file or is_compiled_module(namespace)
+
+
+def is_compiled_module(namespace: Mapping[str, Any]) -> bool:
+    return str(namespace.get("__file__")).endswith((".so", ".pyd"))
 
 
 def native_base(kind: type) -> type:
