@@ -22,7 +22,7 @@ EXPORTS = {
         primitives_in push registration require_engine tracing unflatten
     """,
     "interop.adapter.staging": """
-        LOOP_HAS_NO_DERIVATIVE PROBE CapturedError Closure CompiledSnapshot Layout Lifted
+        LOOP_HAS_NO_DERIVATIVE PROBE Baked CapturedError Closure CompiledSnapshot Layout Lifted
         LinearizeJob Overlay PullJob Reversible Rows Snapshot Usage ValueJob being_transposed
         by_running_again closure_over conform frames_of is_parallel is_strict is_ufunc
         dynamo_constant fingerprint if_repeated if_same_value instances

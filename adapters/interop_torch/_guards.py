@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from interop import Primitive
-from interop.adapter.staging import CompiledSnapshot, Snapshot, Usage
+from interop.adapter.staging import Baked, CompiledSnapshot, Snapshot, Usage
 from interop_torch._internals import tracing_context
 
 T = TypeVar("T")
@@ -24,6 +24,8 @@ class GraphState:
         self.calls: list[Sequence[Any]] = []
         """The static arguments and the primitive of each call."""
         self.baked: dict[Any, str] = {}
+        self.passed: dict[Any, str] = {}
+        """From one host primitive to another. The backward pass finds what the last call left."""
         self.homes = ["*"]  # Dynamo guards what plain code reads in an installed package too.
         self.snapshot: CompiledSnapshot | None = None
 
@@ -34,7 +36,8 @@ class GraphState:
                 self.values += values
         if not self.values:
             return lambda: True
-        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, self.baked)
+        baked = self.baked | self.passed if len(self.calls) > 1 else self.baked
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, baked)
         return lambda: not snapshot.has_edits()
 
     def run(self, name: str, reached: Sequence[Any], fn: Callable[[set[Any]], T]) -> T:
@@ -68,7 +71,9 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
     state.homes.append(home)
     if traced := primitive.traced_code:
         state.values += *statics, *traced
-        state.baked |= Usage(traced, statics, home).entries()
+        baked = Baked(primitive, traced, statics)
+        state.baked |= baked.by_array_code
+        state.passed |= baked.by_host_code
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from interop._base.errors import RuleError
@@ -11,6 +12,7 @@ from interop._call.constants import Table
 from interop._call.engine import Autodiff
 from interop._call.names import name_of
 from interop._call.plan import Plan
+from interop._state.baked import Baked
 from interop._state.compiled import CompiledSnapshot
 from interop._state.graph import Change
 from interop._state.origins import is_stateless
@@ -21,12 +23,16 @@ from interop._values.trees import flatten, leaf_paths
 
 T = TypeVar("T")
 
+calling: ContextVar[Call | None] = ContextVar("interop.calling", default=None)
+"""The call whose array code is running."""
+
 
 class Call:
     """A `Plan` on an engine, and the two things that only running it can tell."""
 
     __slots__ = (
         "_old_code",
+        "caller",
         "choice",
         "constants",
         "engine",
@@ -43,6 +49,8 @@ class Call:
         self.name = name or name_of(plan.primitive)
         """What errors call it."""
         self.primitive, self.choice = plan.primitive, plan.choice
+        self.caller = calling.get()
+        """The call whose array code has made this one."""
         self.output: Layout | None = None
         """The tree of the result, once something has computed or declared it."""
         self.snapshot: Snapshot | None = None
@@ -104,25 +112,44 @@ class Call:
 
     def remember(self, xs: list[Array]) -> None:
         """Once the call has run, take a snapshot if its code may run again."""
-        home = self.primitive.__module__
         if self.engine.is_staged(xs):
-            values = [*self.plan.statics(), *self._written_code()]
-            self.snapshot = CompiledSnapshot(values, [home], self._baked())
+            self.snapshot = self.compiled_state()
         elif self.plan.has_mutable_statics and self.engine.runs_later(xs):
-            self.snapshot = snapshot_of(self.plan.statics(), home)
+            self.snapshot = snapshot_of(self.plan.statics(), self.primitive.__module__)
 
     def _usage(self, code: Sequence[Any]) -> Usage:
         return Usage(code, self.plan.statics(), self.primitive.__module__)
 
-    def _baked(self) -> dict[Change, str]:
-        return self._usage([rule.run for rule in self.choice.eligible if not rule.host]).entries()
+    def compiled_state(self) -> CompiledSnapshot:
+        values = [*self.plan.statics(), *self._written_code()]
+        baked = {k: name for call in self._callers() for k, name in call._baked().entries.items()}
+        return CompiledSnapshot(values, [self.primitive.__module__], baked)
+
+    def _callers(self) -> Iterator[Call]:
+        """This call and those that have led to it, once for each of the users' primitives."""
+        call: Call | None = self
+        seen = set()
+        while call is not None:
+            if id(call.primitive) not in seen and not is_stateless(call.primitive.__module__):
+                seen.add(id(call.primitive))
+                yield call
+            call = call.caller
+
+    def _baked(self) -> Baked:
+        code = [rule.run for rule in self.choice.eligible if not rule.host]
+        code += [] if self.primitive.host else [self.primitive.fn]
+        return Baked(self.primitive, code, self.plan.statics())
 
     def may_inform_a_rule(self) -> bool:
-        """Whether the function is host code that could write what an array rule reads."""
-        if not self.primitive.host or is_stateless(self.primitive.__module__):
-            return False
-        host = self._usage([self.primitive.fn])
-        return bool(self.plan.has_trees and host.names.stored) or host.may_write(self._baked())
+        """Whether host code could write what array code reads, of this call or of its callers."""
+        return not is_stateless(self.primitive.__module__) and any(
+            call._baked().may_be_written(call.plan.has_trees) for call in self._callers()
+        )
+
+    def may_inform_a_waiting_rule(self) -> bool:
+        """The same, if array code has made this call, or its rule needs no call of its own."""
+        is_waiting = self.caller or any(rule.kind == "partials" for rule in self.choice.eligible)
+        return bool(is_waiting) and self.may_inform_a_rule()
 
     def carries_state(self) -> bool:
         """Whether a run of its code may use a number that the last one changed."""
@@ -137,6 +164,7 @@ class Call:
         call = Call(self.plan, self.engine, self.name)
         call.output, call.snapshot, call._old_code = self.output, snapshot, self._old_code
         call.constants, call.is_for_a_rule = self.constants, self.is_for_a_rule
+        call.caller = self.caller
         return call
 
     def as_it_was(self, changes: set[Change], fn: Callable[[Call], T]) -> T:

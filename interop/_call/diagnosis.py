@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from interop._base.backend import NUMPY, Backend
 from interop._base.discovery import running
 from interop._base.errors import RuleError
-from interop._call.call import Call
+from interop._call.call import Call, calling
 
 TANGENTS_ARE_A_TUPLE = (
     "An frule's first argument is a tuple, even of one tangent: write (dx,) = tangents."
@@ -26,7 +26,8 @@ T = TypeVar("T")
 
 def run_users_code(call: Call, backend: Backend, function: Callable[..., T], *args: Any) -> T:
     """`function(*args)`, which runs the user's code on the arrays of `backend`."""
-    mark = running.set(None if backend is NUMPY else backend)
+    is_host = backend is NUMPY
+    marks = running.set(None if is_host else backend), calling.set(None if is_host else call)
     try:
         return function(*args)
     except RuleError:
@@ -35,7 +36,8 @@ def run_users_code(call: Call, backend: Backend, function: Callable[..., T], *ar
         _restate(call, error, backend)
         raise
     finally:
-        running.reset(mark)
+        running.reset(marks[0])
+        calling.reset(marks[1])
 
 
 def _restate(call: Call, error: Exception, backend: Backend) -> None:

@@ -46,6 +46,8 @@ class HostJob(ABC):
     """
 
     depth = 0
+    _informs_a_rule = False
+    """Whether it is mapped, and a rule may go on to read what only its last row has left."""
     _promised: tuple[Any, Specs] = None, None
     """The shapes and dtypes that it last ran on, compiled, and what is declared for those."""
 
@@ -79,6 +81,7 @@ class HostJob(ABC):
         """
         job = copy.copy(self)
         job.depth += 1
+        job._informs_a_rule = type(self) is ValueJob and self.call.may_inform_a_waiting_rule()
         ys = run(job, with_batch_first(self.call, xs, axes))
         unmapped = self._unmapped_results(present(axes)) if size else 0
         return [y[0] for y in ys[:unmapped]] + ys[unmapped:], unmapped
@@ -157,11 +160,15 @@ class HostJob(ABC):
             results = self._results(batch.specs)
             return [np.empty(batch.shape + spec.shape, spec.dtype) for spec in results]
         specs = self._outputs(self._operands(batch.specs), compiled)
+        state = self.call.compiled_state() if self._informs_a_rule and not compiled else None
         try:
-            return [batch.unflatten(result) for result in self._run_batch(batch, specs)]
+            results = self._run_batch(batch, specs)
         except ValueError as error:
             refuse_misalignment(self.call, batch, error)
             raise
+        if state is not None:
+            state.note_writes(set())
+        return list(map(batch.unflatten, results))
 
     def _operands(self, arrays: list[Any]) -> list[Any]:
         return arrays[: self.call.plan.operands]

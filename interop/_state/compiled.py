@@ -106,8 +106,9 @@ class CompiledSnapshot(Snapshot):
             if entry in self._written[key]:
                 what = repr(name.lstrip(".")) if name else "a static argument"
                 raise RuleError(
-                    f"array code reads state that changed after it was compiled: host code writes "
-                    f"{what}. Write the rule with host=True, or return that as another output."
+                    "array code, or a primitive that it calls, reads state that changed after it "
+                    f"was compiled or mapped: host code writes {what}. Write the rule with "
+                    "host=True, or return that as another output."
                 )
 
     def keep_writes(self) -> None:

@@ -37,7 +37,7 @@ class _Step(NamedTuple):
 
 @functools.lru_cache(4096)
 def names_of(code: CodeType) -> Names:
-    steps, in_place = [], set()
+    steps, in_place, filled = [], set(), set()
     for step, following in itertools.pairwise(dis.get_instructions(code)):
         assert step.positions is not None
         start = step.positions.lineno, step.positions.col_offset
@@ -46,6 +46,8 @@ def names_of(code: CodeType) -> Names:
             steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
         elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             in_place.add(start)
+        elif step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+            filled.add(start)
     stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
     loads = [s for s in steps if s not in stores and s.name not in _ADDERS + _TAKERS]
 
@@ -54,6 +56,7 @@ def names_of(code: CodeType) -> Names:
     read = frozenset(s.name for s in loads if s not in tallies)
     stored = frozenset(s.name for s in stores)
     updated = (read & stored) | {s.name for s in tallies + taken}
+    stored |= {s.name for s in _targets(loads, filled - {s.start for s in stores})}
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
     every = functools.reduce(Names.plus, inner, Names(read, stored | updated, updated))
     return Names(*(names.difference(code.co_cellvars) for names in every))

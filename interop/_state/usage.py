@@ -31,6 +31,8 @@ class Usage(Graph):
         self, code: Sequence[Any], statics: Sequence[Any], *homes: str, whole: bool = False
     ) -> None:
         self._whole = whole
+        self.host_primitives: list[Any] = []
+        """The users' own that it has left out."""
         self.names, self._statics = Names(), statics if code else []
         self._unnamed: list[tuple[str, Any]] = []
         super().__init__([*code, *self._statics], needs_no_watch, code=True, homes=homes)
@@ -89,6 +91,14 @@ class Usage(Graph):
                 parts += [(name, part[key]) for key in keys]
         return found
 
+    def entries_called(self, names: frozenset[str]) -> dict[Change, str]:
+        """Those with these names, and the attributes with them that its objects may yet get."""
+        found = {change: name for change, name in self.entries().items() if name in names}
+        objects = [key for key, node in self.nodes.items() if isinstance(node.contents, Instance)]
+        return found | {
+            (key, name[1:]): name for key in objects for name in names if name[0] == "."
+        }
+
     def may_write(self, entries: Mapping[Change, str]) -> bool:
         """A variable changes only where it is assigned, and an object wherever it is held."""
         held = {*self.nodes, *map(id, self.arrays)}
@@ -116,7 +126,10 @@ class Usage(Graph):
     def _add(self, node: Node) -> None:
         value, contents = node
         if hasattr(type(value), "traced_code") and not self._whole:
-            self._pending += [] if value.host else value.traced_code
+            if not value.host:
+                self._pending += value.traced_code
+            elif not is_stateless(value.__module__):
+                self.host_primitives.append(value)
             return
         # Only a class that code holds, and not just its instances, is likely to make more.
         held = contents.parts[contents.needs :] if isinstance(contents, Editable) else ()

@@ -19,6 +19,7 @@ from interop._host.rows import Rows
 from interop._host.threads import is_strict, run_ufunc
 from interop._modes.reverse import by_running_again
 from interop._modes.transposing import being_transposed, pull_back, push_forward, transposing
+from interop._state.baked import Baked
 from interop._state.closures import Closure, closure_over, is_equivalent, lift_captured
 from interop._state.compiled import CompiledSnapshot
 from interop._state.frames import frames_of, recast
@@ -32,6 +33,7 @@ from interop._xp.updates import redirect_updates
 __all__ = [
     "LOOP_HAS_NO_DERIVATIVE",
     "PROBE",
+    "Baked",
     "CapturedError",
     "Closure",
     "CompiledSnapshot",

@@ -267,6 +267,55 @@ def test_a_compiled_array_rule_that_reads_what_its_function_stored(engine, kind)
         to_numpy(engine.compiled_grad(f)(engine.array(X)))
 
 
+class Simulator:
+    def __init__(self):
+        self.last, self.buffer = None, np.zeros(3)
+
+    def solve(self, x):
+        self.last = x
+        return x**2
+
+    def solve_in_place(self, x):
+        self.buffer[:] = x
+        return x**2
+
+
+def _as_two_primitives(in_place, is_wrapped):
+    """The forward solve leaves its state for the adjoint, and array code joins the two."""
+    sim, host = Simulator(), interop.primitive(host=True, out=lambda x: x)
+    if in_place:
+        solve, adjoint = host(lambda x: sim.solve_in_place(x)), host(lambda dy: 2 * sim.buffer * dy)
+    else:
+        solve, adjoint = host(lambda x: sim.solve(x)), host(lambda dy: 2 * sim.last * dy)
+    square = interop.primitive(lambda x: solve(x)) if is_wrapped else solve
+    square.rrule(lambda x: (square(x), lambda dy: adjoint(dy)), host=False)
+    return lambda x: square(x) + square(2 * x)
+
+
+@each()
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_solve_and_its_adjoint_as_two_primitives(engine, in_place, is_wrapped):
+    make = functools.partial(_as_two_primitives, in_place, is_wrapped)
+    assert_close(grad(engine, make())(engine.array(X)), 10 * X)
+    if engine.name in COMPILING:
+        with pytest.raises(Exception, match="host code writes"):
+            to_numpy(engine.compiled_grad(make())(engine.array(X)))
+        with pytest.raises(RuleError, match="host code writes"):
+            engine.vmap(grad(engine, make()))(engine.array(np.stack([X, 2 * X])))
+
+
+@each(COMPILING)
+def test_two_primitives_that_each_use_one_workspace(engine):
+    sim, host = Simulator(), interop.primitive(host=True, out=lambda x: x)
+    double = host(lambda x: 2 * (sim.solve_in_place(x) * 0 + sim.buffer))
+    adjoint = host(lambda dy: 2 * (sim.solve_in_place(dy) * 0 + sim.buffer))
+    double.rrule(lambda x: (double(x), lambda dy: adjoint(dy)), host=False)
+    f, rows = lambda x: double(x) * double(x), np.stack([X, 2 * X])
+    assert_close(engine.compiled_grad(f)(engine.array(X)), 8 * X)
+    assert_close(engine.vmap(grad(engine, f))(engine.array(rows)), 8 * rows)
+
+
 @dataclasses.dataclass
 class Cache:
     slope: object = None
