@@ -37,7 +37,7 @@ class GraphState:
         if not self.values:
             return lambda: True
         baked = self.baked | self.passed if len(self.calls) > 1 else self.baked
-        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, baked)
+        snapshot = self.snapshot = CompiledSnapshot(self.values, self.homes, baked, is_guarded=True)
         return lambda: not snapshot.has_edits()
 
     def run(self, name: str, reached: Sequence[Any], fn: Callable[[set[Any]], T]) -> T:

@@ -70,7 +70,7 @@ class Call:
         """The function, a rule or an option, on this call's arguments as they first were."""
         if self.snapshot is not None:
             if isinstance(self.snapshot, CompiledSnapshot):
-                self.snapshot.refuse_hidden_edits(self.name)
+                self.snapshot.end_tracing(self.name)
             if edits := self.snapshot.edits():
                 return self.as_it_was(edits, lambda call: call.run(code, xs, *leading))
         args, kwargs = self.plan.arguments(xs)

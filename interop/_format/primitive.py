@@ -54,6 +54,7 @@ from interop._format.signature import Signature
 from interop._format.ufuncs import is_ufunc, without_scipy_dispatch
 from interop._state import contents
 from interop._state.contents import Contents
+from interop._state.hidden import before_host_code
 from interop._state.origins import is_stateless, native_base
 from interop._values.arguments import subclass_advice
 from interop._values.dispatch import find_engine
@@ -210,6 +211,8 @@ class Primitive(Generic[P, R]):
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
     def _on_numpy(self, args: Any, kwargs: Any) -> Any:
+        if self.ufunc is None:
+            before_host_code()
         if self.contract is not None and self.host and not (self.is_gufunc and "out" in kwargs):
             return self.under_contract(args, kwargs)
         if self.ufunc is not None:

@@ -97,6 +97,7 @@ class HostJob(ABC):
         live = self.for_call(self.call.watching(None))
         if not snapshot.can_change:
             return lambda arrays: live.run(arrays, True)
+        snapshot.end_tracing(self.call.name)
         while_tracing = snapshot.edits()
         is_old = bool(while_tracing) or snapshot.is_of_copies
         may_step = is_old and type(self) is not PullJob and self.call.carries_state()

@@ -85,6 +85,8 @@ class _ClosurePullback(Pullback):
 
         results, has_lost_writes = self.shared.run_restored(run, residual, edits)
         if has_lost_writes and (own := self.lift(residual, lambda value: False)):
+            # Its second call may write to the arrays that the first returned.
+            results = [x if x is None else self.backend.copy(x) for x in results]
             # The caller's objects get what plain code would write to them. They may not fit.
             with contextlib.suppress(Exception):
                 run(own.restore([]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from interop._state.exterior import MEMORY
 from interop._state.graph import Change
 from interop._state.usage import Usage
 
@@ -21,6 +22,12 @@ class Baked:
         traced = Usage(code, statics, home)
         hosts = {id(p): p.fn for p in [*[primitive] * primitive.host, *traced.host_primitives]}
         self.by_array_code = traced.entries()
+        self.in_compiled_objects: dict[Change, str] = {
+            (id(x), entry): ""
+            for x in traced.opaque_objects
+            if (named := [name for name in dir(x) if f".{name}" in traced.names.read])
+            for entry in [*named, MEMORY]
+        }
         self.by_host_code: dict[Change, str] = {}
         self._writers = [Usage([fn], statics, home) for fn in hosts.values()] if code else []
         if len(hosts) > 1:
@@ -33,7 +40,7 @@ class Baked:
 
     @property
     def entries(self) -> dict[Change, str]:
-        return self.by_array_code | self.by_host_code
+        return self.by_array_code | self.in_compiled_objects | self.by_host_code
 
     def may_be_written(self, has_trees: bool) -> bool:
         """If the call `has_trees`, any store may be into one of them."""

@@ -25,13 +25,24 @@ _written: weakref.WeakValueDictionary[int, _Written] = weakref.WeakValueDictiona
 
 class CompiledSnapshot(Snapshot):
     """What host code writes itself, as a simulator does its state, is no edit, and stays for the
-    next run to see. `baked` are the entries that array code has read, and a program now holds."""
+    next run to see.
+
+    Args:
+        baked: The entries that array code has read, and a program now holds.
+        is_guarded: Whether an edit only makes the engine compile again, unless a backward pass is
+            waiting. It then costs little to take a solver's own writes for one.
+    """
 
     def __init__(
-        self, values: Sequence[Any], homes: Sequence[str], baked: Mapping[Change, str] = {}
+        self,
+        values: Sequence[Any],
+        homes: Sequence[str],
+        baked: Mapping[Change, str] = {},
+        is_guarded: bool = False,
     ) -> None:
         super().__init__(values, homes)
-        self._hidden = self._watch_hidden_state()
+        self._hidden = self._watch_hidden_state(lambda change: is_guarded or change in baked)
+        self._hidden_edits: set[Change] = set()
         keys = [*(id(node.value) for node in self._editable), *self._arrays]
         self._written = {key: _written.setdefault(key, _Written()) for key in keys}
         self._baked = {change: name for change, name in baked.items() if change[0] in self._written}
@@ -39,9 +50,12 @@ class CompiledSnapshot(Snapshot):
         self.is_of_copies = on_copies.get()
         """If so it holds old state, beside objects that calls on the new state write to."""
 
-    def _watch_hidden_state(self) -> Hidden | None:
-        hidden = Hidden(self.values, self.homes) if self.may_hide_state else None
-        return None if hidden is None or hidden.is_empty else hidden
+    def _watch_hidden_state(self, is_lasting: Callable[[Change], bool]) -> Hidden | None:
+        hidden = Hidden(self.values, self.homes, is_lasting) if self.may_hide_state else None
+        if hidden is None or hidden.is_empty:
+            return None
+        hidden.begin_tracing()
+        return hidden
 
     def edits(self) -> set[Change]:
         changes = self.changes()
@@ -53,15 +67,20 @@ class CompiledSnapshot(Snapshot):
         """Of any kind, also those that cannot be undone in a copy."""
         return bool(self.edits() or (self._hidden and self._hidden.edits()))
 
-    def refuse_hidden_edits(self, name: str) -> None:
-        if self._hidden and self._hidden.edits():
-            raise _cannot_put_back(name)
+    def end_tracing(self, name: str) -> None:
+        """For an engine that goes straight on to differentiate or compile what it has traced."""
+        if self._hidden:
+            self._hidden.end_tracing()
+            if self._hidden.edits():
+                raise _cannot_put_back(name)
 
     def before_run(self, name: str, reached: Sequence[Any] | None = None) -> set[Change]:
         """The edits that copies can undo. Any other is refused, if `reached` code can see it."""
-        hidden = self._hidden and self._hidden.before_run()
-        if hidden and (reached is None or Hidden(reached, self.homes).holds_any(hidden)):
-            raise _cannot_put_back(name)
+        if self._hidden:
+            self._hidden_edits = self._hidden.before_run()
+            keys = [key for key, _ in self._hidden_edits]
+            if keys and (reached is None or Hidden(reached, self.homes).holds_any(keys)):
+                raise _cannot_put_back(name)
         return self.edits()
 
     def run(
@@ -101,7 +120,7 @@ class CompiledSnapshot(Snapshot):
             self._written[key].add(entry)
         self._has_run = True
         if self._hidden:
-            self._hidden.after_run()
+            self._hidden.after_run(self._hidden_edits)
         for (key, entry), name in self._baked.items():
             if entry in self._written[key]:
                 what = repr(name.lstrip(".")) if name else "a static argument"

@@ -184,6 +184,9 @@ class Instance(Editable):
     def __init__(self, value: Any) -> None:
         state: Any = None if type(value) in _CONTAINERS else object.__getstate__(value)
         attributes, slots = state if type(state) is tuple else (state or {}, {})
+        if slots:  # A subclass may hide one behind a constant, or compute it anew each time.
+            kind = type(value)
+            slots = {k: v for k, v in slots.items() if inspect.ismemberdescriptor(getattr(kind, k))}
         if attributes and vars(value) is value:  # A dict whose keys are its attributes.
             attributes, slots = {}, {"__dict__": value}
         elif isinstance(value, defaultdict):
@@ -219,6 +222,10 @@ class Dict(Instance):
 
     def read_items(self, value: Any) -> Sequence[Any]:
         return *self.base.keys(value), *self.base.values(value)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.items(self.parts)
 
     def _pairs(self, parts: Sequence[Any]) -> dict[Any, Any]:
         items = self.items(parts)

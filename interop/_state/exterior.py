@@ -25,6 +25,9 @@ class Compiled(str):
     __slots__ = ()
 
 
+MEMORY = Compiled("<memory>")
+
+
 class Exterior(Editable):
     """Its first parts are the objects that it leads to by no name."""
 
@@ -52,7 +55,7 @@ def _held_by(value: Any) -> Sequence[Any]:
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     """Its slots, and what compiled code keeps in it. That comes as a new object, so as bytes."""
     with contextlib.suppress(TypeError, ValueError):
-        yield Compiled("<memory>"), memoryview(value).tobytes()
+        yield MEMORY, memoryview(value).tobytes()
     if isinstance(value, ContextVar):
         with contextlib.suppress(LookupError):
             yield Compiled("<value>"), value.get()

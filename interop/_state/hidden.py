@@ -7,9 +7,8 @@ must see such an edit, and refuse.
 from __future__ import annotations
 
 import os
-import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from inspect import ismodule, isroutine
 from types import FunctionType
@@ -34,24 +33,40 @@ from interop._state.references import Cached
 from interop._state.usage import Usage
 from interop._state.writes import SETTINGS, changed_keys
 
-_idle: weakref.WeakSet[Hidden] = weakref.WeakSet()
-"""Those that were read after host code last ran."""
-_lock = threading.RLock()
-"""A program runs jobs at once, and none may begin to write while another is still comparing."""
+_tracing: list[weakref.ref[Hidden]] = []
+"""Those of the calls that may still be being traced."""
 
 
 def before_host_code() -> None:
     """Any host code may use a compiled object as scratch memory, and that is no edit."""
-    if _idle:
-        with _lock:
-            for hidden in list(_idle):
-                hidden.before_run()
+    if _tracing:
+        _end_tracing(lambda hidden: True)
+
+
+def _end_tracing(is_chosen: Callable[[Hidden], bool]) -> None:
+    waiting, _tracing[:] = _tracing[:], []
+    for reference in waiting:
+        if (hidden := reference()) is not None:
+            if is_chosen(hidden):
+                hidden.end_tracing()
+            else:
+                _tracing.append(reference)
 
 
 class Hidden:
-    """What code reads beyond the ends of a snapshot of `values`."""
+    """What code reads beyond the ends of a snapshot of `values`.
 
-    def __init__(self, values: Sequence[Any], homes: Sequence[str]) -> None:
+    Only an assignment changes a plain setting. A solver may write anything else as it solves, for
+    any caller, so that counts as an edit only while the call is traced, or if it `is_lasting`.
+    """
+
+    def __init__(
+        self,
+        values: Sequence[Any],
+        homes: Sequence[str],
+        is_lasting: Callable[[Change], bool] = lambda change: False,
+    ) -> None:
+        self._is_lasting = is_lasting
         ends = _ends(Usage(values, [], *homes, whole=True))
         usage, near = (_Beyond(ends, [], *homes, *more, whole=True) for more in (["*"], []))
         self._near = {*near.nodes, *map(id, near.arrays)}
@@ -71,55 +86,42 @@ class Hidden:
         self._arrays = {id(x): saved for x in read if (saved := arrays.save(x))}
         self._own: set[Change] = set()
         """What its own runs have been seen to write."""
-        self._before: dict[Change, bool] | None = None
-        """Once host code has run since the reading: what had changed, and whether by an edit."""
-        with _lock:
-            _idle.add(self)
+        self._while_tracing: set[Change] | None = None
 
     @property
     def is_empty(self) -> bool:
         return not (self._nodes or self._arrays)
 
-    def holds_any(self, changes: set[Change]) -> bool:
-        return any(key in self._nodes or key in self._arrays for key, _ in changes)
+    def holds_any(self, keys: Iterable[int]) -> bool:
+        return any(key in self._nodes or key in self._arrays for key in keys)
+
+    def begin_tracing(self) -> None:
+        """An earlier call must have seen the same of the objects that the two share."""
+        _end_tracing(lambda other: other.holds_any([*self._nodes, *self._arrays]))
+        _tracing.append(weakref.ref(self))
+
+    def end_tracing(self) -> None:
+        if self._while_tracing is None:
+            self._while_tracing = {change for change, _ in self._changes()}
 
     def edits(self) -> set[Change]:
-        return {change for change, is_edit in self._judged().items() if is_edit}
+        return {
+            change
+            for change, is_setting in self._changes()
+            if is_setting or change in (self._while_tracing or ()) or self._is_lasting(change)
+        }
 
     def before_run(self) -> set[Change]:
-        """The edits so far. From now on only a plain setting can be told from a write."""
-        with _lock:
-            self._before = self._judged()
-            _idle.discard(self)
-            return {change for change, is_edit in self._before.items() if is_edit}
+        """The edits. If tracing ended at an unknown time, the solver may have been used since."""
+        self._while_tracing = self._while_tracing or set()
+        return self.edits()
 
-    def after_run(self) -> None:
-        before = self._before or {}
-        is_edited = any(before.values())
-        if not is_edited:
+    def after_run(self, edits: set[Change]) -> None:
+        """Whatever differs besides the `edits` from before it, a run has written."""
+        if not edits:
             self._nodes = {key: x for key, x in self._nodes.items() if key in self._near}
-            self._arrays = {key: x for key, x in self._arrays.items() if key in self._near}
-        self._own |= {change for change, _ in self._changes()} - before.keys()
-        if not is_edited:
-            self._read_again({key for key, _ in before})
-
-    def _read_again(self, keys: set[int]) -> None:
-        """These have changed by what other host code has written."""
-        for key in keys & self._nodes.keys():
-            value, contents = self._nodes[key]
-            self._nodes[key] = Node(value, contents.again(value))
-        for key in keys & self._arrays.keys():
-            self._arrays[key] = arrays.save(self._arrays[key].array) or self._arrays[key]
-        with _lock:
-            self._before = None
-            _idle.add(self)
-
-    def _judged(self) -> dict[Change, bool]:
-        before = self._before
-        return {
-            change: is_setting or before is None or before.get(change, False)
-            for change, is_setting in self._changes()
-        }
+            self._arrays = {k: x for k, x in self._arrays.items() if self._is_lasting((k, None))}
+        self._own |= self.edits() - edits
 
     def _changes(self) -> Iterator[tuple[Change, bool]]:
         """Each with whether it is to a plain setting, which only an assignment can change."""

@@ -46,20 +46,32 @@ def names_of(code: CodeType) -> Names:
             steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
         elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             in_place.add(start)
-        elif step.opname in ("STORE_SUBSCR", "STORE_SLICE"):
-            filled.add(start)
+        if following.opname in ("STORE_SUBSCR", "STORE_SLICE") and not _is_text(step):
+            assert following.positions is not None
+            filled.add((following.positions.lineno, following.positions.col_offset))
     stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
-    loads = [s for s in steps if s not in stores and s.name not in _ADDERS + _TAKERS]
+    loads = [
+        s for s in steps if s not in stores and s.name not in (*_ADDERS, *_TAKERS, ".setdefault")
+    ]
 
-    tallies = _targets(loads, in_place | {s.start for s in steps if s.name in _ADDERS})
-    taken = _targets(loads, {s.start for s in steps if s.name in _TAKERS})
-    read = frozenset(s.name for s in loads if s not in tallies)
+    def calling(*methods: str) -> set[Any]:
+        return {s.start for s in steps if s.name in methods}
+
+    tallies = _targets(loads, in_place | calling(*_ADDERS))
+    taken = _targets(loads, calling(*_TAKERS))
+    containers = _targets(loads, filled)
+    read = frozenset(s.name for s in loads if s not in tallies + containers)
     stored = frozenset(s.name for s in stores)
     updated = (read & stored) | {s.name for s in tallies + taken}
-    stored |= {s.name for s in _targets(loads, filled - {s.start for s in stores})}
+    stored |= {s.name for s in containers + _targets(loads, calling(".setdefault"))}
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
     every = functools.reduce(Names.plus, inner, Names(read, stored | updated, updated))
     return Names(*(names.difference(code.co_cellvars) for names in every))
+
+
+def _is_text(step: dis.Instruction) -> bool:
+    """Such a key is a name of its own."""
+    return step.opname == "LOAD_CONST" and isinstance(step.argval, str)
 
 
 def _targets(loads: list[_Step], starts: set[Any]) -> list[_Step]:

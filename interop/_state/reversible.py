@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from interop._base.discovery import loaded
 from interop._state.compiled import CompiledSnapshot
+from interop._state.contents import ABSENT
 from interop._state.usage import Usage
-from interop._state.writes import arrays_within, is_tracked
+from interop._state.writes import Write, arrays_within, changed_keys, is_tracked
 from interop._values.trees import flatten
 
 
@@ -25,7 +26,7 @@ class Reversible(CompiledSnapshot):
         accesses = map(_access, [np.random, random, *engines, *self.generators])
         self._draws = [(read, write, read()) for read, write in accesses]
 
-    def _watch_hidden_state(self) -> None:
+    def _watch_hidden_state(self, is_lasting: object) -> None:
         """Code that reads any is not taken to repeat."""
 
     def __enter__(self) -> Self:
@@ -35,7 +36,11 @@ class Reversible(CompiledSnapshot):
         self.undo()
 
     def undo(self) -> None:
-        self._undo(self.changes())
+        for write in self._writes():
+            write.contents.put(write.original, write.key, write.was)
+        for saved in self._arrays.values():
+            if saved.has_changed():
+                saved.put_back()
         for _, restore, state in self._draws:
             restore(state)
 
@@ -44,7 +49,7 @@ class Reversible(CompiledSnapshot):
 
         It may only have counted, and logged what is no tracer. A draw is more than that.
         """
-        writes, usage = list(self._writes(self.changes())), Usage(self.values, [], self._home)
+        writes, usage = list(self._writes()), Usage(self.values, [], self._home)
         return (
             not (usage.reads_unseen_state or usage.carries_state)
             and all(write.is_increment for write in writes)
@@ -52,6 +57,14 @@ class Reversible(CompiledSnapshot):
             and not any(saved.has_changed() for saved in self._arrays.values())
             and all(_are_equal(read(), state) for read, _, state in self._draws)
         )
+
+    def _writes(self) -> Iterator[Write]:
+        then: Any
+        for value, then in self._editable:
+            now = then.again(value)
+            for key in changed_keys(then, now):
+                entries = (contents.entries().get(key, ABSENT) for contents in (then, now))
+                yield Write(value, then, key, *entries)
 
 
 def _access(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:

@@ -19,12 +19,12 @@ import numpy as np
 from interop._base.errors import RuleError
 from interop._state import arrays
 from interop._state.arrays import SavedArray
-from interop._state.contents import ABSENT, Contents, Editable, Globals, Instance
+from interop._state.contents import Contents, Dict, Editable, Globals, Instance
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.references import Cached
 from interop._state.templates import Template
 from interop._state.usage import Usage
-from interop._state.writes import Write, changed_keys, is_tracked
+from interop._state.writes import changed_keys, is_tracked
 
 T = TypeVar("T")
 
@@ -92,30 +92,8 @@ class Snapshot:
 
         Also whether anything is lost that it wrote. If it only counts or logs, nothing is.
         """
-        before, stale = self.changes(), {key for key, _ in changes}
-        while True:
-            result, written, has_written_arrays = self._run_on_copies(fn, value, stale)
-            # What it computes from the old state, such as a cached factor, is wrong beside the new.
-            # But compiled code may point into an array, which must then stay the caller's own.
-            leaked = self.changes() - before
-            if self.may_hide_state:
-                leaked = {(key, entry) for key, entry in leaked if key not in self._arrays}
-            keys = {key for key, _ in leaked} - stale
-            shared = list(self._writes(leaked))
-            if not keys or (len(shared) == len(leaked) and self._are_tallies(value, shared)):
-                break
-            self._undo(leaked)
-            stale |= keys
-        if has_written_arrays or not self._are_tallies(value, written):
-            return result, True
-        for write in written:
-            write.add()
-        return result, False
-
-    def _run_on_copies(
-        self, fn: Callable[[Any], T], value: Any, stale: set[int]
-    ) -> tuple[T, list[Write], bool]:
-        """Also its writes to the copies of objects, and whether it has written to any of arrays."""
+        usage = Usage([value], [], *self.homes, whole=True)
+        stale = {key for key, _ in changes} | self._memos(usage)
         template, groups = self._template(value, stale)
         saved = list(itertools.chain(*groups))
         copies = [copy for group in groups for copy in arrays.old_copies(group)]
@@ -123,7 +101,23 @@ class Snapshot:
         with self.using_copies(saved):
             result = fn(restored)
         written = [write for write in writes() if id(write.original) in self.nodes]
-        return result, written, any(each.differs(copy) for each, copy in zip(saved, copies))
+        read = usage.entries() if written else {}
+        if any(each.differs(copy) for each, copy in zip(saved, copies)) or not all(
+            w.is_increment and (id(w.original), w.key) not in read for w in written
+        ):
+            return result, True
+        for write in written:
+            write.add()
+        return result, False
+
+    def _memos(self, usage: Usage) -> set[int]:
+        """What may be a cache. Shared, it would mix what the old state and the new give.
+
+        Compiled code may point into an array, which must then stay the caller's own.
+        """
+        empty = {id(x) for x, read in self._editable if isinstance(read, Dict) and read.is_empty}
+        known = self.nodes.keys() if self.may_hide_state else self.nodes.keys() | self._arrays
+        return empty | (usage.reused() & known)
 
     @contextlib.contextmanager
     def using_copies(self, saved: Sequence[SavedArray] | None = None) -> Iterator[None]:
@@ -135,35 +129,12 @@ class Snapshot:
             yield
         finally:
             on_copies.reset(mark)
-        if any(each.has_changed() for each in originals if each):
+        written = {(id(each.array), None) for each in originals if each and each.has_changed()}
+        if written and written & Usage(self.values, [], *self.homes, whole=True).entries().keys():
             raise RuleError(
                 "a primitive reads state that changed, and cannot run on a copy of the old, since "
                 "its compiled code points into an array. Pass what changes as an array argument."
             )
-
-    def _are_tallies(self, value: Any, writes: Sequence[Write]) -> bool:
-        """Whether they only count or log, where the code in `value` does not read."""
-        if not (writes and all(write.is_increment for write in writes)):
-            return not writes
-        read = Usage([value], [], *self.homes, whole=True).entries()
-        return not any((id(write.original), write.key) in read for write in writes)
-
-    def _writes(self, changes: set[Change]) -> Iterator[Write]:
-        """Those of `changes` that are to an entry of an object."""
-        then: Any
-        for key, entry in changes:
-            if entry is not None and key in self.nodes:
-                value, then = self.nodes[key]
-                was, now = (each.entries().get(entry, ABSENT) for each in (then, then.again(value)))
-                yield Write(value, then, entry, was, now)
-
-    def _undo(self, changes: set[Change]) -> None:
-        """Take `changes` back in the objects themselves."""
-        for write in list(self._writes(changes)):
-            write.contents.put(write.original, write.key, write.was)
-        for key, _ in changes:
-            if key in self._arrays:
-                self._arrays[key].put_back()
 
     def scratch(self, value: Any) -> Any:
         """A copy of `value` as it was, from which no write reaches the originals."""

@@ -91,6 +91,12 @@ class Usage(Graph):
                 parts += [(name, part[key]) for key in keys]
         return found
 
+    def reused(self) -> set[int]:
+        """The objects in which it keeps what it may read again, as it does in a cache."""
+        names = self.names.read & self.names.stored
+        named = [(key, id(part)) for (key, _), name, part in self._named() if name in names]
+        return {key for pair in named for key in pair}
+
     def entries_called(self, names: frozenset[str]) -> dict[Change, str]:
         """Those with these names, and the attributes with them that its objects may yet get."""
         found = {change: name for change, name in self.entries().items() if name in names}

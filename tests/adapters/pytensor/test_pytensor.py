@@ -425,7 +425,8 @@ assert not {"jax", "interop_pytensor._numba"} & set(sys.modules)
 
 def _value_and_slope(place, host_rule):
     x = pt.vector()
-    y = places.scaled_twice(place, host_rule)[1](x)
+    _, total = places.scaled_twice(place, host_rule)
+    y = total(x)
     return pytensor.function([x], [y, pytensor.grad(y.sum(), x)], mode=PYTHON)(X)
 
 

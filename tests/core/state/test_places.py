@@ -130,6 +130,93 @@ def test_what_other_calls_write_in_an_object_that_cannot_be_copied_is_no_edit(na
             to_numpy(f(engine.array(X)))
 
 
+@pytest.mark.parametrize(("name", "mode"), CASES[len(NAMES) :])
+@pytest.mark.parametrize("by", ["solver", "primitive"])
+def test_a_reference_solve_before_each_run_is_no_edit(name, mode, by):
+    engine, solver = load(name), Scratch()
+    square = interop.primitive(lambda x: solver.solve(x), host=True, out=lambda x: x)
+    f = exported(engine, square) if mode == "exported" else engine.compile(lambda x: square(x))
+    for x in X, 2 * X, 3 * X:
+        expected = solver.solve(x) if by == "solver" else square(x)
+        assert_close(f(engine.array(x)), expected)
+
+
+@each(["jax"])
+def test_a_solve_of_constants_while_tracing_is_no_edit(engine):
+    solver = Scratch()
+    square = interop.primitive(lambda x: solver.solve(x), host=True, out=lambda x: x)
+    assert_close(engine.compile(lambda x: square(x) - square(2 * X))(X), -6 * X * X)
+
+
+@each()
+@pytest.mark.parametrize("edit", ["step", "k"])
+def test_a_pullback_that_works_in_place_and_keeps_notes(engine, edit):
+    model, notes, total = types.SimpleNamespace(k=2.0, step=0), {"largest": 0.0}, np.zeros(3)
+    square = interop.primitive(lambda x: model.k * x * x, host=True)
+
+    @square.rrule
+    def _(x):
+        slope = 2 * x
+
+        def pullback(dy):
+            np.multiply(slope, model.k * dy, out=slope)
+            total[:] += slope
+            notes["largest"] = float(slope.max())
+            return slope
+
+        return square(x), pullback
+
+    _, pullback = engine.vjp(square, engine.array(X))
+    setattr(model, edit, 8)
+    assert_close(pullback(engine.array(np.ones(3))), 4 * X)
+    assert_close((total, notes["largest"]), (4 * X, 4.4))
+
+
+@each()
+def test_a_pullback_that_returns_its_own_array_and_writes_to_an_edited_object(engine):
+    model = types.SimpleNamespace(k=2.0)
+    square = interop.primitive(lambda x: model.k * x * x, host=True)
+
+    @square.rrule
+    def _(x):
+        slope = 2 * x
+
+        def pullback(dy):
+            model.last = dy.sum()
+            return np.multiply(slope, model.k * dy, out=slope)
+
+        return square(x), pullback
+
+    found = grad(engine, lambda x: sum(square(x) for model.k in (2.0, 8.0)))(engine.array(X))
+    assert_close(found, 20 * X)
+
+
+@each(["jax"])
+def test_a_slot_that_a_subclass_hides(engine):
+    class Number:
+        __slots__ = ("digits", "sign")
+
+    class Two(Number):
+        __slots__ = ()
+        digits, sign = property(lambda self: [2.0]), 1
+
+    two, settings = Two(), places.Settings()
+    f = interop.primitive(lambda x: two.digits[0] * settings.k * x, host=True, elementwise=True)
+    assert_close(engine.compile(lambda x: sum(f(x) for settings.k in (2.0, 3.0)))(X), 10 * X)
+
+
+@each(["jax"])
+def test_compiled_memory_that_an_array_rule_has_read(engine):
+    k = ctypes.c_double(2.0)
+    scale = interop.primitive(lambda x: k.value * x, host=True, elementwise=True)
+    scale.rrule(lambda x: (scale(x), lambda dy: k.value * dy), host=False)
+    both = engine.jax.jit(engine.jax.value_and_grad(scale))
+    assert_close(both(1.0), (2.0, 2.0))
+    k.value = 3.0
+    with pytest.raises(Exception, match=CHANGED):
+        to_numpy(both(1.0))
+
+
 @each(["jax"])
 def test_compiled_code_that_writes_to_the_original_of_a_copied_array(engine):
     settings, result = places.Settings(), np.zeros(3)
