@@ -120,10 +120,10 @@ def beside_a_weak_key():
     return lambda: scales.get(settings, 0.5) * settings.k, setter(settings)
 
 
-def behind_a_weak_reference():
-    settings = Settings()
-    reference = weakref.ref(settings)
-    return lambda: reference().k, setter(settings)
+def in_a_weakly_held_parent():
+    model = Settings()
+    model.parent = weakref.ref(model)
+    return lambda: model.parent().k, setter(model)
 
 
 COPIED = {
@@ -139,9 +139,15 @@ COPIED = {
     "new singleton": in_a_new_singleton,
     "id": beside_an_id,
     "weak key": beside_a_weak_key,
-    "weak reference": behind_a_weak_reference,
+    "weak parent": in_a_weakly_held_parent,
 }
 """Where a copy can hold the old value."""
+
+
+def behind_a_weak_reference():
+    settings = Settings()
+    reference = weakref.ref(settings)
+    return lambda: reference().k, setter(settings)
 
 
 def behind_a_proxy():
@@ -215,6 +221,7 @@ def by_an_import():
 
 
 HIDDEN = {
+    "weak reference": behind_a_weak_reference,
     "proxy": behind_a_proxy,
     "owner": by_a_method_of_an_owner,
     "owner's slot": an_attribute_of(SlottedOwner),

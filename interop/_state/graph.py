@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
 
 from interop._state import constants
+from interop._state.cached import Cached
 from interop._state.contents import (
     INERT_TYPES,
     Class,
@@ -38,7 +40,6 @@ from interop._state.origins import (
     package,
     reads_files,
 )
-from interop._state.references import WEAK, Cached, read_weak
 
 Change: TypeAlias = tuple[int, Any]
 """The id of an object, and the entry of it that differs; None for the whole of it."""
@@ -106,6 +107,8 @@ class Graph:
         self._tree_classes: list[TreeClass] = []
         self._attributes: frozenset[str] = frozenset()
         self._walk(stops, known)
+        if code and self.opaque_objects:
+            self._read_weak_references()
 
     def _walk(self, stops: Callable[[Any], bool], known: Mapping[int, Node]) -> None:
         pending, seen = self._pending, set()
@@ -136,6 +139,17 @@ class Graph:
                     self._add(Node(value, contents))
         pending.clear()
 
+    def _read_weak_references(self) -> None:
+        """Those to objects that it has reached anyway. A weak registry may hold anything."""
+        weak = {
+            id(x): Node(x, Contents(weakref.ref, [x()]))
+            for x in self.opaque_objects
+            if type(x) is weakref.ref and id(x()) in self.nodes
+        }
+        self.nodes |= weak
+        self.opaque_objects = [x for x in self.opaque_objects if id(x) not in weak]
+        self.ends = [x for x in self.ends if id(x) not in weak]
+
     def _add(self, node: Node) -> None:
         self.nodes[id(node.value)] = node
         kinds = set(map(type, node.contents.parts))
@@ -153,8 +167,6 @@ class Graph:
             if self._code and has_attributes(value):
                 self.opaque_objects.append(value)
         elif kind is Kind.OPAQUE:
-            if self._code and type(value) in WEAK:
-                return read_weak(value)
             self.opaque_objects.append(value)
         elif kind is Kind.RANDOM:
             self.generators.append(value)

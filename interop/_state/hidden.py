@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from interop._state import arrays
+from interop._state.cached import Cached
 from interop._state.contents import (
     ABSENT,
     Contents,
@@ -29,7 +30,6 @@ from interop._state.contents import (
 from interop._state.exterior import Compiled, Exterior
 from interop._state.graph import Change, Node
 from interop._state.origins import is_compiled_module, is_stateless, origin_of
-from interop._state.references import Cached
 from interop._state.usage import Usage
 from interop._state.writes import SETTINGS, changed_keys
 

@@ -19,9 +19,9 @@ import numpy as np
 from interop._base.errors import RuleError
 from interop._state import arrays
 from interop._state.arrays import SavedArray
+from interop._state.cached import Cached
 from interop._state.contents import Contents, Dict, Editable, Globals, Instance
 from interop._state.graph import Change, Graph, Node, needs_no_watch
-from interop._state.references import Cached
 from interop._state.templates import Template
 from interop._state.usage import Usage
 from interop._state.writes import changed_keys, is_tracked

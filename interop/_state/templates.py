@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from interop._state.cached import Cached
 from interop._state.contents import (
     ABSENT,
     Contents,
@@ -16,7 +17,6 @@ from interop._state.contents import (
     readers,
 )
 from interop._state.graph import Graph
-from interop._state.references import Cached
 from interop._state.writes import Write, changed_keys
 
 _KEYED = Dict, Set, Cached

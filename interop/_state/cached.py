@@ -1,14 +1,13 @@
-"""Ways to hold an object that Python does not show as attributes, and that a copy must keep."""
+"""What is in the cache of a function, which a copy of that function must begin with."""
 
 from __future__ import annotations
 
 import functools
 import gc
-import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
-from interop._state.contents import ABSENT, Contents, Editable
+from interop._state.contents import ABSENT, Editable
 
 
 class Cached(Editable):
@@ -47,21 +46,3 @@ def _results(fn: Any) -> dict[Any, Any]:
     # The table holds links, and the collector is shown each link's key, its result and its class.
     links = gc.get_referents(fn)[1 : 1 + 3 * len(table)]
     return dict(zip(links[::3], links[1::3]))
-
-
-class _Keeping(weakref.ref[Any]):
-    """Nothing else may hold the copy that it refers to."""
-
-    __slots__ = ("referent",)
-
-
-def read_weak(reference: weakref.ref[Any]) -> Contents:
-    def make(referent: Any) -> _Keeping:
-        copy = _Keeping(referent)
-        copy.referent = referent  # type: ignore[attr-defined]
-        return copy
-
-    return Contents(make, (reference(),))
-
-
-WEAK = weakref.ref, _Keeping
