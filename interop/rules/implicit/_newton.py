@@ -20,8 +20,8 @@ _MAX_STEPS = 200
 _SHORTEST = 2.0**-40
 _ROUGH = 1e-3
 """The `rtol` of a step far from the root, where the curvature of the function spoils it anyway."""
-
-
+_WITHIN = 0.382
+"""A place along a step that no period or symmetry shares with its ends."""
 _PATIENCE = 4
 """Turns in a row that may fail to descend. Each learns more of the noise."""
 _NOISY = 4
@@ -58,10 +58,11 @@ def newton(
     # An error in a step only slows convergence, so it need not be solved to the last digit.
     loose = settings._replace(rtol=max(settings.eps**0.5, settings.rtol or 0))
 
+    is_exact = interop.engine_of(x0).has_forward_mode
+    rounding, left_over = settings.eps**0.875, max(4 * settings.eps, settings.rtol or 0)
+
     def jacobian(x: Array) -> Function:
-        if interop.engine_of(x).has_forward_mode:
-            return Jacobian(fn, x)
-        return _differences(fn, x, x0, settings.eps)
+        return Jacobian(fn, x) if is_exact else _differences(fn, x, x0, settings.eps)
 
     def turn(s: _Newton) -> _Newton:
         rough = bool(solver is None and x0.shape[0] > FEW and interop.concrete(s.far))
@@ -73,9 +74,15 @@ def newton(
             step, solved = attempt(jacobian(s.x), source, solver, loose)
         reach = _reach(s.x, x0, settings)
         near = solved & (largest(step) <= reach)
-        # Convergence is quadratic, so taking a step of sqrt(eps) leaves an error of eps.
+        # Convergence is quadratic, so a step of sqrt(eps) may leave an error of only eps.
         short = xp.abs(step) <= settings.acceptable * xp.abs(s.x)
-        last = _is_straight(jacobian, s.x, step, solved & xp.all(short))
+        # By Kantorovich, a bend of an eighth of the step is enough for there to be a root.
+        bend = xp.minimum(xp.abs(step) / 8, left_over * xp.abs(s.x))
+        last = solved & xp.all(short)
+        last = last & xp.all(_is_straight(jacobian, s.x, step, bend, last))
+        if not is_exact:  # Differences over a long way make any function look straight.
+            terms = term_sizes(jacobian(s.x), s.x, last)
+            last = last and xp.all(xp.abs(fn(s.x + step)) <= settings.goal * terms)
         x, residual, left = _line_search(fn, s.x, s.residual, s.noise, step, last)
         peak = xp.maximum(s.peak, xp.abs(x))
 
@@ -83,14 +90,18 @@ def newton(
             # On the way to a root at zero, every step is long beside the element. So try zero.
             trial = xp.where(~short & (xp.abs(x) < settings.eps * peak), 0, x)
             # Underflow is rounding too, in an element and in a residual.
-            rounding = settings.eps**0.875
             terms = term_sizes(jacobian(trial), xp.abs(trial) + settings.tiny / rounding, unclear)
             noise = rounding * terms + xp.clip(rounding * largest(terms), None, settings.tiny)
             stalled = unclear & near & (left > 1 / 2)
             wanted = xp.where(stalled & (xp.abs(residual) > noise), xp.abs(residual), 0)
             wanted = xp.where(wanted > s.hidden, wanted / _NOISY, 0)
             spacings = xp.abs(step) / 64, xp.minimum(reach, widest_spacing(peak, settings.eps))
-            found = noise_near(fn, x, spacings, wanted, settings.eps**0.5 * terms, s.steps)
+            # Far from zero a ripple is slight beside the terms too. Unlike noise, it has slopes.
+            allowed = settings.eps**0.25 * xp.abs(step)
+            is_flat = _is_straight(jacobian, x, step, allowed, xp.any(wanted > 0))
+            slight = settings.eps**0.5 * terms
+            slight = xp.where(is_flat & is_exact, slight, settings.eps**0.25 * slight)
+            found = noise_near(fn, x, spacings, wanted, slight, s.steps)
             hidden = xp.where(near, xp.maximum(s.hidden, _NOISY * found), 0)
             noise = xp.maximum(noise, hidden)
             is_noise = near & xp.all(xp.abs(fn(trial)) <= noise)
@@ -137,15 +148,22 @@ def _reach(x: Array, x0: Array, settings: Settings) -> Array:
 
 
 def _is_straight(
-    jacobian: Callable[[Array], Function], x: Array, step: Array, needed: Array
+    jacobian: Callable[[Array], Function], x: Array, step: Array, allowed: Array, needed: Array
 ) -> Array:
-    """Whether the Jacobian hardly changes along `step`. By Kantorovich, a root is then that close.
+    """For each equation, whether it bends along `step` by no more than a move of `allowed` makes.
 
-    Without one, a short step may be all that there is to a narrow valley or a pole.
+    A step that is short beside `x` may be all that there is to a narrow valley or a pole. Far from
+    zero, as a date is, it may span an inflection or a whole period, and end on the slope it began.
     """
-    xp, here, there = interop.namespace(x), jacobian(x), jacobian(x + step)
-    change = term_sizes(lambda v: there(v) - here(v), step, needed)
-    return needed & xp.all(change <= term_sizes(here, step, needed) / 8)
+    xp, here = interop.namespace(x), jacobian(x)
+    others = jacobian(x + step), jacobian(x + _WITHIN * step)
+
+    def bend(v: Array) -> Array:
+        slope = here(v)
+        return xp.maximum(*(xp.abs(there(v) - slope) for there in others))
+
+    limit = term_sizes(here, xp.sign(step) * allowed, needed)
+    return term_sizes(bend, step, needed) <= limit
 
 
 def _differences(fn: Function, x: Array, x0: Array, eps: float) -> Function:

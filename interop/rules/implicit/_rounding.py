@@ -15,6 +15,8 @@ from interop import Array
 from .._solving import repeat_while
 
 Function = Callable[[Array], Array]
+_Search = tuple[Array, Array, Array, Array]
+"""A seed, a spacing, the highest stairs so far, and the noise that they prove."""
 
 _PROBES = 3
 _SPAN = 4096
@@ -59,21 +61,23 @@ def noise_near(
     """
     xp, (narrowest, widest) = interop.namespace(x), spacings
 
-    def going(state: tuple[Array, Array, Array]) -> Array:
-        _, spacing, noise = state
+    def going(state: _Search) -> Array:
+        _, spacing, _, noise = state
         return xp.any(noise < wanted) & xp.any((spacing > 0) & (spacing <= widest))
 
-    def probe(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        seed, spacing, noise = state
+    def probe(state: _Search) -> _Search:
+        seed, spacing, highest, noise = state
         unit = irregular(xp.minimum(spacing, widest), seed)
         values = xp.stack(sampled(fn, x, unit, _PLACES))
         places = xp.asarray(_PLACES, dtype=x.dtype, device=device(x))[:, None]
         # `x - f(x)` may have no slope, where `f` has one.
-        for line in (values, values - places * unit):
-            noise = xp.maximum(noise, _stair_height(line, places, slight))
-        return seed + 1, 2 * spacing, noise
+        lines = values, values - places * unit
+        height = xp.maximum(*(_stair_height(line, places, slight) for line in lines))
+        # A spacing may happen to fit a ripple, so more than slight noise must show twice.
+        confirmed = xp.where(height <= slight, height, xp.minimum(height, highest))
+        return seed + 1, 2 * spacing, xp.maximum(highest, height), xp.maximum(noise, confirmed)
 
-    return repeat_while(going, probe, (seed, narrowest, xp.zeros_like(x)))[2]
+    return repeat_while(going, probe, (seed, narrowest, xp.zeros_like(x), xp.zeros_like(x)))[3]
 
 
 def widest_spacing(peak: Array, eps: float) -> Array:

@@ -77,6 +77,20 @@ def test_state_that_changes_after_tracing(engine, solve, mode, monkeypatch):
     compiled = engine.compile(lambda p: solve(configured, p))
     assert_close(compiled(engine.array(ONES)), 2 * ONES)
     monkeypatch.setenv("TEST_GAIN", "3")
+    with pytest.raises(interop.RuleError, match=MESSAGE):
+        mode(engine, compiled)(engine.array(ONES))
+
+
+@each(["jax"])
+@pytest.mark.slow
+@each_solver
+@each_mode
+def test_a_file_that_changes_after_tracing(engine, solve, mode, tmp_path):
+    path = tmp_path / "gain"
+    path.write_text("2")
+    compiled = engine.compile(lambda p: solve(lambda: float(path.read_text()), p))
+    assert_close(compiled(engine.array(ONES)), 2 * ONES)
+    path.write_text("3")
     assert np.isnan(mode(engine, compiled)(engine.array(ONES))).all()
 
 

@@ -253,3 +253,42 @@ def test_a_root_that_decays_until_it_underflows(engine):
     p = np.float32(np.exp(-900 * np.linspace(-1, 1, 2000) ** 2))
     x = np.float64(engine.adapter.register(root)(residual, 0 * p, p))
     assert (abs(residual(x, p)) <= 1e-5 * x + 1e-36).all()
+
+
+ORIGINS = [(np.float64, 2459000.0, 0.01), (np.float64, 1.7e9, 5.0), (np.float32, 300.0, 0.03)]
+
+
+def _roots(engine, residual, starts, params):
+    solve = engine.vmap(lambda both: root(residual, both[0], both[1]))
+    return np.float64(to_numpy(engine.compile(solve)(np.stack([starts, params], axis=1))))
+
+
+@each(["jax"])
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "origin", "width"), ORIGINS)
+def test_a_narrow_function_far_from_zero(engine, dtype, origin, width):
+    """As of a date. A step that is short beside the unknown may span all of the function."""
+    p = dtype(origin + width * np.random.default_rng(0).uniform(-2, 2, 1000))
+    starts = np.full_like(p, origin)
+    found = _roots(engine, lambda t, p: engine.np.tanh((t - p) / width), starts, p)
+    np.testing.assert_allclose(found, p, rtol=np.finfo(dtype).eps ** 0.875)
+    found = _roots(engine, lambda t, p: engine.np.sin((t - p) / width) - 1.5, starts, p)
+    assert np.isnan(found).all()
+
+
+@each(["jax"])
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "origin"), [(np.float32, 5000.0), (np.float64, 1e8)])
+def test_keplers_equation_after_many_orbits(engine, dtype, origin):
+    mean = dtype(origin + np.random.default_rng(0).uniform(0, 6.3, 500))
+    found = _roots(engine, lambda e, mean: e - 0.9 * engine.np.sin(e) - mean, mean, mean)
+    np.testing.assert_allclose(
+        found - 0.9 * np.sin(found), mean, rtol=2 * np.finfo(dtype).eps ** 0.875
+    )
+
+
+@pytest.mark.parametrize("width", [0.01, 1.0, 10.0])
+def test_a_date_on_plain_numpy(width):
+    date = 2459000.0 + width / 2
+    found = root(lambda t, p: np.tanh((t - p) / width), 2459000.0, date)
+    np.testing.assert_allclose(found, date, rtol=1e-13)
