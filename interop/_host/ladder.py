@@ -95,17 +95,22 @@ def slope(
         best = _choose(is_taken, new, best)
         walking &= is_doubtful()
 
-    k = 1
+    k, noise, is_endless = 1, accuracy ** (2 / 3) * _largest(first.size), np.zeros_like(wanted)
     while (walking := is_open() & (ladder.nominal(k + 1) <= ladder.most)).any():
         new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
+        # Noise fades as steps grow, and curvature rises. A misfit that stays, as beside the edge
+        # of `x log x`, goes on below the steps that rounding lets us see.
+        last = ladder.estimate(k - 1)
+        stays = (abs(new.misfit - last.misfit) < new.misfit / 4) & (last.misfit * last.step > noise)
+        is_endless |= walking & stays & (new.misfit < 2 * best.bound)
         k += 1
 
     allowed = _largest(best.value) / _RATIO**4
     # With few digits the steps are long, and mere curvature parts two slopes by that much.
     is_rough = (best.misfit > allowed) & ((best.error > allowed) | is_doubtful())
-    is_rough &= best.misfit * best.step > accuracy ** (2 / 3) * _largest(first.size)
+    is_rough &= (best.misfit * best.step > noise) | is_endless
     is_lost = wanted & (is_rough | is_torn | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
     return np.where(ladder.weight == 0, 0, result), not is_lost.any()

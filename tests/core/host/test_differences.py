@@ -294,3 +294,11 @@ def test_a_term_in_single_precision_needs_its_accuracy(engine):
         grad(engine, black_box(mixed))(np.array(0.7))
     found = grad(engine, black_box(mixed, accuracy=1e-7))(np.array(0.7))
     np.testing.assert_allclose(found, 1.4 + np.cos(0.7), rtol=1e-4)
+
+
+@each(["autograd"])
+@pytest.mark.parametrize("tiny", [np.float32(1e-8), 1e-18, 1e-30])
+def test_a_slope_that_goes_on_changing_below_the_rounding_of_the_value(engine, tiny):
+    entropy = black_box(lambda x: np.sum(x * np.log(x)) + 5)
+    with pytest.raises(interop.RuleError, match="do not settle"):
+        grad(engine, entropy)(np.array([tiny, 0.1, 1.0], type(tiny)))
