@@ -173,6 +173,14 @@ def test_an_element_that_grows_again_from_rounding(dtype, k, periods):
     np.testing.assert_allclose(y, 1, rtol=10 * RTOL[dtype])
 
 
+@each()
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "k"), [(np.float32, 100), (np.float32, 120)])
+def test_an_element_that_grows_again_from_underflow(engine, dtype, k):
+    with pytest.raises(interop.RuleError, match="grows again"):
+        odeint(lambda y, t, k: k * (2 * t - 2) * y, engine.array(dtype(1)), [0.0, 2.0], dtype(k))
+
+
 @each_dtype
 def test_a_second_dose_after_the_first_has_washed_out(dtype):
     def f(y, t, _):

@@ -12,6 +12,7 @@ While their errors are also below rounding on the scale of the whole state, thes
 steps, and no more. A decayed element must then not grow again from the little that is left of it.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -77,6 +78,8 @@ class Scales(NamedTuple):
     """Its relative error from steps that were excused as it decayed. Infinite once that matters."""
     pace: Array
     """The largest size of its slope, of late."""
+    regrowth: Array
+    """The logarithm of the factor by which it would have risen since it underflowed."""
 
 
 class Trial(NamedTuple):
@@ -108,7 +111,7 @@ def tie_breaker(like: Array, seed: Array | int) -> Array:
 def first_scales(y: Array) -> Scales:
     xp = interop.namespace(y)
     zeros = xp.zeros_like(y)
-    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), *[zeros] * 3)
+    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), *[zeros] * 4)
 
 
 def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Control) -> Scales:
@@ -137,14 +140,24 @@ def with_drift(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Co
     drift = scales.drift + xp.where(is_excused, finite(trial.error / size), 0)
     is_doubtful = (drift > _MOST_DRIFT * control.rtol) & xp.isfinite(drift)
     rises = is_doubtful & (after > before)
+    # One that has underflowed cannot show that it multiplies, so a little is put in its place.
+    little = float(xp.finfo(size.dtype).smallest_normal) / control.eps
+    is_lost = (size < little) & (control.eps * level > little)
 
-    def judged(y: Array) -> Array:
-        from_others = f(xp.where(is_doubtful, 0, y), trial.t + trial.h)
+    def judged(y: Array) -> tuple[Array, Array]:
+        others = xp.where(is_lost, little, xp.where(is_doubtful, 0, y))
+        from_others = f(others, trial.t + trial.h)
         is_raised = rises & (2 * xp.abs(from_others) >= xp.abs(slope))
         diluted = xp.where(is_raised, drift * finite(before / after), drift)
-        return xp.where(rises & ~is_raised & (after > 2 * level), xp.inf, diluted)
+        rise = xp.astype(trial.h, size.dtype) * finite((from_others - slope) / little)
+        regrowth = xp.where(is_lost, xp.clip(scales.regrowth + rise, min=0.0), 0)
+        is_back = is_lost & (regrowth > xp.log(level) - math.log(little))
+        matters = (rises & ~is_raised & (after > 2 * level)) | is_back
+        return xp.where(matters, xp.inf, diluted), regrowth
 
-    return scales._replace(drift=interop.with_fallback(drift, ~rises, judged, trial.after))
+    as_they_are = drift, scales.regrowth
+    drift, regrowth = interop.with_fallback(as_they_are, ~(rises | is_lost), judged, trial.after)
+    return scales._replace(drift=drift, regrowth=regrowth)
 
 
 def require_little_drift(scales: Scales, x: Array) -> Array:
