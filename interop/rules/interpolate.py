@@ -73,6 +73,11 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         # A Python float for 'x' has been rounded to the precision of the values.
         first, last = (ns.astype(end(knots), x.dtype) for end in (ns.min, ns.max))
         places["x"] = require_whole(first, last, x, "interp: the knots, beside this 'x',")
+    if isinstance(given["xp"], list | tuple) and 0 not in knots.shape:
+        places["xp"] = _unless_blurred(knots, ns.max(knots) - ns.min(knots), knots, "xp")
+    if "period" in places and not is_inexact(given["x"]) and places["period"].dtype != x.dtype:
+        # Its rounding adds up over all the periods that a timestamp is from zero.
+        places["period"] = _unless_blurred(places["period"], places["period"], x, "period")
     arrays |= zip(places, floating(*places.values(), real(arrays["fp"])))
     shapes = [tuple(arrays[name].shape) for name in ("xp", "fp")]
     if len(shapes[0]) != 1 or shapes[0] != shapes[1] or not shapes[0][0]:
@@ -84,6 +89,22 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         if arrays[name].ndim:
             raise interop.RuleError(f"interp: argument '{name}' is an array. Pass one number.")
     return arrays
+
+
+def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Array:
+    """`place`, which may be of Python floats that have taken the precision of the values, unless
+    that moves what is as far as `reach` from zero by much of `width`."""
+    ns, constant = interop.namespace(place), interop.stop_gradient
+    eps = float(ns.finfo(place.dtype).eps)
+    if eps <= np.finfo(float).eps or 0 in reach.shape:
+        return place
+    is_whole = (place == ns.round(constant(place))) & (eps * ns.abs(constant(place)) < 1)
+    is_sharp = eps**0.5 * ns.max(ns.abs(constant(reach))) <= ns.abs(constant(width))
+    message = (
+        f"interp: argument '{name}' is rounded to {place.dtype}, which is too coarse so far from "
+        "zero. Pass it as a float64 array, or measure 'x' and 'xp' from a nearer origin."
+    )
+    return require(ns.all(is_whole) | is_sharp | (width == 0), place, message, interop.RuleError)
 
 
 def _place(ns: Any, name: str, given: Any) -> Array:

@@ -103,3 +103,18 @@ def test_a_float_that_is_too_coarse_for_the_timestamps(engine):
         interp(
             *engine.array((np.float32(1.7e9), 1_700_000_000 + np.arange(3), np.float32([0, 1, 2])))
         )
+
+
+@each_engine
+def test_python_floats_that_single_precision_would_blur(engine):
+    values, now = engine.array(np.float32([0, 1])), np.array([1_700_000_030])
+    for knots, period in ([1.7e9, 1.7e9 + 100], None), (np.array([0, 30]), 60.1):
+        if engine.name == "torch":  # The others take floats in the precision of the integers.
+            with pytest.raises(interop.RuleError, match="is rounded to"):
+                interp(now, knots, values, period=period)
+        else:
+            expected = np.interp(now, knots, [0, 1], period=period)
+            np.testing.assert_allclose(interp(now, knots, values, period=period), expected, 1e-6)
+    found = interp(now, np.array([0, 30]), values, period=60.0)
+    np.testing.assert_allclose(to_numpy(found), np.interp(now, [0, 30], [0, 1], period=60), 1e-6)
+    np.testing.assert_allclose(to_numpy(interp(10_000.25, [10_000.0, 10_001.0], values)), 0.25)
