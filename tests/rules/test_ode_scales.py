@@ -181,6 +181,13 @@ def test_an_element_that_grows_again_from_underflow(engine, dtype, k):
         odeint(lambda y, t, k: k * (2 * t - 2) * y, engine.array(dtype(1)), [0.0, 2.0], dtype(k))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rates", [[[-1, 0], [1, -0.5]], [[-1, 10], [0, -2]], [[3, -2], [10, -5]]])
+def test_elements_that_feed_each_other_as_they_underflow(rates):
+    y = odeint(lambda y, t, a: a @ y, np.float32([1, 1]), [0, 400], np.float32(rates))[-1]
+    np.testing.assert_allclose(y, 0, atol=1e-6)
+
+
 @each_dtype
 def test_a_second_dose_after_the_first_has_washed_out(dtype):
     def f(y, t, _):

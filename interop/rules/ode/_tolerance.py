@@ -145,11 +145,16 @@ def with_drift(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Co
     is_lost = (size < little) & (control.eps * level > little)
 
     def judged(y: Array) -> tuple[Array, Array]:
-        others = xp.where(is_lost, little, xp.where(is_doubtful, 0, y))
-        from_others = f(others, trial.t + trial.h)
+        others = xp.where(is_doubtful, 0, y)
+        from_others = f(xp.where(is_lost, little, others), trial.t + trial.h)
         is_raised = rises & (2 * xp.abs(from_others) >= xp.abs(slope))
         diluted = xp.where(is_raised, drift * finite(before / after), drift)
-        rise = xp.astype(trial.h, size.dtype) * finite((from_others - slope) / little)
+        # Its own rate is the same for any amounts. What other such elements feed it is not.
+        amounts = little * 2 ** (16 * tie_breaker(y, 0) - 8)
+        rate = finite((from_others - slope) / little)
+        again = (f(xp.where(is_lost, amounts, others), trial.t + trial.h) - slope) / amounts
+        is_own = xp.abs(rate - again) <= control.resolution * xp.abs(rate)
+        rise = xp.astype(trial.h, size.dtype) * xp.where(is_own, rate, 0)
         regrowth = xp.where(is_lost, xp.clip(scales.regrowth + rise, min=0.0), 0)
         is_back = is_lost & (regrowth > xp.log(level) - math.log(little))
         matters = (rises & ~is_raised & (after > 2 * level)) | is_back
