@@ -98,8 +98,10 @@ def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Arra
     eps = float(ns.finfo(place.dtype).eps)
     if eps <= np.finfo(float).eps or 0 in reach.shape:
         return place
-    is_whole = (place == ns.round(constant(place))) & (eps * ns.abs(constant(place)) < 1)
-    is_sharp = eps**0.5 * ns.max(ns.abs(constant(reach))) <= ns.abs(constant(width))
+    # A number with bits to spare, as 2020.25 has, was not rounded.
+    units = constant(place) * ns.where(eps * ns.abs(constant(place)) < 1 / 256, 16.0, 1.0)
+    is_whole = (units == ns.round(units)) & (eps * ns.abs(units) < 1)
+    is_sharp = eps**0.5 * ns.max(ns.abs(constant(reach))) / 4 <= ns.abs(constant(width))
     message = (
         f"interp: argument '{name}' is rounded to {place.dtype}, which is too coarse so far from "
         "zero. Pass it as a float64 array, or measure 'x' and 'xp' from a nearer origin."

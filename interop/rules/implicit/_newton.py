@@ -77,11 +77,12 @@ def newton(
         # Convergence is quadratic, so a step of sqrt(eps) may leave an error of only eps.
         short = xp.abs(step) <= settings.acceptable * xp.abs(s.x)
         # By Kantorovich, a bend of an eighth of the step is enough for there to be a root.
-        bend = xp.minimum(xp.abs(step) / 8, left_over * xp.abs(s.x))
+        bend = xp.abs(step) / 8
+        bend = xp.minimum(bend, left_over * xp.abs(s.x)) if is_exact else bend
         last = solved & xp.all(short)
         last = last & xp.all(_is_straight(jacobian, s.x, step, bend, last))
         if not is_exact:  # Differences over a long way make any function look straight.
-            terms = term_sizes(jacobian(s.x), s.x, last)
+            terms = xp.maximum(term_sizes(jacobian(s.x), s.x, last), xp.abs(residual_at_first))
             last = last and xp.all(xp.abs(fn(s.x + step)) <= settings.goal * terms)
         x, residual, left = _line_search(fn, s.x, s.residual, s.noise, step, last)
         peak = xp.maximum(s.peak, xp.abs(x))
@@ -124,7 +125,7 @@ def newton(
 
     x = x0 if answer is None else answer
     residual, peak = fn(x), xp.maximum(xp.abs(x0), xp.abs(x))
-    going = xp.asarray(xp.all(xp.isfinite(residual)))
+    going, residual_at_first = xp.asarray(xp.all(xp.isfinite(residual))), residual
     far, converged = going & (not polishing), xp.zeros_like(going)
     state = _Newton(
         x, residual, peak, residual, xp.zeros_like(x), xp.zeros_like(x), far, going, converged, 0, 0

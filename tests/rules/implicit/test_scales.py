@@ -292,3 +292,8 @@ def test_a_date_on_plain_numpy(width):
     date = 2459000.0 + width / 2
     found = root(lambda t, p: np.tanh((t - p) / width), 2459000.0, date)
     np.testing.assert_allclose(found, date, rtol=1e-13)
+
+
+@pytest.mark.parametrize("power", [3, 4, 5])
+def test_a_multiple_root_on_plain_numpy(power):
+    np.testing.assert_allclose(root(lambda x, p: (x - p) ** power, 3.0, 1.0), 1, rtol=1e-5)
