@@ -45,6 +45,8 @@ class _Estimate(NamedTuple):
     misfit: Array
     """By how much the two slopes disagree."""
     step: Array
+    spike: Array
+    """The even difference, if it grows as steps shrink: both sides have stepped off a peak."""
 
 
 def slope(
@@ -109,8 +111,9 @@ def slope(
 
     allowed = _largest(best.value) / _RATIO**4
     # With few digits the steps are long, and mere curvature parts two slopes by that much.
-    is_rough = (best.misfit > allowed) & ((best.error > allowed) | is_doubtful())
-    is_rough &= (best.misfit * best.step > noise) | is_endless
+    misfit = np.maximum(best.misfit, best.spike)
+    is_rough = (misfit > allowed) & ((best.error > allowed) | is_doubtful())
+    is_rough &= (misfit * best.step > noise) | is_endless
     is_lost = wanted & (is_rough | is_torn | np.isinf(best.bound))
     result = np.where(is_lost | ~np.isfinite(y), np.nan, best.value) * ladder.weight
     return np.where(ladder.weight == 0, 0, result), not is_lost.any()
@@ -191,7 +194,9 @@ class _Ladder:
         rounding = self.accuracy * size / near.step
         rest = abs(near.even - far.even / ratio) + rounding
         bound = np.where(np.isfinite(misfit + rest), misfit + rest, np.inf)
-        return _Estimate(near.odd + correction, abs(correction) + rest, bound, misfit, near.step)
+        spike = np.where(abs(near.even) > 2 * abs(far.even), abs(near.even), 0)
+        error = abs(correction) + rest
+        return _Estimate(near.odd + correction, error, bound, misfit, near.step, spike)
 
     def confirmed(self, k: int) -> _Estimate:
         """Two rungs of noise may agree by luck, so the noise of the rung below counts too."""

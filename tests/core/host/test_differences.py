@@ -302,3 +302,10 @@ def test_a_slope_that_goes_on_changing_below_the_rounding_of_the_value(engine, t
     entropy = black_box(lambda x: np.sum(x * np.log(x)) + 5)
     with pytest.raises(interop.RuleError, match="do not settle"):
         grad(engine, entropy)(np.array([tiny, 0.1, 1.0], type(tiny)))
+
+
+@each(["autograd"])
+def test_a_line_that_the_steps_of_single_precision_pass_over(engine):
+    line = black_box(lambda x: np.exp(-(((x - 6563) / 0.3) ** 2)), elementwise=True)
+    with pytest.raises(interop.RuleError, match="do not settle"):
+        grad(engine, line)(np.float32([6563.2]))
