@@ -82,10 +82,47 @@ def memo_in_an_array():
     settings, memo = Settings(), np.zeros(1)
 
     def read():
-        memo[0] = memo[0] or settings.k
+        if not settings.is_valid:
+            memo[0], settings.is_valid = settings.k, True
         return float(memo[0])
 
-    return read, lambda k: memo.fill(0) or setter(settings)(k)
+    return read, lambda k: vars(settings).update(k=k, is_valid=False)
+
+
+def array_that_is_zero_until_filled():
+    settings, table = Settings(), np.zeros(1)
+
+    def read():
+        table[0] = table[0] or settings.k
+        return float(table[0])
+
+    return read, lambda k: table.fill(0) or setter(settings)(k)
+
+
+def memo_among_other_entries():
+    settings, table = Settings(), {"mesh": 1.0}
+
+    def memoized(table, key, make):
+        if key not in table:
+            table[key] = make()
+        return table[key]
+
+    def write(k):
+        settings.k = k
+        table.pop("factor", None)
+
+    return lambda: memoized(table, "factor", lambda: settings.k), write
+
+
+def memo_in_a_new_attribute():
+    settings, memo = Settings(), types.SimpleNamespace()
+
+    def read():
+        if not hasattr(memo, "factor"):
+            memo.factor = settings.k
+        return memo.factor
+
+    return read, lambda k: vars(memo).clear() or setter(settings)(k)
 
 
 def beside_a_singleton(cache):
@@ -131,8 +168,11 @@ COPIED = {
     "thread": an_attribute_of(type("Worker", (threading.Thread,), {})),
     "dict memo": memo_in_a_dict,
     "list memo": memo_in_a_list,
+    "memo among others": memo_among_other_entries,
+    "new attribute as a memo": memo_in_a_new_attribute,
     "integer memo": memo_of_an_integer,
     "array memo": memo_in_an_array,
+    "array with no flag": array_that_is_zero_until_filled,
     "beside a cache": beside_a_singleton(functools.cache),
     "beside a bounded cache": beside_a_singleton(functools.lru_cache(4, typed=True)),
     "singleton": in_a_singleton,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable, Container, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 
 from interop import Array, Primitive, RuleError, Spec, UnsupportedError
 from interop.adapter import Call, Flat, HostJob
-from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
+from interop.adapter.staging import CompiledSnapshot, LinearizeJob, PullJob, ValueJob, tokens
 from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
@@ -129,7 +130,10 @@ class HostOp(Op):
         return results
 
     def run(self, *xs: Array) -> list[Array]:
-        return _to_device(self._results(self.job.run, list(map(as_data, xs))), xs)
+        # An eager checkpoint evaluates the program that it has traced.
+        is_traced = isinstance(self.job.call.snapshot, CompiledSnapshot)
+        run = self.job.compiled(contextlib.nullcontext()) if is_traced else self.job.run
+        return _to_device(self._results(run, list(map(as_data, xs))), xs)
 
     def lowered(self, context: Any) -> Callable[..., list[Array]]:
         if is_for_export(context):
@@ -181,7 +185,9 @@ class HostOp(Op):
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         shapes = _shapes(self.job.specs(list(map(_spec, avals))))
         mesh = jax.sharding.get_abstract_mesh()
-        effects = {DRAWS} if type(self.job) is not PullJob and self.job.call.may_draw() else set()
+        call = self.job.call
+        varies = type(self.job) is not PullJob and (call.may_vary() or call.may_draw_from_torch())
+        effects = {DRAWS} if varies else set()
         if mesh.manual_axes or mesh.explicit_axes:
             traced = jax.make_jaxpr(lambda *xs: self._staged(Program(), *xs))(*avals)
             return traced.out_avals, effects

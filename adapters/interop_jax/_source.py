@@ -118,6 +118,8 @@ class JaxSource(Source):
 
     def _as_traced(self, state: Reversible) -> Callable[[list[Array]], Any] | None:
         """None if the function needs values, keeps what it computes, or is never the same twice."""
+        if not state.would_repeat():  # A trace would use up what cannot be put back.
+            return None
         try:
             program, result = self._trace()
             is_pure = state.would_repeat() and not any(map(is_tracer, program.consts))

@@ -45,7 +45,7 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
         return through_legacy_vmap(lambda rows: apply(call, rows), xs)
     if in_functorch() or in_dual_level():
         return _transformed(call, xs)
-    if in_backward_pass() and running.get() is None and not is_traced(xs) and call.may_draw():
+    if in_backward_pass() and running.get() is None and not is_traced(xs) and call.may_vary():
         require_repeatable(call, call.value, constants(xs))
     return list(reverse(call, xs)) if in_reverse_mode(xs) else call.value(xs)
 

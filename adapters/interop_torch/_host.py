@@ -67,7 +67,8 @@ def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
 class _OpaqueJob(Opaque):
     def __init__(self, job: HostJob) -> None:
         self.job, self.name, self.home = job, job.call.name, job.call.primitive.__module__
-        self.draws_forward = not in_backward_pass() and job.call.may_draw()
+        self.varies_forward = not in_backward_pass() and job.call.may_vary()
+        self.may_draw = type(job) is not PullJob and job.call.may_draw_from_torch()
 
     def reached(self) -> list[Any]:
         """A pullback has kept its own state."""
@@ -81,7 +82,7 @@ class _OpaqueJob(Opaque):
         return other
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        if self.draws_forward and in_backward_pass():
+        if self.varies_forward and in_backward_pass():
             job = self.job.without_token() if type(self.job) is LinearizeJob else self.job
             require_repeatable(job.call, lambda xs: _on_host(job, xs, True), xs)
         return [y.contiguous() for y in _on_host(self.job, xs, True)]

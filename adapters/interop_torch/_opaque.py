@@ -66,6 +66,8 @@ class Opaque(ABC):
     name: str
     home: str
     """The module whose package counts as the user's code, even if it is installed."""
+    may_draw = False
+    """From torch's generator, which a compiled checkpoint restores for an operator that says so."""
 
     @abstractmethod
     def reached(self) -> list[Any]:
@@ -90,7 +92,10 @@ def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
     if not in_compiler():  # No guard will test this graph, so it keeps the present state.
         state.snapshot = CompiledSnapshot(function.reached(), [function.home, "*"])
     entry = _Entry((function, state), function.name)
-    ys = list(torch.ops.interop.opaque(entry.key, xs))
+    if function.may_draw and in_compiler():
+        ys = list(torch.ops.interop.seeded(torch.empty(0, device="cpu"), entry.key, xs))
+    else:
+        ys = list(torch.ops.interop.opaque(entry.key, xs))
     # A compiler discards the graph and keeps the key. `torch.func.linearize` keeps the graph.
     if in_compiler() or not in_dual_level() or not give_to_graph(entry):
         _for_good.append(entry)
@@ -115,7 +120,15 @@ def _run(key: str, xs: list[Tensor]) -> list[Tensor]:
     return as_outside_an_operator(state.run, function.name, reached, run)  # type: ignore[no-any-return]
 
 
-library.define("opaque(str key, Tensor[] xs) -> Tensor[]", tags=(torch.Tag.cudagraph_unsafe,))
-library.impl("opaque", _run, "CompositeExplicitAutograd")
-library.impl("opaque", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("interop::opaque", lambda key, xs: find(key)[0].empty(xs), lib=library)
+def _define(name: str, leading: str, *tags: torch.Tag) -> None:
+    library.define(f"{name}({leading}str key, Tensor[] xs) -> Tensor[]", tags=tags)
+    library.impl(name, lambda *args: _run(*args[-2:]), "CompositeExplicitAutograd")
+    library.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(
+        f"interop::{name}", lambda *args: find(args[-2])[0].empty(args[-1]), lib=library
+    )
+
+
+_define("opaque", "", torch.Tag.cudagraph_unsafe)
+# The leading tensor tells torch which device's generator to restore.
+_define("seeded", "Tensor host, ", torch.Tag.cudagraph_unsafe, torch.Tag.nondeterministic_seeded)

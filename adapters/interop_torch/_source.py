@@ -39,6 +39,10 @@ class _NotingDraws(DispatchMode):
     has_drawn = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = dict(zip((a.name for a in func._schema.arguments), args)) | (kwargs or {})
+        for argument in func._schema.arguments:  # As a norm's running statistics are.
+            if argument.is_write and type(given.get(argument.name)) in (Tensor, torch.nn.Parameter):
+                self.has_drawn = True
         self.has_drawn |= torch.Tag.nondeterministic_seeded in func.tags
         return func(*args, **(kwargs or {}))
 

@@ -155,9 +155,13 @@ class Call:
         """Whether a run of its code may use a number that the last one changed."""
         return self._usage(self._written_code()).carries_state
 
-    def may_draw(self) -> bool:
-        """Whether the function can reach random numbers that no engine would draw again."""
-        return self.primitive.draws() or self._usage([self.primitive.fn]).is_random
+    def may_vary(self) -> bool:
+        """Whether the function may draw or step when it runs again, which no engine would undo."""
+        return self.primitive.varies() or self._usage([self.primitive.fn]).may_vary
+
+    def may_draw_from_torch(self) -> bool:
+        is_users = not is_stateless(self.primitive.__module__)
+        return is_users and self._usage([self.primitive.fn]).uses_torch
 
     def watching(self, snapshot: Snapshot | None) -> Call:
         """This call, to run on the state in `snapshot`; with None, on the state that it finds."""

@@ -230,6 +230,7 @@ class Bridge:
         """With the array frule. Array rules hide the bridge, whose code runs on the host."""
         made, hidden = primitive(fn, **options), Unread(self)
         made.__name__ = made.__qualname__ = self.function.name
+        made.varies = self.function.may_vary
 
         @made.frule(host=False, lazy=True)
         def _(tangents: Any, *xs: Array) -> Any:
@@ -243,7 +244,6 @@ class Bridge:
         value = functools.partial(self.value, Source)
         made, hidden = self._primitive(value, host=True), Unread(self)
         made.broadcasts, made.traced_out = True, self._outputs
-        made.draws = lambda: self.function.source.may_draw
 
         @made.rrule(lazy=True, needs=True)
         def _(needs: Mask, *xs: Array) -> Any:

@@ -18,6 +18,7 @@ from interop._base.spec import Array, Spec
 from interop._state.contents import Contents, readers
 from interop._state.graph import Graph, needs_no_watch
 from interop._state.reversible import Reversible
+from interop._state.usage import Usage
 from interop._state.writes import is_tracked
 from interop._values.layout import SINGLE, Layout
 from interop._values.trees import flatten
@@ -63,6 +64,9 @@ class Function:
     def _graph(self) -> Graph:
         roots = [self.fn, *self.arguments.leaves]
         return Graph(roots, needs_no_watch, code=True, homes=[self.home])
+
+    def may_vary(self) -> bool:
+        return self.source.may_draw or Usage([self.fn], self.arguments.leaves, self.home).may_vary
 
     def is_inexact(self, x: Array) -> bool:
         return x.dtype.kind in "fc" if isinstance(x, np.ndarray) else self.caller.is_inexact(x)

@@ -122,8 +122,8 @@ class Primitive(Generic[P, R]):
     then applies it to the whole batch, and a shared argument has one gradient."""
     traced_out: Callable[..., Any] | None = None
     """An `out=` that is costly, and so is asked only by a compiler."""
-    draws: Callable[[], bool] = staticmethod(lambda: False)
-    """Whether its host code is known to draw from another engine's generator."""
+    varies: Callable[[], bool] = staticmethod(lambda: False)
+    """Whether its host code is known to draw, or to step, inside another engine."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """As a plain object, it would seem to change state whenever it filled a cache."""

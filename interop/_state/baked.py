@@ -30,13 +30,21 @@ class Baked:
         }
         self.by_host_code: dict[Change, str] = {}
         self._writers = [Usage([fn], statics, home) for fn in hosts.values()] if code else []
-        if len(hosts) > 1:
+        if len(hosts) > 1 and primitive.rules:
             # With the code, which may hand it objects.
             each = [Usage([fn, *code], statics, home) for fn in hosts.values()]
-            stored = frozenset().union(*(usage.names.stored for usage in each))
+            counts = [usage.names.updated - usage.names.read for usage in self._writers]
+            stored = frozenset().union(*(usage.names.stored for usage in each)).difference(*counts)
+            is_filled = any(usage.names.filling for usage in each)
             for usage in each:
-                if passed := stored & usage.names.read - usage.names.stored:
-                    self.by_host_code |= usage.entries_called(passed)
+                unwritten = usage.names.held - usage.names.stored
+                # One that writes into arrays itself may only be using a workspace.
+                takes_arrays = is_filled and not (usage.names.filling or usage.has_compiled_code)
+                self.by_host_code |= {
+                    (key, entry): name
+                    for (key, entry), name in usage.entries_called(unwritten).items()
+                    if (takes_arrays if entry is None else name in stored)
+                }
 
     @property
     def entries(self) -> dict[Change, str]:

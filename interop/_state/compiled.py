@@ -63,6 +63,11 @@ class CompiledSnapshot(Snapshot):
             (key, entry) for key, entry in changes if entry not in self._written[key]
         }
 
+    def _memos(self, usage: Usage) -> set[int]:
+        """Arrays too, unless compiled code may point into them."""
+        buffers = set() if self.may_hide_state else usage.reused() & self._arrays.keys()
+        return super()._memos(usage) | buffers
+
     def has_edits(self) -> bool:
         """Of any kind, also those that cannot be undone in a copy."""
         return bool(self.edits() or (self._hidden and self._hidden.edits()))

@@ -513,7 +513,11 @@ def _infer_reader(kind: type) -> Reader:
     return Kind.INERT if is_known or is_fixed else Kind.OPAQUE
 
 
-_GENERATORS = {"random": ["Random"], "numpy.random": ["Generator", "RandomState", "BitGenerator"]}
+_GENERATORS = {
+    "random": ["Random"],
+    "numpy.random": ["Generator", "RandomState", "BitGenerator"],
+    "torch": ["Generator"],
+}
 _MEMORY = {
     "array": ["array"],
     "contextvars": ["ContextVar"],

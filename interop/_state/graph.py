@@ -91,6 +91,8 @@ class Graph:
         """The code objects, and whatever else the walk has met that has no contents."""
         self.generators: list[Any] = []
         self.is_random = False
+        self.uses_torch = False
+        """Any of its functions and layers may draw from its global generator."""
         self.has_unread_code = False
         """Whether it leads to compiled code, files or another package, which may keep state."""
         self.has_compiled_code = False
@@ -129,6 +131,7 @@ class Graph:
                 if self._code:
                     origin = origin_of(value, is_compiled=reader is Kind.COMPILED)
                     self.is_random |= draws(origin)
+                    self.uses_torch |= package(origin) == "torch"
                     self._note_outside(is_outside(origin))
                 contents: Any = reader if isinstance(reader, Kind) else reader(value)
                 if type(contents) is Kind:

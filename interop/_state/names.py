@@ -21,6 +21,10 @@ class Names(NamedTuple):
     stored: frozenset[str] = frozenset()
     updated: frozenset[str] = frozenset()
     """Given a value that may depend on the last."""
+    held: frozenset[str] = frozenset()
+    """Read from an argument or an outer variable, and not from what the code has itself made."""
+    filling: frozenset[str] = frozenset()
+    """The functions that write into some array, by an index or by `out=`."""
 
     def plus(self, other: Names) -> Names:
         return Names(*map(frozenset.union, self, other))
@@ -37,18 +41,21 @@ class _Step(NamedTuple):
 
 @functools.lru_cache(4096)
 def names_of(code: CodeType) -> Names:
-    steps, in_place, filled = [], set(), set()
+    steps = []
+    in_place, assigned, filled, local = (set[Any]() for _ in range(4))
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for step, following in itertools.pairwise(dis.get_instructions(code)):
-        assert step.positions is not None
-        start = step.positions.lineno, step.positions.col_offset
+        start = _start(step)
         if step.opname in _LOADS + _STORES and isinstance(step.argval, str):
             dot = "" if step.opname.endswith(("GLOBAL", "DEREF")) else "."
             steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
         elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             in_place.add(start)
-        if following.opname in ("STORE_SUBSCR", "STORE_SLICE") and not _is_text(step):
-            assert following.positions is not None
-            filled.add((following.positions.lineno, following.positions.col_offset))
+        is_variable = step.opname.startswith("LOAD_FAST") and step.argval not in arguments
+        if is_variable or (step.opname.startswith("CALL") and following.opname == "LOAD_ATTR"):
+            local.add(start)
+        if following.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+            (assigned if _is_text(step) else filled).add(_start(following))
     stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
     loads = [
         s for s in steps if s not in stores and s.name not in (*_ADDERS, *_TAKERS, ".setdefault")
@@ -60,13 +67,22 @@ def names_of(code: CodeType) -> Names:
     tallies = _targets(loads, in_place | calling(*_ADDERS))
     taken = _targets(loads, calling(*_TAKERS))
     containers = _targets(loads, filled)
-    read = frozenset(s.name for s in loads if s not in tallies + containers)
+    unread = tallies + containers + _targets(loads, assigned - in_place)
+    read = frozenset(s.name for s in loads if s not in unread)
+    held = read & {s.name for s in loads if s.start not in local}
     stored = frozenset(s.name for s in stores)
     updated = (read & stored) | {s.name for s in tallies + taken}
-    stored |= {s.name for s in containers + _targets(loads, calling(".setdefault"))}
+    stored |= updated | {s.name for s in containers + _targets(loads, calling(".setdefault"))}
+    has_out = any(type(names) is tuple and "out" in names for names in code.co_consts)
+    filling = frozenset([code.co_name] if filled or has_out or calling(".copyto", ".fill") else [])
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    every = functools.reduce(Names.plus, inner, Names(read, stored | updated, updated))
+    every = functools.reduce(Names.plus, inner, Names(read, stored, updated, held, filling))
     return Names(*(names.difference(code.co_cellvars) for names in every))
+
+
+def _start(step: dis.Instruction) -> tuple[Any, Any]:
+    assert step.positions is not None
+    return step.positions.lineno, step.positions.col_offset
 
 
 def _is_text(step: dis.Instruction) -> bool:

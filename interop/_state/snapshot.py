@@ -113,11 +113,10 @@ class Snapshot:
     def _memos(self, usage: Usage) -> set[int]:
         """What may be a cache. Shared, it would mix what the old state and the new give.
 
-        Compiled code may point into an array, which must then stay the caller's own.
+        An array is more likely a workspace, for whose writes a pullback must not be called twice.
         """
         empty = {id(x) for x, read in self._editable if isinstance(read, Dict) and read.is_empty}
-        known = self.nodes.keys() if self.may_hide_state else self.nodes.keys() | self._arrays
-        return empty | (usage.reused() & known)
+        return empty | (usage.reused() & self.nodes.keys())
 
     @contextlib.contextmanager
     def using_copies(self, saved: Sequence[SavedArray] | None = None) -> Iterator[None]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import Class, Editable, Instance, Items, Scope
+from interop._state.contents import Class, Editable, Instance, Items, Namespace, Scope
 from interop._state.exterior import Exterior
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
@@ -54,6 +54,12 @@ class Usage(Graph):
         return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
 
     @property
+    def may_vary(self) -> bool:
+        """Whether a second run may give another result, with no edit between."""
+        has_iterator = any(hasattr(type(value), "__next__") for value in self.opaque_objects)
+        return self.is_random or self.carries_state or has_iterator
+
+    @property
     def reads_settings(self) -> bool:
         """Whether a variable or an attribute gives it more than modules, or code by its name."""
         return not all(
@@ -93,9 +99,21 @@ class Usage(Graph):
 
     def reused(self) -> set[int]:
         """The objects in which it keeps what it may read again, as it does in a cache."""
-        names = self.names.read & self.names.stored
-        named = [(key, id(part)) for (key, _), name, part in self._named() if name in names]
-        return {key for pair in named for key in pair}
+        names, found = self.names.read & self.names.stored, set()
+        missing = {name for name in names if name[0] == "."}
+        for (key, _), name, part in self._named():
+            missing.discard(name)
+            if name in names:
+                found |= {key, id(part)}
+            elif isinstance(part, dict):  # Its keys need not be in the code.
+                found.add(id(part))
+        if missing or "setattr" in self.names.read:  # Any object may be about to get one.
+            found.update(
+                key
+                for key, (value, contents) in self.nodes.items()
+                if type(contents) is Namespace or id(type(value)) in self.nodes
+            )
+        return found
 
     def entries_called(self, names: frozenset[str]) -> dict[Change, str]:
         """Those with these names, and the attributes with them that its objects may yet get."""

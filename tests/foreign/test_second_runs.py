@@ -109,3 +109,30 @@ def test_forward_mode_of_a_function_that_takes_its_own_gradient():
     x = jnp.array([1.0, 2.0])
     assert_close(jax.jvp(interop.foreign(forces, "torch"), (x,), (x,))[1], 6 * x**2)
     assert_close(jax.jacfwd(interop.foreign(forces, "torch"))(x), np.diag(6 * x))
+
+
+@pytest.mark.parametrize("source", ["jax", "autograd"])
+def test_a_function_that_would_draw_again_in_a_checkpoint_of_torch(source):
+    from torch.utils.checkpoint import checkpoint
+
+    rng = np.random.default_rng(0)
+    f = interop.foreign(lambda x: x * rng.random(x.shape), source)
+    y = checkpoint(f, torch.ones(8, dtype=torch.float64, requires_grad=True), use_reentrant=False)
+    with pytest.raises(interop.RuleError, match="is random"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_running_statistics_in_a_checkpoint_of_jax(wrap):
+    norm = torch.nn.BatchNorm1d(1).double()
+    f = interop.foreign(lambda x: (norm(x) ** 3).sum(), "torch")
+    gradient = wrap(jax.grad(jax.checkpoint(lambda x: f(x))))
+    for _ in range(3):
+        gradient(np.array([[1.0], [2.0], [6.0]])).block_until_ready()
+    np.testing.assert_allclose(norm.running_mean, 3 * (1 - 0.9**3))
+
+
+def test_an_iterator_loses_nothing_to_a_trace():
+    gains = iter([1.0, 2.0, 3.0])
+    f = interop.foreign(lambda x: x * next(gains), "jax")
+    assert [float(f(torch.ones(()))) for _ in range(3)] == [1, 2, 3]

@@ -276,7 +276,7 @@ class Simulator:
         return x**2
 
     def solve_in_place(self, x):
-        self.buffer[:] = x
+        np.multiply(x, 1, out=self.buffer)
         return x**2
 
 
@@ -310,6 +310,32 @@ def test_two_primitives_that_each_use_one_workspace(engine):
     sim, host = Simulator(), interop.primitive(host=True, out=lambda x: x)
     double = host(lambda x: 2 * (sim.solve_in_place(x) * 0 + sim.buffer))
     adjoint = host(lambda dy: 2 * (sim.solve_in_place(dy) * 0 + sim.buffer))
+    double.rrule(lambda x: (double(x), lambda dy: adjoint(dy)), host=False)
+    f, rows = lambda x: double(x) * double(x), np.stack([X, 2 * X])
+    assert_close(engine.compiled_grad(f)(engine.array(X)), 8 * X)
+    assert_close(engine.vmap(grad(engine, f))(engine.array(rows)), 8 * rows)
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("kind", ["workspace", "same name", "count"])
+def test_two_primitives_between_which_nothing_passes(engine, kind):
+    sim, host = Simulator(), interop.primitive(host=True, out=lambda x: x)
+    sim.calls, sim.is_verbose = 0, False
+
+    def forward(x):
+        sim.calls += 1
+        return 2 * np.sqrt(sim.solve(x) + 0 * sim.solve_in_place(x))
+
+    def by_name(dy):
+        result = types.SimpleNamespace(last=dy, buffer=sim)
+        return result.last + types.SimpleNamespace(last=dy).last
+
+    adjoints = {
+        "workspace": lambda dy: np.multiply(2, dy, out=sim.buffer).copy(),
+        "same name": by_name,
+        "count": lambda dy: print(sim.calls) if sim.is_verbose else 2 * dy,
+    }
+    double, adjoint = host(forward), host(adjoints[kind])
     double.rrule(lambda x: (double(x), lambda dy: adjoint(dy)), host=False)
     f, rows = lambda x: double(x) * double(x), np.stack([X, 2 * X])
     assert_close(engine.compiled_grad(f)(engine.array(X)), 8 * X)
@@ -385,6 +411,54 @@ def test_a_checkpoint_of_torch_that_would_draw_again(engine, host, how):
         loss = engine.torch.compile(loss, backend="aot_eager")
     with pytest.raises(RuleError, match=CHANGED):
         loss(x).backward()
+
+
+def _stepping():
+    clock = types.SimpleNamespace(t=0.0)
+
+    def advance():
+        clock.t += 1
+        return clock.t
+
+    step = interop.primitive(lambda x: x * advance(), host=True, elementwise=True)
+    step.rrule(lambda x: (lambda t: (x * t, lambda dy: dy * t))(advance()))
+    return lambda x: step(step(x))
+
+
+@each(["jax"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_checkpoint_of_jax_does_not_step_again(engine, compiled):
+    both = engine.jax.value_and_grad(engine.jax.checkpoint(_stepping()))
+    both = engine.jax.jit(both) if compiled else both
+    assert_close([both(1.0), both(1.0)], [(2.0, 2.0), (12.0, 12.0)])
+
+
+@each(["torch"])
+def test_a_checkpoint_of_torch_that_would_step_again(engine):
+    from torch.utils.checkpoint import checkpoint
+
+    y = checkpoint(_stepping(), engine.array(X).requires_grad_(), use_reentrant=False)
+    with pytest.raises(RuleError, match=CHANGED):
+        y.sum().backward()
+
+
+@each(COMPILING)
+def test_a_checkpoint_of_host_code_that_draws_from_torch(engine):
+    torch = pytest.importorskip("torch")
+    from torch.utils.checkpoint import checkpoint
+
+    def noisy(x):
+        gain = torch.rand(3, dtype=torch.float64).numpy()
+        return x * gain, lambda dy: dy * gain
+
+    f = interop.primitive(lambda x: noisy(x)[0], signature="(n)->(n)")
+    f.rrule(noisy)
+    if engine.name == "jax":
+        g = engine.jax.checkpoint(lambda x: f(x) ** 2)
+    else:
+        g = engine.compile(lambda x: checkpoint(lambda x: f(x) ** 2, x, use_reentrant=False))
+    y, pullback = engine.vjp(g, engine.array(X))
+    assert_close(pullback(engine.array(X)), 2 * to_numpy(y))
 
 
 @each(["jax"])
