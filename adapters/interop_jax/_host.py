@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable, Container, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from interop import Array, Primitive, RuleError, Spec, UnsupportedError
 from interop.adapter import Call, Flat, HostJob
-from interop.adapter.staging import CompiledSnapshot, LinearizeJob, PullJob, ValueJob, tokens
+from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
 from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
@@ -130,10 +129,7 @@ class HostOp(Op):
         return results
 
     def run(self, *xs: Array) -> list[Array]:
-        # An eager checkpoint evaluates the program that it has traced.
-        is_traced = isinstance(self.job.call.snapshot, CompiledSnapshot)
-        run = self.job.compiled(contextlib.nullcontext()) if is_traced else self.job.run
-        return _to_device(self._results(run, list(map(as_data, xs))), xs)
+        return _to_device(self._results(self.job.evaluated, list(map(as_data, xs))), xs)
 
     def lowered(self, context: Any) -> Callable[..., list[Array]]:
         if is_for_export(context):

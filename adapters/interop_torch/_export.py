@@ -161,7 +161,7 @@ def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]
         return fn(call)
 
     def run(seen: list[Any]) -> list[Tensor]:
-        if seen is reached:
+        if seen is reached and not state.edits():
             return fn(call)
         ys = fn(old := call.on(seen))
         call.output = old.output

@@ -125,6 +125,20 @@ class HostJob(ABC):
 
         return run_in_turn
 
+    def evaluated(self, arrays: list[Array]) -> list[Array]:
+        """`run` for an engine that may be evaluating a trace, as an eager checkpoint does."""
+        call, snapshot = self.call, self.call.snapshot
+        if not isinstance(snapshot, CompiledSnapshot):
+            return self.run(arrays)
+        reached, if_alike = call.reached(), None if type(self) is PullJob else self._if_alike
+
+        def run(seen: list[Any]) -> list[Array]:
+            on_that = call.watching(None) if seen is reached else call.on(seen)
+            return self.for_call(on_that).run(arrays)
+
+        snapshot.end_tracing(call.name)
+        return snapshot.run(call.name, run, reached, if_alike)
+
     def _if_alike(self, as_traced: list[Array], as_edited: list[Array]) -> list[Array]:
         """A program holds whatever was traced from the old state, and cannot tell whether the
         caller means the new. That is harmless only if the two agree."""

@@ -194,7 +194,8 @@ class _Ladder:
         rounding = self.accuracy * size / near.step
         rest = abs(near.even - far.even / ratio) + rounding
         bound = np.where(np.isfinite(misfit + rest), misfit + rest, np.inf)
-        spike = np.where(abs(near.even) > 2 * abs(far.even), abs(near.even), 0)
+        is_peak = abs(near.even) > np.maximum(2 * abs(far.even), 16 * self.accuracy / near.step)
+        spike = np.where(is_peak, abs(near.even), 0)
         error = abs(correction) + rest
         return _Estimate(near.odd + correction, error, bound, misfit, near.step, spike)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -98,19 +99,19 @@ class CompiledSnapshot(Snapshot):
         """`fn` of `value`, on the state that it was traced with or has itself written.
 
         Beside an edit its writes are dropped, so the next run must not need them. If it may,
-        `if_alike` is given two results in a row, and returns the first.
+        `if_alike` is given two results in a row, and returns one.
         """
-
-        def on_old(old: Any) -> T:
-            result = fn(old)
-            if if_alike and Usage(self.values, [], *self.homes, whole=True).carries_state:
-                return if_alike(result, fn(old))
-            return result
-
         edits = self.before_run(name)
         try:
+            if not edits:
+                return fn(value)
+            usage = Usage(self.values, [], *self.homes, whole=True)
+            if if_alike is not None and usage.carries_state:
+                if usage.cannot_read(edits):
+                    return fn(value)
+                fn = functools.partial(_twice, fn, if_alike)
             # What another call has written since may be a cache of the new state.
-            return self.run_restored(on_old, value, self.changes())[0] if edits else fn(value)
+            return self.run_restored(fn, value, self.changes())[0]
         finally:
             self.note_writes(edits)
 
@@ -144,6 +145,10 @@ class CompiledSnapshot(Snapshot):
         for key, saved in self._arrays.items():
             if self._written[key]:
                 self._arrays[key] = arrays.save(saved.array) or saved
+
+
+def _twice(fn: Callable[[Any], T], if_alike: Callable[[T, T], T], value: Any) -> T:
+    return if_alike(fn(value), fn(value))
 
 
 def _cannot_put_back(name: str) -> RuleError:

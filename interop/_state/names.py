@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "IMPORT_FROM", "LOAD_GLOBAL", "LOAD_DEREF")
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
+_FILLERS = (".copyto", ".fill", ".setdefault", ".update")
 
 
 class Names(NamedTuple):
@@ -24,7 +25,7 @@ class Names(NamedTuple):
     held: frozenset[str] = frozenset()
     """Read from an argument or an outer variable, and not from what the code has itself made."""
     filling: frozenset[str] = frozenset()
-    """The functions that write into some array, by an index or by `out=`."""
+    """The functions that write into some array or dict, as by an index or by `out=`."""
 
     def plus(self, other: Names) -> Names:
         return Names(*map(frozenset.union, self, other))
@@ -74,7 +75,7 @@ def names_of(code: CodeType) -> Names:
     updated = (read & stored) | {s.name for s in tallies + taken}
     stored |= updated | {s.name for s in containers + _targets(loads, calling(".setdefault"))}
     has_out = any(type(names) is tuple and "out" in names for names in code.co_consts)
-    filling = frozenset([code.co_name] if filled or has_out or calling(".copyto", ".fill") else [])
+    filling = frozenset([code.co_name] if filled or has_out or calling(*_FILLERS) else [])
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
     every = functools.reduce(Names.plus, inner, Names(read, stored, updated, held, filling))
     return Names(*(names.difference(code.co_cellvars) for names in every))

@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import Class, Editable, Instance, Items, Namespace, Scope
+from interop._state.contents import (
+    Class,
+    Editable,
+    Instance,
+    Items,
+    Namespace,
+    Scope,
+    is_engines_own,
+)
 from interop._state.exterior import Exterior
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
@@ -18,6 +26,7 @@ from interop._state.origins import is_stateless
 
 _HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
 """The methods that engines call."""
+_BY_ANY_NAME = ("getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "dumps")
 _PROTOCOLS = ("__call__", "__next__", "__getitem__", "__float__")
 
 
@@ -97,23 +106,44 @@ class Usage(Graph):
                 parts += [(name, part[key]) for key in keys]
         return found
 
+    def cannot_read(self, changes: set[Change]) -> bool:
+        """Whether they are all to attributes that it does not name, and has no other way to."""
+        by_any_name = not self._attributes.isdisjoint(_BY_ANY_NAME)
+        if by_any_name or self.has_unread_code or self.opaque_objects:
+            return False
+        return all(
+            type(entry) is str and f".{entry}" not in self.names.read and self._is_plain(key)
+            for key, entry in changes
+        )
+
+    def _is_plain(self, key: int) -> bool:
+        """Not a module, nor an object with a base class that may use any attribute."""
+        value, contents = self.nodes.get(key, (None, None))
+        return type(contents) is Namespace or (
+            type(contents) is Instance and _is_all_users(type(value))
+        )
+
     def reused(self) -> set[int]:
         """The objects in which it keeps what it may read again, as it does in a cache."""
-        names, found = self.names.read & self.names.stored, set()
+        names, found, tables = self.names.read & self.names.stored, set(), set()
         missing = {name for name in names if name[0] == "."}
         for (key, _), name, part in self._named():
             missing.discard(name)
             if name in names:
                 found |= {key, id(part)}
-            elif isinstance(part, dict):  # Its keys need not be in the code.
-                found.add(id(part))
+            elif isinstance(part, dict):
+                tables.add(id(part))
+        if missing or self.names.filling:  # A key need not be in the code.
+            found |= tables
         if missing or "setattr" in self.names.read:  # Any object may be about to get one.
             found.update(
                 key
                 for key, (value, contents) in self.nodes.items()
                 if type(contents) is Namespace or id(type(value)) in self.nodes
             )
-        return found
+        # A constant is not copied, and may know these by their identity.
+        promised = [value for value in self.stopped if not is_engines_own(value)]
+        return found.difference(Graph(promised, is_engines_own).nodes) if found else found
 
     def entries_called(self, names: frozenset[str]) -> dict[Change, str]:
         """Those with these names, and the attributes with them that its objects may yet get."""
@@ -173,7 +203,7 @@ class Usage(Graph):
         self.names = self.names.plus(names_of(code))
 
     def _read_scopes(self, known: Mapping[int, Node]) -> bool:
-        by_any_name = not self._attributes.isdisjoint(("getattr", "vars", "__dict__"))
+        by_any_name = not self._attributes.isdisjoint(_BY_ANY_NAME)
         waiting, self._unnamed, count = self._unnamed, [], len(self._pending)
         for name, part in waiting:
             is_implied = by_any_name or name in _HOOKS or name.startswith("__")

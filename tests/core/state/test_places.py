@@ -248,6 +248,37 @@ def test_a_recorded_stepper(engine, record):
         f = engine.torch.fx.symbolic_trace(lambda x: step(x))
     for t in 1, 2, 3:
         assert_close(f(engine.array(X)), 2 * t * X)
+        clock.epoch = t  # It does not read this.
     clock.k = 3.0
     with pytest.raises(interop.RuleError, match=CHANGED):
         f(engine.array(X))
+
+
+@each()
+def test_an_object_that_a_constant_knows_keeps_its_identity_beside_an_edit(engine):
+    settings, steel = places.Settings(), types.SimpleNamespace(options={"scale": 1.0})
+    stiffness = interop.constant([(steel, 2.0)])
+
+    def pullback(dy):
+        gain = np.empty(1)
+        gain[0] = next((k for material, k in stiffness if material is steel), 100.0)
+        return gain * steel.options["scale"] * settings.k * dy
+
+    scale = interop.primitive(lambda x: 2 * settings.k * x, host=True)
+    scale.rrule(lambda x: (scale(x), pullback))
+    found = grad(engine, lambda x: sum(scale(x) for settings.k in (2.0, 3.0)))(engine.array(X))
+    assert_close(found, np.full(3, 10.0))
+
+
+@each(["jax"])
+def test_an_eager_checkpoint_keeps_a_count_beside_an_edit(engine):
+    sim = types.SimpleNamespace(calls=0)
+
+    @interop.primitive(host=True, out=lambda x: x)
+    def scale(x):
+        sim.calls += 1
+        return sim.k * x
+
+    f = engine.jax.checkpoint(lambda x: sum(scale(x) for sim.k in (1.0, 2.0, 3.0)))
+    assert_close(f(engine.array(X)), 6 * X)
+    assert sim.calls == 3
