@@ -156,9 +156,10 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
 
 def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]:
     """`fn` of the call, on the state that it was recorded in or has itself written."""
-    state, reached = call.snapshot, call.reached()
+    state = call.snapshot
     if not isinstance(state, CompiledSnapshot):
         return fn(call)
+    reached = call.reached()
 
     def run(seen: list[Any]) -> list[Tensor]:
         if seen is reached and not state.edits():

@@ -12,7 +12,6 @@ from interop._state import arrays
 from interop._state.graph import Change, Node
 from interop._state.hidden import Hidden
 from interop._state.snapshot import Snapshot, on_copies
-from interop._state.usage import Usage
 
 T = TypeVar("T")
 
@@ -64,10 +63,10 @@ class CompiledSnapshot(Snapshot):
             (key, entry) for key, entry in changes if entry not in self._written[key]
         }
 
-    def _memos(self, usage: Usage) -> set[int]:
+    def _memos(self, reused: set[int]) -> set[int]:
         """Arrays too, unless compiled code may point into them."""
-        buffers = set() if self.may_hide_state else usage.reused() & self._arrays.keys()
-        return super()._memos(usage) | buffers
+        buffers = set() if self.may_hide_state else reused & self._arrays.keys()
+        return super()._memos(reused) | buffers
 
     def has_edits(self) -> bool:
         """Of any kind, also those that cannot be undone in a copy."""
@@ -105,7 +104,7 @@ class CompiledSnapshot(Snapshot):
         try:
             if not edits:
                 return fn(value)
-            usage = Usage(self.values, [], *self.homes, whole=True)
+            usage = self._usage(self.values)
             if if_alike is not None and usage.carries_state:
                 if usage.cannot_read(edits):
                     return fn(value)

@@ -92,8 +92,8 @@ class Snapshot:
 
         Also whether anything is lost that it wrote. If it only counts or logs, nothing is.
         """
-        usage = Usage([value], [], *self.homes, whole=True)
-        stale = {key for key, _ in changes} | self._memos(usage)
+        usage = self._usage([value])
+        stale = {key for key, _ in changes} | self._memos(usage.reused())
         template, groups = self._template(value, stale)
         saved = list(itertools.chain(*groups))
         copies = [copy for group in groups for copy in arrays.old_copies(group)]
@@ -110,13 +110,16 @@ class Snapshot:
             write.add()
         return result, False
 
-    def _memos(self, usage: Usage) -> set[int]:
+    def _usage(self, values: Sequence[Any]) -> Usage:
+        return Usage(values, [], *self.homes, whole=True)
+
+    def _memos(self, reused: set[int]) -> set[int]:
         """What may be a cache. Shared, it would mix what the old state and the new give.
 
         An array is more likely a workspace, for whose writes a pullback must not be called twice.
         """
         empty = {id(x) for x, read in self._editable if isinstance(read, Dict) and read.is_empty}
-        return empty | (usage.reused() & self.nodes.keys())
+        return empty | (reused & self.nodes.keys())
 
     @contextlib.contextmanager
     def using_copies(self, saved: Sequence[SavedArray] | None = None) -> Iterator[None]:
@@ -129,7 +132,7 @@ class Snapshot:
         finally:
             on_copies.reset(mark)
         written = {(id(each.array), None) for each in originals if each and each.has_changed()}
-        if written and written & Usage(self.values, [], *self.homes, whole=True).entries().keys():
+        if written and written & self._usage(self.values).entries().keys():
             raise RuleError(
                 "a primitive reads state that changed, and cannot run on a copy of the old, since "
                 "its compiled code points into an array. Pass what changes as an array argument."
