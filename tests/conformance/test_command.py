@@ -5,12 +5,15 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from interop_conformance.cli import main
+from interop_conformance.isolation.process import Process
 
 HEADER = """
 import os, signal, time
@@ -100,6 +103,21 @@ extra.examples(lambda rng: [interop.Example(np.ones(2), np.ones(2))])
     status, text, _ = run(source, "rules.py::extra", *QUICK)
     assert status == 1
     assert "takes 1 positional" in text
+
+
+def test_threads_may_close_one_worker_at_once():
+    def close(process):
+        together.wait()
+        process.close()
+        return process.popen.stdin.closed and process.output.closed
+
+    together = threading.Barrier(4)
+    for _ in range(500):
+        process = Process()
+        process.popen.kill()
+        process.popen.wait()
+        with ThreadPoolExecutor(4) as threads:
+            assert all(threads.map(close, [process] * 4))
 
 
 def test_the_first_worker_can_start_before_anything_heavy_is_imported():

@@ -26,6 +26,7 @@ class Process:
         self.output = tempfile.TemporaryFile()  # noqa: SIM115
         self.answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.done: set[object] = set()
+        self._closing = threading.Lock()
         self.popen = subprocess.Popen(
             [sys.executable, "-P", "-m", "interop_conformance.isolation.service"],
             stdin=subprocess.PIPE,
@@ -73,9 +74,10 @@ class Process:
         return last_own_line(re.findall(r'File "(.*)", line (\d+)', stack)[::-1] if found else [])
 
     def close(self) -> None:
-        if self.popen.poll() is None:
+        """The command closes it as it ends, when a worker's thread may be doing so too."""
+        with self._closing:
             self.popen.kill()
-        self.popen.wait()
-        for stream in (self.popen.stdin, self.output):
-            with contextlib.suppress(OSError):
-                stream and stream.close()
+            self.popen.wait()
+            for stream in (self.popen.stdin, self.output):
+                with contextlib.suppress(OSError):
+                    stream and stream.close()
