@@ -12,8 +12,9 @@ import numpy as np
 import interop
 from interop import Array, Example, ZeroTangent
 
-from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite
+from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, norm
 from ._iteration import iterate
+from ._krylov import minimal_residual
 from ._linear import (
     Displacement,
     Jacobian,
@@ -146,21 +147,43 @@ def _by_solver(
     image, nudge = field(x), min(8 * settings.acceptable, settings.acceptable**0.5)
     bound = settings.acceptable * (largest(x) + settings.eps**0.5 * largest(x0))
     near = (largest(x - image) <= bound) & xp.isfinite(bound)
-    unclear = near & xp.any(xp.abs(x - image) > settings.acceptable * xp.abs(x))
+    unclear = near & xp.any(xp.abs(x - image) > settings.goal * xp.abs(x))
     terms = xp.abs(x) + term_sizes(lambda v: field(x + v) - image, nudge * x, unclear) / nudge
-    move = xp.abs(x - image)
+    holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
     if settings.rtol is None:
-        # Where the moves shrink slowly, their sum is far more than the first.
-        change = largest(xp.where(move > 0, (field(image) - 2 * image + x) / terms, 0))
-        count = xp.clip(largest(xp.where(move > 0, move / terms, 0)) / change, 1.0)
-        move = xp.where(move > 4 * settings.eps * xp.abs(x), count * move, move)
-    holds = near & xp.all(move <= settings.acceptable * terms)
+        scales = terms + settings.tiny / settings.eps**2
+        holds = _is_beside_a_fixed_point(field, x, image, scales, holds, settings)
     if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
     answer = xp.where(near & ~holds, x, xp.nan)
     finished, converged = newton(equation, x0, linear, settings, answer=answer)
     return xp.where(holds, x, finished), holds | converged
+
+
+def _is_beside_a_fixed_point(
+    step: Field, x: Array, image: Array, scales: Array, moves_little: Array, settings: Settings
+) -> Array:
+    """Whether a point that only rounding moves can be found within tolerance of `x`.
+
+    A small move proves nothing, since a slow mode makes it far from its limit. The search is by
+    differences, which need no forward mode of `step`, and what it finds is tested.
+    """
+    xp, move = interop.namespace(x), (image - x) / scales
+
+    def slope(v: Array) -> Array:
+        length = 8 * settings.acceptable / xp.clip(largest(v), settings.tiny)
+        shift = (x + length * v * scales) - x
+        return (shift - (step(x + shift) - image)) / scales / length
+
+    def search(source: Array) -> Array:
+        error = minimal_residual(slope, source, settings.goal / norm(source), settings)[0]
+        point = x + error * scales
+        is_at_rest = xp.abs(step(point) - point) <= 2 * settings.goal * scales
+        return xp.all(is_at_rest & (xp.abs(error) <= settings.acceptable))
+
+    is_clear = ~moves_little | (largest(move) <= settings.goal)
+    return interop.with_fallback(moves_little, is_clear, search, xp.where(is_clear, 0, move))
 
 
 @_solution.frule(lazy=True)

@@ -296,6 +296,50 @@ def test_forward_mode_at_a_solution_that_is_not_isolated(engine):
         engine.jvp(consensus, k, k)
 
 
+def until_moves_are(tolerance):
+    def solver(step, x):
+        while abs(step(x) - x).max() > tolerance:
+            x = step(x)
+        return x
+
+    return solver
+
+
+def transitions(size=30):
+    weights = np.random.default_rng(0).random((size, size)) ** 8
+    return weights / weights.sum(1, keepdims=True)
+
+
+@each(ENGINES)
+@pytest.mark.parametrize(("dtype", "rate"), [(np.float32, 1e-4), (np.float64, 1e-9)])
+def test_a_supplied_solver_whose_fast_modes_hide_a_slow_one(engine, dtype, rate):
+    discounted = engine.array(((1 - rate) * transitions()).astype(dtype))
+    reward = engine.array((rate * np.linspace(0, 1, 30)).astype(dtype))
+    start, solver = 0 * reward + 1, until_moves_are(rate)
+    with pytest.raises(ConvergenceError, match="not a solution"):
+        fixed_point(lambda v, r: r + discounted @ v, start, reward, solver=solver)
+
+
+def test_a_supplied_solver_whose_moves_are_small_only_beside_a_date():
+    with pytest.raises(ConvergenceError, match="not a solution"):
+        fixed_point(lambda t, p: t + p * (2 + np.cos(t)), 1.7e9, 0.1, solver=lambda step, t: t)
+
+
+@each(ENGINES)
+def test_checking_a_supplied_solver_needs_no_forward_mode_and_no_isolated_solution(engine):
+    cosine = interop.primitive(lambda x: np.cos(x), host=True, elementwise=True)
+    cosine.rrule(lambda x: (np.cos(x), lambda dy: -dy * np.sin(x)))
+    solver, p = until_moves_are(1e-10), engine.array(np.array(1.0))
+    dottie = scipy.optimize.brentq(lambda x: np.cos(x) - x, 0, 1, xtol=1e-15)
+    slope = grad(engine, lambda p: fixed_point(lambda x, p: p * cosine(x), p, p, solver=solver))(p)
+    np.testing.assert_allclose(to_numpy(slope), dottie / (1 + np.sin(dottie)), rtol=1e-8)
+
+    chain, even = engine.array(transitions()), engine.array(np.full(30, 1 / 30))
+    resting = fixed_point(lambda x, chain: x @ chain, even, chain, solver=solver)
+    expected = np.linalg.matrix_power(transitions(), 1000)[0]
+    np.testing.assert_allclose(to_numpy(resting), expected, rtol=1e-7)
+
+
 def test_a_supplied_solver_that_stops_in_a_slow_drift():
     def sweeps(step, v):
         for _ in range(1500):
