@@ -23,8 +23,10 @@ class Names(NamedTuple):
     updated: frozenset[str] = frozenset()
     """Given a value that may depend on the last."""
     held: frozenset[str] = frozenset()
-    """Read from an argument or an outer variable, and not from what the code has itself made."""
-    filling: frozenset[str] = frozenset()
+    """Read from an argument or an outer variable, before the function has itself written there."""
+    writers: frozenset[tuple[str, CodeType]] = frozenset()
+    """Each that is stored, with a function that stores it."""
+    filling: frozenset[CodeType] = frozenset()
     """The functions that write into some array or dict, as by an index or by `out=`."""
 
     def plus(self, other: Names) -> Names:
@@ -38,6 +40,8 @@ class _Step(NamedTuple):
     operation: str
     following: str
     start: tuple[Any, Any]
+    is_out: bool
+    """Whether it is the last argument of a call, and given as `out=`."""
 
 
 @functools.lru_cache(4096)
@@ -49,7 +53,8 @@ def names_of(code: CodeType) -> Names:
         start = _start(step)
         if step.opname in _LOADS + _STORES and isinstance(step.argval, str):
             dot = "" if step.opname.endswith(("GLOBAL", "DEREF")) else "."
-            steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
+            is_out = _keywords(following, code)[-1:] == ("out",)
+            steps.append(_Step(dot + step.argval, step.opname, following.opname, start, is_out))
         elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             in_place.add(start)
         is_variable = step.opname.startswith("LOAD_FAST") and step.argval not in arguments
@@ -70,15 +75,25 @@ def names_of(code: CodeType) -> Names:
     containers = _targets(loads, filled)
     unread = tallies + containers + _targets(loads, assigned - in_place)
     read = frozenset(s.name for s in loads if s not in unread)
-    held = read & {s.name for s in loads if s.start not in local}
+    fills = _targets(loads, (filled - in_place) | calling(".fill")) + [s for s in loads if s.is_out]
+    first = {s.name: s for s in reversed(steps) if s.start not in local}
+    held = read & {name for name, s in first.items() if s not in stores and s not in fills}
     stored = frozenset(s.name for s in stores)
     updated = (read & stored) | {s.name for s in tallies + taken}
     stored |= updated | {s.name for s in containers + _targets(loads, calling(".setdefault"))}
+    writers = frozenset((name, code) for name in stored)
     has_out = any(type(names) is tuple and "out" in names for names in code.co_consts)
-    filling = frozenset([code.co_name] if filled or has_out or calling(*_FILLERS) else [])
+    filling = frozenset([code] if filled or has_out or calling(*_FILLERS) else [])
+    own = Names(read, stored, updated, held, writers, filling)
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    every = functools.reduce(Names.plus, inner, Names(read, stored, updated, held, filling))
+    every: tuple[frozenset[Any], ...] = functools.reduce(Names.plus, inner, own)
     return Names(*(names.difference(code.co_cellvars) for names in every))
+
+
+def _keywords(step: dis.Instruction, code: CodeType) -> tuple[Any, ...]:
+    """Those of a call, if this gives them. Before Python 3.12, `dis` does not look them up."""
+    names = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else ()
+    return names if type(names) is tuple else ()
 
 
 def _start(step: dis.Instruction) -> tuple[Any, Any]:

@@ -63,6 +63,12 @@ class Usage(Graph):
         return any(name in carried and _holds_numbers(part) for _, name, part in self._named())
 
     @property
+    def counts(self) -> set[str]:
+        """The names of the integers that it adds to, and does not use."""
+        tallies = self.names.updated - self.names.read
+        return {name for _, name, part in self._named(tallies) if type(part) is int}
+
+    @property
     def may_vary(self) -> bool:
         """Whether a second run may give another result, with no edit between."""
         has_iterator = any(hasattr(type(value), "__next__") for value in self.opaque_objects)
@@ -161,7 +167,9 @@ class Usage(Graph):
             for (key, entry), name in entries.items()
         )
 
-    def _named(self) -> Iterator[tuple[Change, str, Any]]:
+    def _named(self, names: frozenset[str] | None = None) -> Iterator[tuple[Change, str, Any]]:
+        """The entries with these names, by default all that it reads, and their values."""
+        names = self.names.read if names is None else names
         variables = {
             id(cell): name
             for fn, _ in self.nodes.values()
@@ -175,7 +183,7 @@ class Usage(Graph):
                     if isinstance(text, str):
                         spellings = {variables.get(key, f".{text}")}
                         spellings |= {text} if type(contents) is Scope else set()
-                        yield from (((key, entry), n, part) for n in spellings & self.names.read)
+                        yield from (((key, entry), n, part) for n in spellings & names)
 
     def _add(self, node: Node) -> None:
         value, contents = node

@@ -305,6 +305,113 @@ def test_a_solve_and_its_adjoint_as_two_primitives(engine, in_place, is_wrapped)
             engine.vmap(grad(engine, make()))(engine.array(np.stack([X, 2 * X])))
 
 
+class Freed(Simulator):
+    def adjoint(self, dy):
+        x, self.last = self.last, 0 * dy
+        return 2 * x * dy
+
+
+class Reset(Simulator):
+    def reset(self):
+        self.last = np.zeros(3)
+
+    def adjoint(self, dy):
+        return (2 * self.last * dy, self.reset())[0]
+
+
+class Looped(Simulator):
+    solve = Simulator.solve_in_place
+
+    def adjoint(self, dy):
+        dx = np.empty(3)
+        for i in range(3):
+            dx[i] = 2 * self.buffer[i] * dy[i]
+        return dx
+
+
+class Taped:
+    def __init__(self):
+        self.tape = []
+
+    def solve(self, x):
+        self.tape.append(x)
+        return x**2
+
+    def adjoint(self, dy):
+        return 2 * self.tape[-1] * dy
+
+
+class Popped(Taped):
+    def adjoint(self, dy):
+        return 2 * self.tape.pop() * dy
+
+
+def _joined(sim):
+    host = interop.primitive(host=True, out=lambda x: x)
+    solve, adjoint = host(lambda x: sim.solve(x)), host(lambda dy: sim.adjoint(dy))
+    solve.rrule(lambda x: (solve(x), lambda dy: adjoint(dy)), host=False)
+    return lambda x: solve(x) + solve(2 * x)
+
+
+@each()
+@pytest.mark.parametrize("kind", [Freed, Reset, Looped, Taped, Popped])
+def test_an_adjoint_that_writes_too(engine, kind):
+    assert_close(grad(engine, _joined(kind()))(engine.array(X)), 10 * X)
+    if engine.name in COMPILING:
+        with pytest.raises(Exception, match="host code writes"):
+            to_numpy(engine.compiled_grad(_joined(kind()))(engine.array(X)))
+        with pytest.raises(RuleError, match="host code writes"):
+            engine.vmap(grad(engine, _joined(kind())))(engine.array(np.stack([X, 2 * X])))
+
+
+class Factored:
+    factor = None
+
+    def factored(self):
+        if self.factor is None:
+            self.factor = np.full(3, 2.0)
+        return self.factor
+
+    def solve(self, x):
+        return self.factored() * x
+
+    def adjoint(self, dy):
+        return self.factored() * dy
+
+
+class Overwritten(Simulator):
+    def solve(self, x):
+        self.buffer[:] = self.last = x
+        return self.buffer + self.last
+
+    def adjoint(self, dy):
+        self.last = dy
+        self.buffer[...] = dy
+        return self.buffer + self.last
+
+
+class WithItsOwnWorkspace(Simulator):
+    def __init__(self):
+        super().__init__()
+        self.work = np.zeros(3)
+
+    def solve(self, x):
+        return 2 * np.sqrt(self.solve_in_place(x))
+
+    def adjoint(self, dy):
+        work = self.work
+        work[:] = dy
+        return 2 * work
+
+
+@each(COMPILING)
+@pytest.mark.parametrize("kind", [Factored, Overwritten, WithItsOwnWorkspace])
+def test_an_adjoint_that_makes_what_it_reads(engine, kind):
+    assert_close(engine.compiled_grad(_joined(kind()))(engine.array(X)), np.full(3, 6.0))
+    mapped = engine.vmap(grad(engine, _joined(kind())))
+    assert_close(mapped(engine.array(np.stack([X, 2 * X]))), np.full((2, 3), 6.0))
+
+
 @each(COMPILING)
 def test_two_primitives_that_each_use_one_workspace(engine):
     sim, host = Simulator(), interop.primitive(host=True, out=lambda x: x)
