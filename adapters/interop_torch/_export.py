@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,14 @@ from torch import Tensor
 
 from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import CompiledSnapshot, Layout, Usage, frames_of, if_repeated
+from interop.adapter.staging import (
+    CompiledSnapshot,
+    Layout,
+    Usage,
+    as_traced,
+    frames_of,
+    if_repeated,
+)
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -154,25 +161,9 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
     return call.watching(*state) if state else call
 
 
-def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]:
-    """`fn` of the call, on the state that it was recorded in or has itself written."""
-    state = call.snapshot
-    if not isinstance(state, CompiledSnapshot):
-        return fn(call)
-    reached = call.reached()
-
-    def run(seen: list[Any]) -> list[Tensor]:
-        if seen is reached and not state.edits():
-            return fn(call)
-        ys = fn(old := call.on(seen))
-        call.output = old.output
-        return ys
-
-    return state.run(call.name, run, reached, lambda a, b: if_repeated(call, call.engine, a, b, a))
-
-
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
-    ys = _as_recorded(_call_for(key, xs), lambda call: call.value([x.detach() for x in xs]))
+    call = _call_for(key, xs)
+    ys = as_traced(call, call.engine, lambda traced: traced.value([x.detach() for x in xs]))
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 
@@ -198,7 +189,7 @@ def _in_the_functions_order(
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if not outlives_python(xs):
         call = _call_for(key, xs)
-        ys = _as_recorded(call, lambda recorded: _apply.apply(recorded, xs))
+        ys = as_traced(call, call.engine, lambda traced: _apply.apply(traced, xs))
         return _in_the_functions_order(key, call, xs, ys)
     if in_functorch():
         raise UnsupportedError(

@@ -15,7 +15,7 @@ from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.call import Call
 from interop._call.engine import Flat
-from interop._call.repeating import agree, if_repeated, if_same_value
+from interop._call.repeating import agree, as_traced, if_repeated, if_same_value
 from interop._format.precedence import Mode, Rule
 from interop._format.record import note
 from interop._host import kernels, outputs, second_order, tokens
@@ -46,6 +46,8 @@ class HostJob(ABC):
     """
 
     depth = 0
+    _repeatable = slice(None)
+    """The results that a second run must give again."""
     _informs_a_rule = False
     """Whether it is mapped, and a rule may go on to read what only its last row has left."""
     _promised: tuple[Any, Specs] = None, None
@@ -127,25 +129,22 @@ class HostJob(ABC):
 
     def evaluated(self, arrays: list[Array]) -> list[Array]:
         """`run` for an engine that may be evaluating a trace, as an eager checkpoint does."""
-        call, snapshot = self.call, self.call.snapshot
-        if not isinstance(snapshot, CompiledSnapshot):
+        if not isinstance(snapshot := self.call.snapshot, CompiledSnapshot):
             return self.run(arrays)
-        reached, if_alike = call.reached(), None if type(self) is PullJob else self._if_alike
 
-        def run(seen: list[Any]) -> list[Array]:
-            on_that = call.watching(None) if seen is reached else call.on(seen)
-            return self.for_call(on_that).run(arrays)
+        def run(call: Call) -> list[Array]:
+            return self.for_call(call.watching(None)).run(arrays)
 
-        snapshot.end_tracing(call.name)
-        return snapshot.run(call.name, run, reached, if_alike)
+        snapshot.end_tracing(self.call.name)
+        # A pullback has kept its own state.
+        return as_traced(self.call, NUMPY, run, None if type(self) is PullJob else self._repeatable)
 
-    def _if_alike(self, as_traced: list[Array], as_edited: list[Array]) -> list[Array]:
+    def _if_alike(self, old: list[Array], new: list[Array]) -> list[Array]:
         """A program holds whatever was traced from the old state, and cannot tell whether the
         caller means the new. That is harmless only if the two agree."""
-        count = len(as_traced) - (type(self) is LinearizeJob)  # Tokens differ.
-        if not agree(NUMPY, as_traced[:count], as_edited, self.call.primitive.accuracy or 0.0):
+        if not agree(NUMPY, old[self._repeatable], new, self.call.primitive.accuracy or 0.0):
             raise _edited_since(self.call)
-        return as_edited
+        return new
 
     def for_call(self, call: Call) -> Self:
         """The same work for a call that differs only in the state that it sees."""
@@ -264,6 +263,8 @@ class ValueJob(HostJob):
 
 class LinearizeJob(HostJob):
     """Operands to outputs and a token for the pullback."""
+
+    _repeatable = slice(-1)
 
     def __init__(self, call: Call, rule: Rule) -> None:
         super().__init__(call)
