@@ -30,7 +30,7 @@ class Names(NamedTuple):
     """The functions that write into some array or dict, as by an index or by `out=`."""
 
     def plus(self, other: Names) -> Names:
-        return Names(*map(frozenset.union, self, other))
+        return Names._make(map(frozenset.union, self, other))
 
 
 class _Step(NamedTuple):
@@ -86,8 +86,8 @@ def names_of(code: CodeType) -> Names:
     filling = frozenset([code] if filled or has_out or calling(*_FILLERS) else [])
     own = Names(read, stored, updated, held, writers, filling)
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    every: tuple[frozenset[Any], ...] = functools.reduce(Names.plus, inner, own)
-    return Names(*(names.difference(code.co_cellvars) for names in every))
+    every = functools.reduce(Names.plus, inner, own)
+    return Names._make(names.difference(code.co_cellvars) for names in every)
 
 
 def _keywords(step: dis.Instruction, code: CodeType) -> tuple[Any, ...]:
