@@ -2,7 +2,7 @@
 
 That is right if the value comes, as it is, from the rule's primitive or a fused one on the same
 arrays. Other code, such as a bisection, may have another derivative than the rule's. So the two are
-compared, when and if the engine differentiates it.
+compared, when and if the engine differentiates it. A surrogate's value is given its primitive's.
 """
 
 from __future__ import annotations
@@ -45,6 +45,8 @@ def linearize(
     ys, closure, pullback = rrule.linearized(call, rule, backend, xs, result)
     if not is_in_doubt:
         return ys, closure, pullback
+    if rule.surrogate:  # No code has its derivative, so there is nothing to compare.
+        return list(map(_standing_for, ys, call.engine.apply(call, xs))), closure, pullback
     one = _witness(call, rule, xs)
     return _times(backend, one, ys), partial(_pull_times, backend, one, closure), pullback
 
@@ -61,13 +63,14 @@ def _watched(
     run: Callable[..., T], call: Call, rule: Rule, backend: Backend, xs: list[Array], *rest: Any
 ) -> tuple[T, bool]:
     """The results of `run`, which begin with the rule's value, and whether that needs a witness."""
-    is_exempt = backend is not call.engine or rule.surrogate or is_stateless(rule.module)
+    is_exempt = backend is not call.engine or is_stateless(rule.module)
     if is_exempt or not any(map(backend.may_be_tracked, xs)):
         return run(call, rule, backend, xs, *rest), False
     trusted: dict[int, Array] = {}
 
     def note(inner: Call, operands: list[Array], ys: list[Array]) -> None:
-        if _has_true_rule(inner) and {*map(id, operands)} == {*map(id, xs)}:
+        is_trusted = inner.primitive is call.primitive if rule.surrogate else _has_true_rule(inner)
+        if is_trusted and {*map(id, operands)} == {*map(id, xs)}:
             trusted.update((id(y), y) for y in ys)
 
     mark = on_call.set(note)
@@ -82,6 +85,15 @@ def _watched(
 def _has_true_rule(call: Call) -> bool:
     rules = call.choice.eligible
     return bool(call.primitive.differentiable and rules) and not any(r.surrogate for r in rules)
+
+
+@primitive
+def _standing_for(y: Array, original: Array) -> Array:
+    """`y`, with the derivative of `original`."""
+    return y
+
+
+_standing_for.partials(lambda result, y, original: (ZeroTangent, 1.0))
 
 
 def _witness(call: Call, rule: Rule, xs: list[Array]) -> Array:
