@@ -13,6 +13,7 @@ from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._call.call import Call
+from interop._format.precedence import Rule
 from interop._values.layout import SINGLE, Layout, TreeMismatchError, row_of_arrays
 from interop._values.tangents import describe
 from interop._values.trees import flatten, leaf_paths
@@ -53,6 +54,20 @@ def output_arrays(call: Call, backend: Backend, y: Any, xs: Sequence[Array]) -> 
             raise other_output(call, call.output.paths()[index], found)
     beside = [backend.like(x) for x in xs]
     return [as_array(call, backend, value, beside) for value in ys]
+
+
+def require_inexact_output(
+    call: Call, rule: Rule | None, backend: Backend, ys: list[Array]
+) -> None:
+    """Host code may give integers by accident, and a surrogate is meant to move them. Either way
+    an engine would take them for constants, and skip the rule."""
+    is_suspect = (call.primitive.host and not call.primitive.out) or (rule and rule.surrogate)
+    if is_suspect and ys and not any(map(backend.is_inexact, ys)):
+        raise RuleError(
+            f"{call.name} returned only integers or booleans, which have no derivative, so its "
+            "rule cannot apply. Return floats on every path, as in 1.0 for 1. If they are "
+            "constants, pass differentiable=False."
+        )
 
 
 def as_array(call: Call, backend: Backend, value: Any, beside: Sequence[Any]) -> Array | None:

@@ -13,6 +13,7 @@ from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.engine import Flat
+from interop._call.outputs import require_inexact_output
 from interop._call.repeating import if_repeated
 from interop._host import runs
 from interop._host.ladder import scales_of, slope
@@ -122,6 +123,7 @@ def push(
 ) -> tuple[list[Array], list[Array]]:
     xs = Loan(call, xs).arrays
     ys = runs.value(call, xs)
+    require_inexact_output(call, None, NUMPY, ys)
     return ys, along(call, lambda moved: runs.value(call, moved), xs, ys, tangents, stacked)
 
 
@@ -130,6 +132,7 @@ def linearize(
 ) -> tuple[list[Array], ByDifferences]:
     xs = Loan(call, xs).arrays
     ys = runs.value(call, xs)
+    require_inexact_output(call, None, NUMPY, ys)
     later = call if call.snapshot else call.watching(call.state(call.primitive.fn))
     return ys, ByDifferences(later, xs, list(map(NUMPY.copy, ys)), stacked)
 

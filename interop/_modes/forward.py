@@ -8,6 +8,7 @@ from interop._base.backend import Backend
 from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array
 from interop._call.call import Call
+from interop._call.outputs import require_inexact_output
 from interop._call.repeating import agree, only_if
 from interop._format.precedence import Rule
 from interop._modes import own_value, partials
@@ -19,22 +20,21 @@ def push_on(
     call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The outputs and their tangents."""
-    if rule.kind == "frule":
-        return own_value.push(call, rule, backend, xs, tangents)
-    if rule.kind == "partials":
-        return partials.push(call, rule, backend, xs, tangents)
+    push = {"frule": own_value.push, "partials": partials.push}.get(rule.kind, _from_pullback)
+    ys, dys = push(call, rule, backend, xs, tangents)
+    require_inexact_output(call, rule, backend, ys)
+    return ys, dys
+
+
+def _from_pullback(
+    call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """The transpose of a pullback is the derivative only if the pullback is linear."""
     if rule.surrogate:
         raise UnsupportedError(
             f"the {rule!r} of {call.name} is not its derivative, so forward mode cannot be derived "
             f"from it. Use reverse mode, or write @{call.name}.frule too."
         )
-    return _from_pullback(call, rule, xs, tangents)
-
-
-def _from_pullback(
-    call: Call, rule: Rule, xs: list[Array], tangents: list[Array]
-) -> tuple[list[Array], list[Array]]:
-    """The transpose of a pullback is the derivative only if the pullback is linear."""
     engine, needs = call.engine, present(tangents)
     ys, closure, pullback = own_value.linearize(call, rule.needing(needs), engine, xs)
     is_linear: Any = True

@@ -8,6 +8,7 @@ from typing import Any
 from interop._base.backend import Backend
 from interop._base.spec import Array
 from interop._call.call import Call
+from interop._call.outputs import require_inexact_output
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.precedence import Rule
 from interop._modes import own_value, partials
@@ -22,6 +23,7 @@ def linearize_on(
 ) -> tuple[list[Array], Any, Pullback]:
     """The outputs, a residual, and a pullback that is right whenever it runs."""
     ys, residual, pullback = _run_once(call, rule, backend, xs)
+    require_inexact_output(call, rule, backend, ys)
     shared = pullback.shared
     if shared is None or not shared.may_hide_state:
         return ys, residual, pullback

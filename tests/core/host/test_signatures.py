@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import interop
-from engines import COMPILING, assert_close, derivative, each, grad, to_numpy
+from engines import COMPILING, assert_close, derivative, each, each_mode, grad, to_numpy
 from interop import RuleError, Spec
 
 RNG = np.random.default_rng(0)
@@ -345,3 +345,37 @@ def test_nor_when_an_axis_of_length_one_would_broadcast(engine):
     total = interop.primitive(lambda x, w: (x * w).sum(-1), host=True, batched=True)
     x, w = RNG.normal(size=(4, 1)), RNG.normal(size=4)
     assert_close(engine.vmap(total)(*engine.array((x, w))), x[:, 0] * w)
+
+
+@each()
+@each_mode
+@pytest.mark.parametrize("rule", ["differences", "partials", "array partials"])
+def test_a_path_that_returns_only_integers(engine, mode, rule):
+    ramp = interop.primitive(lambda x: np.array(0) if x == 0 else np.sin(x), signature="()->()")
+    if rule == "differences":
+        ramp.finite_differences()
+    else:
+        ramp.partials(host=rule == "partials")(lambda y, x: interop.namespace(x).cos(x))
+    with pytest.raises(RuleError, match="only integers or booleans"):
+        mode(engine, lambda x: ramp(x) + x)(engine.array(0.0))
+
+
+@each()
+def test_integers_that_out_declares_are_constants(engine):
+    def out(x):
+        return interop.Spec(x.shape, np.int64)
+
+    floor = interop.primitive(lambda x: np.floor(x).astype(np.int64), host=True, out=out)
+    floor.rrule(lambda x: (floor(x), lambda dy: interop.ZeroTangent))
+    assert_close(grad(engine, lambda x: floor(x) * x)(engine.array(2.5)), 2.0)
+
+
+@each()
+@pytest.mark.parametrize("time", [1_700_000_005, [1_700_000_005]])
+def test_a_python_integer_that_single_precision_would_round(engine, time):
+    second = interop.primitive(lambda x, t: x * (t % 60), signature="(n),()->(n)", dtype=float)
+    x = engine.array(np.ones(1, np.float32))
+    assert to_numpy(second(x, time)).item() == 25
+    if engine.name == "jax":
+        with engine.jax.enable_x64(False), pytest.raises(RuleError, match="round to float32"):
+            second(x, time)

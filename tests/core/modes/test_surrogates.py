@@ -64,6 +64,25 @@ def test_reverse_mode_differentiates_a_surrogate_gradient(engine):
     assert_close(grad(engine, slope)(engine.array(X)), 6 * X)
 
 
+@each()
+@pytest.mark.parametrize(("value", "sign"), [("positive", -1), ("round", 1)])
+def test_the_code_for_its_value_is_not_differentiated(engine, value, sign):
+    f = interop.primitive(lambda x: getattr(interop.namespace(x), value)(x))
+    f.rrule(surrogate=True)(lambda x: (f.fn(x), lambda dy: sign * dy))
+    curvature = grad(engine, grad(engine, lambda x: f(x) ** 3))
+    for each_way in curvature, engine.staged(curvature):
+        assert_close(each_way(engine.array(X)), 6 * getattr(np, value)(X))
+
+
+@each()
+@either_kind
+def test_a_step_that_returns_booleans(engine, host):
+    spike = interop.primitive(lambda x: x > 0, host=host)
+    spike.rrule(surrogate=True)(lambda x: (spike(x), lambda dy: dy))
+    with pytest.raises(interop.RuleError, match="only integers or booleans"):
+        grad(engine, lambda x: spike(x) * x)(engine.array(X))
+
+
 def test_explain_shows_it():
     reverse, forward = interop.explain(clipping(), engine="jax").verdicts
     assert reverse.outcome.startswith("written in the surrogate rrule")
