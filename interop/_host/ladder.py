@@ -102,6 +102,9 @@ def slope(
         new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
+        # What is flat only over steps that a term near 1 would not notice may be a slope's stair.
+        is_stair = (best.value == 0) & (best.step < _RATIO**2 * accuracy) & ~_allows(best, new)
+        is_torn |= walking & is_stair & (_RATIO**2 * new.bound < abs(new.value))
         # Noise fades as steps grow, and curvature rises. A misfit that stays, as beside the edge
         # of `x log x`, goes on below the steps that rounding lets us see.
         last = ladder.estimate(k - 1)

@@ -309,3 +309,13 @@ def test_a_line_that_the_steps_of_single_precision_pass_over(engine):
     line = black_box(lambda x: np.exp(-(((x - 6563) / 0.3) ** 2)), elementwise=True)
     with pytest.raises(interop.RuleError, match="do not settle"):
         grad(engine, line)(np.float32([6563.2]))
+
+
+@each()
+@pytest.mark.parametrize("gain", [1e6, 1e12])
+@pytest.mark.parametrize("x", [1e-18, 1e-14])
+def test_a_slope_that_rounding_hides_at_a_tiny_argument_is_not_zero(engine, gain, x):
+    f = interop.primitive(lambda x: gain * (np.exp(x) - 1), host=True)
+    f.finite_differences()
+    with pytest.raises(interop.RuleError, match="do not settle"):
+        grad(engine, f)(engine.array(x))
