@@ -73,7 +73,8 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         # A Python float for 'x' has been rounded to the precision of the values.
         first, last = (ns.astype(end(knots), x.dtype) for end in (ns.min, ns.max))
         places["x"] = require_whole(first, last, x, "interp: the knots, beside this 'x',")
-    if isinstance(given["xp"], list | tuple) and 0 not in knots.shape:
+    has_float64 = ns.result_type(ns.float64) == ns.float64  # If not, JAX has rounded NumPy's too.
+    if (isinstance(given["xp"], list | tuple) or not has_float64) and 0 not in knots.shape:
         places["xp"] = _unless_blurred(knots, ns.max(knots) - ns.min(knots), knots, "xp")
     if "period" in places and not is_inexact(given["x"]) and places["period"].dtype != x.dtype:
         # Its rounding adds up over all the periods that a timestamp is from zero.
@@ -104,7 +105,8 @@ def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Arra
     is_sharp = eps**0.5 * ns.max(ns.abs(constant(reach))) / 4 <= ns.abs(constant(width))
     message = (
         f"interp: argument '{name}' is rounded to {place.dtype}, which is too coarse so far from "
-        "zero. Pass it as a float64 array, or measure 'x' and 'xp' from a nearer origin."
+        "zero. Measure 'x' and 'xp' from a nearer origin, or pass a float64 array, for which JAX "
+        "needs x64."
     )
     return require(ns.all(is_whole) | is_sharp | (width == 0), place, message, interop.RuleError)
 

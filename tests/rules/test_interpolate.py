@@ -118,3 +118,13 @@ def test_python_floats_that_single_precision_would_blur(engine):
     found = interp(now, np.array([0, 30]), values, period=60.0)
     np.testing.assert_allclose(to_numpy(found), np.interp(now, [0, 30], [0, 1], period=60), 1e-6)
     np.testing.assert_allclose(to_numpy(interp(10_000.25, [10_000.0, 10_001.0], values)), 0.25)
+
+
+@engines.each(["jax"])
+def test_float64_knots_that_jax_would_blur(engine):
+    times, steps = 1.7e9 + np.arange(100.0), np.arange(100.0)
+    with engine.jax.enable_x64(False):
+        values = engine.np.asarray(steps**2)
+        assert to_numpy(interp(np.array(10.5), steps, values)) == 110.5
+        with pytest.raises(interop.RuleError, match="needs x64"):
+            interp(times[10] + 0.5, times, values)
