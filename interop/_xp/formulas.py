@@ -140,6 +140,19 @@ def det_in_singular_basis(xp: Any, x: Array, fixed: Array) -> Array:
     return xp.where(flat, 0, phase * sign * xp.exp(size) * linalg.det(complement))
 
 
+def nan_slope_if_truncated(xp: Any, y: Array, x: Array, fixed: Array, rtol: Any) -> Array:
+    """`y = pinv(x)`, whose derivative is NaN where `rtol` drops a singular value that is not zero.
+
+    The engines' formula holds only if it keeps them all. `fixed` is x as a constant.
+    """
+    if rtol is None or 0 in x.shape:
+        return y
+    rank = functools.partial(xp.linalg.matrix_rank, xp.where(xp.isfinite(fixed), fixed, 0))
+    is_kept = xp.astype(rank(rtol=rtol) >= rank(), xp.real(x).dtype)
+    zero = 0 * xp.sum(xp.real(x - fixed), axis=(-2, -1))
+    return y + (xp.sqrt(is_kept + zero) - is_kept)[..., None, None]
+
+
 def undetermined_vectors(function: str, remedy: str) -> RuleError:
     return RuleError(
         f"linalg.{function} has no derivative for the extra vectors of a matrix that is not "

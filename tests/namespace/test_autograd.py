@@ -119,8 +119,3 @@ def test_second_derivative_of_a_large_determinant_that_is_singular_to_rounding()
     expected = np.linalg.det(a + e) + np.linalg.det(a - e) - 2 * np.linalg.det(a)
     curvature = autograd.grad(autograd.grad(lambda t: xp.linalg.det(a + t * e)))(0.0)
     np.testing.assert_allclose(curvature, expected, rtol=1e-10)
-
-
-def test_pinv_refuses_the_derivative_of_a_truncation():
-    with pytest.raises(RuleError, match="rtol drops"):
-        autograd.grad(lambda a: xp.linalg.pinv(a, rtol=0.5)[2, 1])(np.diag([3.0, 2, 1]))

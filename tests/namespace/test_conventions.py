@@ -249,3 +249,18 @@ def test_equal_values_whose_mean_rounds_have_no_deviation(engine):
 def test_hypot_is_curved_where_its_arguments_are_equal(engine):
     slope = engine.grad(lambda x: engine.xp.hypot(x, -1.0))
     np.testing.assert_allclose(to_numpy(engine.grad(slope)(engine.array(1.0))), 8**-0.5)
+
+
+def test_pinv_has_no_derivative_where_it_truncates(engine):
+    def corner(a):
+        return engine.xp.linalg.pinv(a, rtol=0.5)[0, 0]
+
+    kept, truncated = engine.array((np.diag([4.0, 3]), np.diag([4.0, 1])))
+    np.testing.assert_allclose(to_numpy(engine.grad(corner)(kept)), np.diag([-1 / 16, 0]))
+    assert corner(truncated) == 0.25
+    if engine.name == "autograd":
+        with pytest.raises(RuleError, match="rtol drops"):
+            engine.grad(corner)(truncated)
+    else:
+        assert np.isnan(to_numpy(engine.grad(corner)(truncated))).all()
+        assert np.isnan(to_numpy(engine.jvp(corner, truncated, truncated)[1]))

@@ -71,7 +71,9 @@ def _tolerance(x: Array, rtol: Any) -> Any:
 
 
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:
-    return jnp.linalg.pinv(x, _tolerance(x, rtol))  # JAX's default is ten times the standard's.
+    x = jnp.asarray(x, jnp.result_type(x, float))
+    y = jnp.linalg.pinv(x, _tolerance(x, rtol))  # JAX's default is ten times the standard's.
+    return _formulas.nan_slope_if_truncated(_xp, y, x, lax.stop_gradient(x), rtol)
 
 
 def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:

@@ -42,6 +42,10 @@ def matrix_power(x: Tensor, n: int, /) -> Any:
 
 def pinv(x: Any, /, *, rtol: Any = None) -> Any:
     x = _promotion.floating(x)
+    return _formulas.nan_slope_if_truncated(_xp, _pinv(x, rtol), x, x.detach(), rtol)
+
+
+def _pinv(x: Tensor, rtol: Any) -> Any:
     if not x.is_complex():
         return torch.linalg.pinv(x, rtol=rtol)
     # Compiled, torch's complex pinv drops a conjugate. The real matrix of the same map has the same
