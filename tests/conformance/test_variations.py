@@ -164,3 +164,24 @@ def test_a_wrong_formula_is_not_blamed_on_state():
     report = check(host(np.sin, np.sin), X, engines="autograd")
     assert statuses(report)["vjp"] == "fail"
     assert "randomness" not in str(report)
+
+
+@pytest.mark.parametrize("engine", COMPILING)
+@pytest.mark.parametrize("leading", [(), (2,)])
+@pytest.mark.parametrize(("axis", "status"), [(-1, "pass"), (None, "fail")])
+def test_an_array_rule_gets_a_leading_axis(engine, leading, axis, status):
+    centred = interop.primitive(lambda x, w: w * (x - x.mean()), signature="(n),()->(n)")
+
+    @centred.rrule(host=False)
+    def _(x, w):
+        xp = interop.namespace(x)
+
+        def pullback(dy):
+            dx = w[..., None] * (dy - xp.mean(dy, axis=axis, keepdims=True))
+            return dx, xp.sum(dy * centred(x, xp.ones_like(w)), axis=-1)
+
+        return centred(x, w), pullback
+
+    report = check(centred, X, np.full(leading, 2.0), engines=[engine], checks=["vmap"])
+    # An example that has leading axes of its own shows the fault in `vjp`.
+    assert [result.status for result in report.results] == ["pass" if leading else status]

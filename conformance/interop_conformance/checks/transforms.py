@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from interop import Array
 from interop_conformance.checks.programs import Program, programs_of
 from interop_conformance.checks.trial import Idle, Trial, reason_for, restricted
-from interop_conformance.drivers import Flat
+from interop_conformance.drivers import Arrays, Driver, Flat
 from interop_conformance.oracle import Leaves
 
 
@@ -34,6 +36,8 @@ def check_vmap(trial: Trial) -> None:
             if program.mode != "jvp" or not trial.is_refusal(error):
                 raise
             trial.notes.append(f"forward mode was not mapped: {reason_for(error)}")
+        else:
+            _add_an_axis(program, points)
 
 
 def _mapped_inputs(program: Program) -> list[Leaves]:
@@ -53,20 +57,46 @@ def _map(program: Program, points: list[Array], mapped: Leaves) -> None:
     trial, driver = program.trial, program.trial.driver
     rows = [program.arguments(point, row) for row, point in enumerate(points)]
     flags = [i in mapped or i not in trial.inputs.leaves for i in range(len(rows[0]))]
-    batch = [
-        driver.array(np.stack([driver.numpy(array) for array in column])) if flag else column[0]
-        for column, flag in zip(zip(*rows), flags)
-    ]
+    batch = [_stacked(driver, each) if flag else each[0] for each, flag in zip(zip(*rows), flags)]
     nesting = driver.for_nesting("vmap", program.mode or "vjp")
     batched = nesting.vmap(program.driven_by(nesting), flags)
     primitive = trial.problem.subject.primitive
     if primitive and not primitive.host:
         batched = driver.staged(batched)
-    results = [driver.numpy(array) for array in batched(batch)]
     names = ", ".join(trial.inputs.names[leaf] for leaf in mapped) or "its seed alone"
+    _require_rows(program, batched(batch), rows, f"under vmap over {names} differs from a loop's")
+
+
+def _stacked(driver: Driver, column: Sequence[Array]) -> Array:
+    return driver.array(np.stack([driver.numpy(array) for array in column]))
+
+
+def _require_rows(program: Program, results: Arrays, rows: list[list[Array]], claim: str) -> None:
+    driver = program.trial.driver
+    results = [driver.numpy(array) for array in results]
     for index, row in enumerate(rows):
-        got = [driver.array(result[index]) for result in results]
-        program.require_eager(got, row, f"under vmap over {names} differs from a loop's")
+        program.require_eager([driver.array(result[index]) for result in results], row, claim)
+
+
+def _add_an_axis(program: Program, points: list[Array]) -> None:
+    """With `signature=`, host code sees one row, but an array rule sees all the leading axes."""
+    trial, driver = program.trial, program.trial.driver
+    primitive = trial.problem.subject.primitive
+    if not (program.mode and primitive and primitive.contract and primitive.contract.cores):
+        return
+    if all(rule.host for rule in primitive.rules):
+        return
+    rows = [program.arguments(point, row) for row, point in enumerate(points)]
+    batch = [_stacked(driver, column) for column in zip(*rows)]
+    count, function = len(trial.inputs.leaves), program.function()
+    looped = [_stacked(driver, column) for column in zip(*(function(row[:count]) for row in rows))]
+    try:
+        whole = function(batch[:count])
+    except Exception:
+        return  # The example has leading axes of its own, or floats that have no core.
+    if all(np.array_equal(driver.numpy(a), driver.numpy(b)) for a, b in zip(whole, looped)):
+        results = program.driven_by(driver)(batch)
+        _require_rows(program, results, rows, "with a leading axis differs from a loop's")
 
 
 def check_compile(trial: Trial) -> None:
