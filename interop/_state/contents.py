@@ -553,4 +553,6 @@ def is_engines_own(value: Any) -> bool:
     kind = type(value)
     if not is_engine_internal(kind.__module__) or owner_name(kind) or hasattr(kind, "forward"):
         return False
+    if reader_for(kind) is Kind.RANDOM:
+        return False
     return not (callable(value) and "fun" in getattr(value, "__dict__", ()))

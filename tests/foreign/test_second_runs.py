@@ -53,6 +53,14 @@ def test_a_draw_that_mostly_gives_one_trace_is_not_frozen(draw):
     assert 200 < sum(f(torch.ones(())) for _ in range(300)) < 300
 
 
+def test_a_trace_takes_no_draw_from_a_generator_of_torch():
+    own, twin = (torch.Generator().manual_seed(0) for _ in range(2))
+    f = interop.foreign(lambda x: x * torch.rand((), generator=own).item(), "jax")
+    assert [f(torch.ones(())) for _ in range(3)] == [
+        torch.rand((), generator=twin) for _ in range(3)
+    ]
+
+
 def _in_a_file(tmp_path):
     path = tmp_path / "k.npy"
     return lambda: np.load(path), lambda k: np.save(path, k)
