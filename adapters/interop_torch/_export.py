@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -20,7 +20,6 @@ from interop.adapter.staging import (
     CompiledSnapshot,
     Layout,
     Usage,
-    as_traced,
     frames_of,
     if_repeated,
 )
@@ -161,9 +160,12 @@ def _call_for(key: str, xs: list[Tensor]) -> Call:
     return call.watching(*state) if state else call
 
 
+def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]:
+    return call.as_traced(fn, lambda a, b: if_repeated(call, call.engine, a, b, a))
+
+
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
-    call = _call_for(key, xs)
-    ys = as_traced(call, call.engine, lambda traced: traced.value([x.detach() for x in xs]))
+    ys = _as_recorded(_call_for(key, xs), lambda call: call.value([x.detach() for x in xs]))
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 
@@ -189,7 +191,7 @@ def _in_the_functions_order(
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if not outlives_python(xs):
         call = _call_for(key, xs)
-        ys = as_traced(call, call.engine, lambda traced: _apply.apply(traced, xs))
+        ys = _as_recorded(call, lambda recorded: _apply.apply(recorded, xs))
         return _in_the_functions_order(key, call, xs, ys)
     if in_functorch():
         raise UnsupportedError(

@@ -88,7 +88,7 @@ def take_operands(
         args, kwargs = primitive.signature.bind(args, kwargs)
     slots = None
     if primitive.contract is not None:
-        args, slots = fill_slots(primitive, engine, args, kwargs)
+        args, slots = fill_slots(primitive, args, kwargs)
         kwargs = _in_working_precision(primitive.contract, kwargs) if primitive.host else kwargs
     if tables:
         args = _with_constants(primitive, engine, args)

@@ -184,6 +184,21 @@ class Call:
             return run(self.watching(None))
         return self.snapshot.run_restored(lambda old: run(self.on(old)), self.reached(), changes)[0]
 
+    def as_traced(self, fn: Callable[[Call], T], if_alike: Callable[[T, T], T] | None) -> T:
+        """`fn` of this call in a trace, as `CompiledSnapshot.run` runs any code."""
+        snapshot = self.snapshot
+        if not isinstance(snapshot, CompiledSnapshot):
+            return fn(self)
+        reached = self.reached()
+
+        def run(seen: list[Any]) -> T:
+            call = self if seen is reached and not snapshot.edits() else self.on(seen)
+            result = fn(call)
+            self.output = call.output
+            return result
+
+        return snapshot.run(self.name, run, reached, if_alike)
+
     def on_scratch(self) -> Call:
         """This call on a copy of all its snapshot, which it may write to as it likes."""
         assert self.snapshot is not None

@@ -9,7 +9,6 @@ from interop._base.backend import Backend
 from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._call.call import Call
-from interop._state.compiled import CompiledSnapshot
 
 
 def if_repeated(
@@ -29,34 +28,6 @@ def if_repeated(
     if as_at_first is not None and not _holds(backend, flag):
         flag = agree(backend, first, as_at_first(), accuracy)
     return only_if(backend, flag, results, lambda: _not_repeated(call))
-
-
-def as_traced(
-    call: Call,
-    backend: Backend,
-    fn: Callable[[Call], list[Array]],
-    compared: slice | None = slice(None),
-) -> list[Array]:
-    """`fn` of a call in a trace, on the state that it was traced with or has itself written.
-
-    If an edit keeps its writes from lasting, the `compared` results must not depend on them.
-    """
-    snapshot = call.snapshot
-    if not isinstance(snapshot, CompiledSnapshot):
-        return fn(call)
-    reached = call.reached()
-
-    def run(seen: list[Any]) -> list[Array]:
-        running = call if seen is reached and not snapshot.edits() else call.on(seen)
-        ys = fn(running)
-        call.output = running.output
-        return ys
-
-    def if_alike(first: list[Array], again: list[Array]) -> list[Array]:
-        assert compared is not None
-        return if_repeated(call, backend, first[compared], again, first)
-
-    return snapshot.run(call.name, run, reached, if_alike if compared else None)
 
 
 def if_same_value(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._base.backend import Backend, is_numeric
+from interop._base.backend import is_numeric
 from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
 from interop._format.cores import Core
@@ -19,7 +19,7 @@ _AXES = frozenset({"axis", "axes", "keepdims"})
 
 
 def fill_slots(
-    primitive: Primitive[..., Any], engine: Backend, args: tuple[Any, ...], kwargs: dict[str, Any]
+    primitive: Primitive[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[int, Core] | None]:
     """`args`, with an array wherever the signature needs one, and the cores by position.
 
@@ -47,23 +47,10 @@ def fill_slots(
         array = np.asarray(args[at])
         is_weak = array.dtype.kind == "i" and not isinstance(args[at], np.generic)
         if is_weak and contract.dtype is not None:  # Python's integers have no dtype of their own.
-            filled[at] = _as_floats(array, engine, f"'{name(at)}' of {primitive.__name__}")
+            filled[at] = array.astype(float) if array.ndim else float(array)
         elif array.ndim or cores[at] or primitive.batched:
             filled[at] = array
     return tuple(filled), cores
-
-
-def _as_floats(integers: np.ndarray[Any, Any], engine: Backend, label: str) -> Any:
-    """One number takes the precision of the arrays beside it, unless that may round it."""
-    floats = integers.astype(float)
-    if np.array_equal(integers.astype(np.float32), floats):
-        return floats if floats.ndim else float(floats)
-    if engine.spec(engine.asarray(floats, [])).dtype != floats.dtype:
-        raise RuleError(
-            f"argument {label} has integers that {engine.name} would round to float32. Turn on "
-            "float64, or pass an array of integers, which is not cast."
-        )
-    return floats
 
 
 def _is_array(value: Any) -> bool:

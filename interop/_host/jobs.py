@@ -15,7 +15,7 @@ from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.call import Call
 from interop._call.engine import Flat
-from interop._call.repeating import agree, as_traced, if_repeated, if_same_value
+from interop._call.repeating import agree, if_repeated, if_same_value
 from interop._format.precedence import Mode, Rule
 from interop._format.record import note
 from interop._host import kernels, outputs, second_order, tokens
@@ -46,8 +46,6 @@ class HostJob(ABC):
     """
 
     depth = 0
-    _repeatable = slice(None)
-    """The results that a second run must give again."""
     _informs_a_rule = False
     """Whether it is mapped, and a rule may go on to read what only its last row has left."""
     _promised: tuple[Any, Specs] = None, None
@@ -136,13 +134,13 @@ class HostJob(ABC):
             return self.for_call(call.watching(None)).run(arrays)
 
         snapshot.end_tracing(self.call.name)
-        # A pullback has kept its own state.
-        return as_traced(self.call, NUMPY, run, None if type(self) is PullJob else self._repeatable)
+        return self.call.as_traced(run, None if type(self) is PullJob else self._if_alike)
 
     def _if_alike(self, old: list[Array], new: list[Array]) -> list[Array]:
         """A program holds whatever was traced from the old state, and cannot tell whether the
         caller means the new. That is harmless only if the two agree."""
-        if not agree(NUMPY, old[self._repeatable], new, self.call.primitive.accuracy or 0.0):
+        count = len(old) - (type(self) is LinearizeJob)  # Tokens differ.
+        if not agree(NUMPY, old[:count], new, self.call.primitive.accuracy or 0.0):
             raise _edited_since(self.call)
         return new
 
@@ -263,8 +261,6 @@ class ValueJob(HostJob):
 
 class LinearizeJob(HostJob):
     """Operands to outputs and a token for the pullback."""
-
-    _repeatable = slice(-1)
 
     def __init__(self, call: Call, rule: Rule) -> None:
         super().__init__(call)

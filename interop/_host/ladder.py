@@ -102,9 +102,10 @@ def slope(
         new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
-        # What is flat only over steps that a term near 1 would not notice may be a slope's stair.
-        is_stair = (best.value == 0) & (best.step < _RATIO**2 * accuracy) & ~_allows(best, new)
-        is_torn |= walking & is_stair & (_RATIO**2 * new.bound < abs(new.value))
+        # What is flat nearby and sloped further out is a dead zone, or one stair of the slope.
+        is_flat = walking & (best.value == 0) & (_RATIO**2 * new.bound < abs(new.value))
+        if (is_flat := is_flat & ~_allows(best, new)).any():
+            is_torn |= is_flat & ladder.has_stairs(k, np.where(is_flat, best.step, np.inf))
         # Noise fades as steps grow, and curvature rises. A misfit that stays, as beside the edge
         # of `x log x`, goes on below the steps that rounding lets us see.
         last = ladder.estimate(k - 1)
@@ -201,6 +202,14 @@ class _Ladder:
         spike = np.where(is_peak, abs(near.even), 0)
         error = abs(correction) + rest
         return _Estimate(near.odd + correction, error, bound, misfit, near.step, spike)
+
+    def has_stairs(self, k: int, flat_steps: Array) -> Array:
+        """Whether the function is also flat out at rung `k`, over a step that was flat at `x`."""
+        far = self.rung(k).step
+        step = np.minimum(flat_steps.min(axis=1, keepdims=True), far) / _RATIO
+        a, b, c = (self.f(self.x + (far + i * step) * self.direction) for i in range(3))
+        is_resolved = step > 4 * np.finfo(self.dtype).eps * (self.lead + far)
+        return is_resolved & ((a == b) | (b == c))  # One of the two may cross a riser.
 
     def confirmed(self, k: int) -> _Estimate:
         """Two rungs of noise may agree by luck, so the noise of the rung below counts too."""

@@ -20,14 +20,18 @@ def push_on(
     call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The outputs and their tangents."""
-    push = {"frule": own_value.push, "partials": partials.push}.get(rule.kind, _from_pullback)
-    ys, dys = push(call, rule, backend, xs, tangents)
+    if rule.kind == "frule":
+        ys, dys = own_value.push(call, rule, backend, xs, tangents)
+    elif rule.kind == "partials":
+        ys, dys = partials.push(call, rule, backend, xs, tangents)
+    else:
+        ys, dys = _from_pullback(call, rule, xs, tangents)
     require_inexact_output(call, rule, backend, ys)
     return ys, dys
 
 
 def _from_pullback(
-    call: Call, rule: Rule, backend: Backend, xs: list[Array], tangents: list[Array]
+    call: Call, rule: Rule, xs: list[Array], tangents: list[Array]
 ) -> tuple[list[Array], list[Array]]:
     """The transpose of a pullback is the derivative only if the pullback is linear."""
     if rule.surrogate:

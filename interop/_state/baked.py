@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +33,18 @@ class Baked:
         if len(hosts) > 1 and primitive.rules:
             # With the code, which may hand it objects.
             each = [Usage([fn, *code], statics, home) for fn in hosts.values()]
-            for reader, writer in itertools.permutations(each, 2):
-                self.by_host_code |= _left_for(reader, writer)
+            counts = [usage.counts for usage in self._writers]
+            stored = frozenset().union(*(usage.names.stored for usage in each)).difference(*counts)
+            is_filled = any(usage.names.filling for usage in each)
+            for usage in each:
+                unwritten = usage.names.held - usage.names.made
+                # One that writes into arrays itself may only be using a workspace.
+                takes_arrays = is_filled and not (usage.names.refilling or usage.has_compiled_code)
+                self.by_host_code |= {
+                    (key, entry): name
+                    for (key, entry), name in usage.entries_called(unwritten).items()
+                    if (takes_arrays if entry is None else name in stored)
+                }
 
     @property
     def entries(self) -> dict[Change, str]:
@@ -47,16 +56,3 @@ class Baked:
             usage.may_write(self.by_array_code) or (has_trees and usage.names.stored)
             for usage in self._writers
         )
-
-
-def _left_for(reader: Usage, writer: Usage) -> dict[Change, str]:
-    """What one reads that the other writes. Code that both run may keep a cache or a workspace."""
-    stored = {name for name, _ in writer.names.writers - reader.names.writers} - writer.counts
-    fills = writer.names.filling - reader.names.filling
-    may_fill = fills or (writer.has_compiled_code and not reader.has_compiled_code)
-    filled = set(map(id, writer.arrays if may_fill else ()))
-    return {
-        (key, entry): name
-        for (key, entry), name in reader.entries_called(reader.names.held).items()
-        if (key in filled if entry is None else name in stored)
-    }

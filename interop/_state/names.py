@@ -23,14 +23,16 @@ class Names(NamedTuple):
     updated: frozenset[str] = frozenset()
     """Given a value that may depend on the last."""
     held: frozenset[str] = frozenset()
-    """Read from an argument or an outer variable, before the function has itself written there."""
-    writers: frozenset[tuple[str, CodeType]] = frozenset()
-    """Each that is stored, with a function that stores it."""
-    filling: frozenset[CodeType] = frozenset()
+    """Read from an argument or an outer variable, and not from what the code has itself made."""
+    made: frozenset[str] = frozenset()
+    """Assigned or filled, and not just cleared, added to or taken from."""
+    filling: frozenset[str] = frozenset()
     """The functions that write into some array or dict, as by an index or by `out=`."""
+    refilling: frozenset[str] = frozenset()
+    """Those of them in which that may be one that they have not themselves made."""
 
     def plus(self, other: Names) -> Names:
-        return Names._make(map(frozenset.union, self, other))
+        return Names(*map(frozenset.union, self, other))
 
 
 class _Step(NamedTuple):
@@ -40,21 +42,19 @@ class _Step(NamedTuple):
     operation: str
     following: str
     start: tuple[Any, Any]
-    is_out: bool
-    """Whether it is the last argument of a call, and given as `out=`."""
 
 
 @functools.lru_cache(4096)
 def names_of(code: CodeType) -> Names:
     steps = []
-    in_place, assigned, filled, local = (set[Any]() for _ in range(4))
+    in_place, assigned, filled, local, cleared, new, old = (set[Any]() for _ in range(7))
+    variables = {}
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for step, following in itertools.pairwise(dis.get_instructions(code)):
         start = _start(step)
         if step.opname in _LOADS + _STORES and isinstance(step.argval, str):
             dot = "" if step.opname.endswith(("GLOBAL", "DEREF")) else "."
-            is_out = _keywords(following, code)[-1:] == ("out",)
-            steps.append(_Step(dot + step.argval, step.opname, following.opname, start, is_out))
+            steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
         elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
             in_place.add(start)
         is_variable = step.opname.startswith("LOAD_FAST") and step.argval not in arguments
@@ -62,6 +62,12 @@ def names_of(code: CodeType) -> Names:
             local.add(start)
         if following.opname in ("STORE_SUBSCR", "STORE_SLICE"):
             (assigned if _is_text(step) else filled).add(_start(following))
+        if following.opname == "STORE_FAST":
+            (new if step.opname.startswith(("CALL", "BINARY_OP")) else old).add(following.argval)
+        elif step.opname == "LOAD_CONST" and step.argval is None:
+            cleared.add(_start(following))
+        if step.opname.startswith("LOAD_FAST") and following.opname != "LOAD_ATTR":
+            variables[start] = step.argval
     stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
     loads = [
         s for s in steps if s not in stores and s.name not in (*_ADDERS, *_TAKERS, ".setdefault")
@@ -75,25 +81,20 @@ def names_of(code: CodeType) -> Names:
     containers = _targets(loads, filled)
     unread = tallies + containers + _targets(loads, assigned - in_place)
     read = frozenset(s.name for s in loads if s not in unread)
-    fills = _targets(loads, (filled - in_place) | calling(".fill")) + [s for s in loads if s.is_out]
-    first = {s.name: s for s in reversed(steps) if s.start not in local}
-    held = read & {name for name, s in first.items() if s not in stores and s not in fills}
+    held = read & {s.name for s in loads if s.start not in local}
     stored = frozenset(s.name for s in stores)
     updated = (read & stored) | {s.name for s in tallies + taken}
-    stored |= updated | {s.name for s in containers + _targets(loads, calling(".setdefault"))}
-    writers = frozenset((name, code) for name in stored)
+    kept = {s.name for s in containers + _targets(loads, calling(".setdefault"))}
+    stored |= updated | kept
+    made = frozenset(s.name for s in stores if s.start not in cleared) | kept
     has_out = any(type(names) is tuple and "out" in names for names in code.co_consts)
-    filling = frozenset([code] if filled or has_out or calling(*_FILLERS) else [])
-    own = Names(read, stored, updated, held, writers, filling)
+    by_call, function = has_out or calling(*_FILLERS), frozenset([code.co_name])
+    into_old = any(variables.get(start) not in new - old for start in filled)
+    filling, refilling = (function if by_call or x else frozenset() for x in (filled, into_old))
+    own = Names(read, stored, updated, held, made, filling, refilling)
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
     every = functools.reduce(Names.plus, inner, own)
-    return Names._make(names.difference(code.co_cellvars) for names in every)
-
-
-def _keywords(step: dis.Instruction, code: CodeType) -> tuple[Any, ...]:
-    """Those of a call, if this gives them. Before Python 3.12, `dis` does not look them up."""
-    names = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else ()
-    return names if type(names) is tuple else ()
+    return Names(*(names.difference(code.co_cellvars) for names in every))
 
 
 def _start(step: dis.Instruction) -> tuple[Any, Any]:

@@ -141,16 +141,21 @@ def det_in_singular_basis(xp: Any, x: Array, fixed: Array) -> Array:
 
 
 def nan_slope_if_truncated(xp: Any, y: Array, x: Array, fixed: Array, rtol: Any) -> Array:
-    """`y = pinv(x)`, whose derivative is NaN where `rtol` drops a singular value that is not zero.
+    """`y = pinv(x)`, whose derivative is NaN where `rtol` drops a singular value that matters.
 
-    The engines' formula holds only if it keeps them all. `fixed` is x as a constant.
+    The engines' formula errs by its ratio to the least one kept. `fixed` is x as a constant.
     """
     if rtol is None or 0 in x.shape:
         return y
-    rank = functools.partial(xp.linalg.matrix_rank, xp.where(xp.isfinite(fixed), fixed, 0))
-    is_kept = xp.astype(rank(rtol=rtol) >= rank(), xp.real(x).dtype)
-    zero = 0 * xp.sum(xp.real(x - fixed), axis=(-2, -1))
-    return y + (xp.sqrt(is_kept + zero) - is_kept)[..., None, None]
+    is_finite = xp.isfinite(fixed)
+    s = xp.linalg.svdvals(xp.where(is_finite, fixed, 0))
+    is_kept = s > (rtol * s[..., 0])[..., None]
+    least = xp.min(xp.where(is_kept, s, xp.inf), axis=-1, keepdims=True)
+    is_exact = xp.all(is_kept | (s <= float(xp.finfo(s.dtype).eps) ** (1 / 3) * least), axis=-1)
+    flag, still = xp.astype(is_exact, s.dtype), xp.where(is_finite, x - fixed, 0)
+    # The root of a flag is the flag, with an infinite slope at 0. Times 0, that is NaN.
+    root = xp.sqrt(flag + 0 * xp.sum(xp.real(still), axis=(-2, -1)))
+    return y + (root - flag)[..., None, None]
 
 
 def undetermined_vectors(function: str, remedy: str) -> RuleError:

@@ -7,7 +7,7 @@ from interop._base.discovery import dynamo_constant, running, running_name
 from interop._base.fingerprint import fingerprint
 from interop._base.overlay import Overlay
 from interop._call.constants import is_declared_constant
-from interop._call.repeating import as_traced, if_repeated, if_same_value
+from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
 from interop._format.ufuncs import is_parallel, is_ufunc
 from interop._host import tokens
@@ -47,7 +47,6 @@ __all__ = [
     "Snapshot",
     "Usage",
     "ValueJob",
-    "as_traced",
     "being_transposed",
     "by_running_again",
     "closure_over",

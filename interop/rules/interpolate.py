@@ -1,7 +1,9 @@
 """Linear interpolation. It is array code, which each engine differentiates by itself."""
 
+import functools
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -15,10 +17,44 @@ from .linalg._matrices import is_complex, real
 
 __all__ = ["interp"]
 
+P = ParamSpec("P")
+
 _PLACES = ("x", "xp", "period")
 
 
-@interop.primitive
+class _Interp(interop.Primitive[P, Any]):
+    """Without x64, JAX rounds NumPy's float64 on the way into a primitive, so this looks first."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = self.signature.bind(args, kwargs)
+        if isinstance(args[1], np.ndarray) and not _has_float64(args) and _are_blurred(args[1]):
+            raise interop.RuleError(
+                "interp: float32 would blur argument 'xp', so far from zero. Measure 'x' and 'xp' "
+                "from a nearer origin, or turn on float64."
+            )
+        return super().__call__(*args, **kwargs)
+
+
+def _has_float64(arrays: Any) -> bool:
+    try:
+        ns = interop.namespace(arrays)
+    except interop.UnsupportedError:  # A symbolic graph, which will run on NumPy's arrays.
+        return True
+    return bool(ns.result_type(ns.float64) == ns.float64)
+
+
+def _are_blurred(knots: Array) -> bool:
+    """Whether float32 moves them by much of their span, or of a gap for want of a nearer origin."""
+    if knots.dtype != np.float64 or knots.ndim != 1 or len(knots) < 2:
+        return False
+    with np.errstate(all="ignore"):
+        eps, span, gaps = np.finfo(np.float32).eps, np.ptp(knots), np.abs(np.diff(knots))
+        shifts = np.abs(knots.astype(np.float32) - knots)
+        allowed = np.clip(np.where(gaps > 0, gaps / 8, np.inf), 16 * eps * span, eps**0.5 * span)
+        return bool(span > 0 and np.any(np.maximum(shifts[1:], shifts[:-1]) > allowed))
+
+
+@functools.partial(_Interp, site=sys._getframe())
 def interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
@@ -73,8 +109,7 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         # A Python float for 'x' has been rounded to the precision of the values.
         first, last = (ns.astype(end(knots), x.dtype) for end in (ns.min, ns.max))
         places["x"] = require_whole(first, last, x, "interp: the knots, beside this 'x',")
-    has_float64 = ns.result_type(ns.float64) == ns.float64  # If not, JAX has rounded NumPy's too.
-    if (isinstance(given["xp"], list | tuple) or not has_float64) and 0 not in knots.shape:
+    if isinstance(given["xp"], list | tuple) and 0 not in knots.shape:
         places["xp"] = _unless_blurred(knots, ns.max(knots) - ns.min(knots), knots, "xp")
     if "period" in places and not is_inexact(given["x"]) and places["period"].dtype != x.dtype:
         # Its rounding adds up over all the periods that a timestamp is from zero.
@@ -105,8 +140,7 @@ def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Arra
     is_sharp = eps**0.5 * ns.max(ns.abs(constant(reach))) / 4 <= ns.abs(constant(width))
     message = (
         f"interp: argument '{name}' is rounded to {place.dtype}, which is too coarse so far from "
-        "zero. Measure 'x' and 'xp' from a nearer origin, or pass a float64 array, for which JAX "
-        "needs x64."
+        "zero. Measure 'x' and 'xp' from a nearer origin, or compute in float64."
     )
     return require(ns.all(is_whole) | is_sharp | (width == 0), place, message, interop.RuleError)
 

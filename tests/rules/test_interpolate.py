@@ -121,10 +121,18 @@ def test_python_floats_that_single_precision_would_blur(engine):
 
 
 @engines.each(["jax"])
-def test_float64_knots_that_jax_would_blur(engine):
-    times, steps = 1.7e9 + np.arange(100.0), np.arange(100.0)
+@pytest.mark.parametrize(("gap", "count"), [(1.0, 100), (60.0, 5000)])
+def test_float64_knots_that_jax_would_blur(engine, gap, count):
+    steps = np.arange(float(count))
     with engine.jax.enable_x64(False):
-        values = engine.np.asarray(steps**2)
-        assert to_numpy(interp(np.array(10.5), steps, values)) == 110.5
-        with pytest.raises(interop.RuleError, match="needs x64"):
-            interp(times[10] + 0.5, times, values)
+        values = engine.np.asarray(steps)
+        assert to_numpy(interp(59_005.25, 59_000 + steps / 2, values)) == 10.5
+        with pytest.raises(interop.RuleError, match="float32 would blur"):
+            interp(1.7e9, 1.7e9 + gap * steps, values)
+
+
+@engines.each(engines.COMPILING)
+def test_numpy_knots_in_compiled_code(engine):
+    knots, values = np.array([0.0, 1.0, 3.0]), engine.array(np.array([0.0, 2.0, 3.0]))
+    f = engine.compile(lambda x: interp(x, knots, values))
+    assert_close(f(engine.array(np.array([0.5, 2.0]))), np.array([1.0, 2.5]))

@@ -94,7 +94,8 @@ def _add_an_axis(program: Program, points: list[Array]) -> None:
         whole = function(batch[:count])
     except Exception:
         return  # The example has leading axes of its own, or floats that have no core.
-    if all(np.array_equal(driver.numpy(a), driver.numpy(b)) for a, b in zip(whole, looped)):
+    pairs = zip(map(driver.numpy, whole), map(driver.numpy, looped))
+    if all(a.shape == b.shape and np.allclose(a, b, trial.problem.eps**0.5, 0) for a, b in pairs):
         results = program.driven_by(driver)(batch)
         _require_rows(program, results, rows, "with a leading axis differs from a loop's")
 

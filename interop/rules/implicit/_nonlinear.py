@@ -14,7 +14,6 @@ from interop import Array, Example, ZeroTangent
 
 from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, norm
 from ._iteration import iterate
-from ._krylov import minimal_residual
 from ._linear import (
     Displacement,
     Jacobian,
@@ -22,6 +21,7 @@ from ._linear import (
     if_regular,
     pull_parameters,
     push_parameters,
+    solution_within,
     solve,
     supplied,
 )
@@ -152,7 +152,7 @@ def _by_solver(
     holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
     if settings.rtol is None:
         scales = terms + settings.tiny / settings.eps**2
-        holds = _is_beside_a_fixed_point(field, x, image, scales, holds, settings)
+        holds = _is_beside_a_fixed_point(field, x, scales, holds, linear, settings)
     if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
@@ -162,28 +162,28 @@ def _by_solver(
 
 
 def _is_beside_a_fixed_point(
-    step: Field, x: Array, image: Array, scales: Array, moves_little: Array, settings: Settings
+    step: Field, x: Array, scales: Array, moves_little: Array, linear: Solver, settings: Settings
 ) -> Array:
     """Whether a point that only rounding moves can be found within tolerance of `x`.
 
     A small move proves nothing, since a slow mode makes it far from its limit. The search is by
     differences, which need no forward mode of `step`, and what it finds is tested.
     """
-    xp, move = interop.namespace(x), (image - x) / scales
+    xp, image = interop.namespace(x), step(x)
+    reach, rounding = 8 * settings.acceptable * largest(scales), 2 * settings.eps * largest(scales)
 
     def slope(v: Array) -> Array:
-        length = 8 * settings.acceptable / xp.clip(largest(v), settings.tiny)
-        shift = (x + length * v * scales) - x
-        return (shift - (step(x + shift) - image)) / scales / length
+        size = xp.clip(largest(v), settings.tiny)
+        shift = (x + v / size * reach) - x
+        return (shift - (step(x + shift) - image)) / reach * size
 
-    def search(source: Array) -> Array:
-        error = minimal_residual(slope, source, settings.goal / norm(source), settings)[0]
-        point = x + error * scales
-        is_at_rest = xp.abs(step(point) - point) <= 2 * settings.goal * scales
-        return xp.all(is_at_rest & (xp.abs(error) <= settings.acceptable))
+    def search(move: Array) -> Array:
+        error, solved = solution_within(slope, move, rounding / norm(move), linear, settings)
+        is_at_rest = xp.abs(step(x + error) - (x + error)) <= 2 * settings.goal * scales
+        return solved & xp.all(is_at_rest & (xp.abs(error) <= settings.acceptable * scales))
 
-    is_clear = ~moves_little | (largest(move) <= settings.goal)
-    return interop.with_fallback(moves_little, is_clear, search, xp.where(is_clear, 0, move))
+    is_clear = ~moves_little | xp.all(xp.abs(image - x) <= 2 * settings.eps * scales)
+    return interop.with_fallback(moves_little, is_clear, search, xp.where(is_clear, 0, image - x))
 
 
 @_solution.frule(lazy=True)

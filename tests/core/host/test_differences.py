@@ -312,10 +312,25 @@ def test_a_line_that_the_steps_of_single_precision_pass_over(engine):
 
 
 @each()
-@pytest.mark.parametrize("gain", [1e6, 1e12])
-@pytest.mark.parametrize("x", [1e-18, 1e-14])
-def test_a_slope_that_rounding_hides_at_a_tiny_argument_is_not_zero(engine, gain, x):
-    f = interop.primitive(lambda x: gain * (np.exp(x) - 1), host=True)
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (lambda x: 1e6 * (np.exp(x) - 1), 1e-18),
+        (lambda x: 1e12 * (np.exp(x) - 1), 1e-14),
+        (lambda x: 1e6 * (np.sqrt(x + 1e4) - 100), 1e-11),
+        (lambda x: 1e6 * ((x + 300) - 300), np.float32(-1e-6)),
+    ],
+)
+def test_a_slope_that_rounding_hides_at_a_tiny_argument_is_not_zero(engine, fn, x):
+    f = interop.primitive(lambda x: fn(x), host=True)
     f.finite_differences()
     with pytest.raises(interop.RuleError, match="do not settle"):
         grad(engine, f)(engine.array(x))
+
+
+@each()
+@pytest.mark.parametrize("width", [1e-19, 1e-9, 1e-3])
+def test_a_narrow_dead_zone_is_flat(engine, width):
+    f = interop.primitive(lambda x: (x - np.clip(x, -width, width)) / width, host=True)
+    f.finite_differences()
+    assert grad(engine, f)(engine.array(width / 10)) == 0

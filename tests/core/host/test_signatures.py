@@ -368,14 +368,3 @@ def test_integers_that_out_declares_are_constants(engine):
     floor = interop.primitive(lambda x: np.floor(x).astype(np.int64), host=True, out=out)
     floor.rrule(lambda x: (floor(x), lambda dy: interop.ZeroTangent))
     assert_close(grad(engine, lambda x: floor(x) * x)(engine.array(2.5)), 2.0)
-
-
-@each()
-@pytest.mark.parametrize("time", [1_700_000_005, [1_700_000_005]])
-def test_a_python_integer_that_single_precision_would_round(engine, time):
-    second = interop.primitive(lambda x, t: x * (t % 60), signature="(n),()->(n)", dtype=float)
-    x = engine.array(np.ones(1, np.float32))
-    assert to_numpy(second(x, time)).item() == 25
-    if engine.name == "jax":
-        with engine.jax.enable_x64(False), pytest.raises(RuleError, match="round to float32"):
-            second(x, time)

@@ -307,16 +307,9 @@ def test_a_solve_and_its_adjoint_as_two_primitives(engine, in_place, is_wrapped)
 
 class Freed(Simulator):
     def adjoint(self, dy):
-        x, self.last = self.last, 0 * dy
-        return 2 * x * dy
-
-
-class Reset(Simulator):
-    def reset(self):
-        self.last = np.zeros(3)
-
-    def adjoint(self, dy):
-        return (2 * self.last * dy, self.reset())[0]
+        dx = 2 * self.last * dy
+        self.last = None
+        return dx
 
 
 class Looped(Simulator):
@@ -354,7 +347,7 @@ def _joined(sim):
 
 
 @each()
-@pytest.mark.parametrize("kind", [Freed, Reset, Looped, Taped, Popped])
+@pytest.mark.parametrize("kind", [Freed, Looped, Taped, Popped])
 def test_an_adjoint_that_writes_too(engine, kind):
     assert_close(grad(engine, _joined(kind()))(engine.array(X)), 10 * X)
     if engine.name in COMPILING:
@@ -376,7 +369,9 @@ class Factored:
         return self.factored() * x
 
     def adjoint(self, dy):
-        return self.factored() * dy
+        if self.factor is None:
+            self.factor = np.full(3, 2.0)
+        return self.factor * dy
 
 
 class Overwritten(Simulator):

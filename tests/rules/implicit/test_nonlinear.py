@@ -320,6 +320,14 @@ def test_a_supplied_solver_whose_fast_modes_hide_a_slow_one(engine, dtype, rate)
         fixed_point(lambda v, r: r + discounted @ v, start, reward, solver=solver)
 
 
+@each(ENGINES)
+@pytest.mark.parametrize(("rate", "start", "limit"), [(1e-4, 1.01, 1), (1e-5, 300, 270)])
+def test_a_supplied_solver_whose_moves_are_just_above_rounding(engine, rate, start, limit):
+    start, limit = engine.array((np.float32(start), np.float32(limit)))
+    with pytest.raises(ConvergenceError, match="not a solution"):
+        fixed_point(lambda x, p: x - rate * (x - p), start, limit, solver=lambda step, x: x)
+
+
 def test_a_supplied_solver_whose_moves_are_small_only_beside_a_date():
     with pytest.raises(ConvergenceError, match="not a solution"):
         fixed_point(lambda t, p: t + p * (2 + np.cos(t)), 1.7e9, 0.1, solver=lambda step, t: t)
