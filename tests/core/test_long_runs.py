@@ -44,11 +44,13 @@ def test_ten_thousand_steps_hold_memory_flat_with_no_collector(engine, compiled)
         tracemalloc.start()
         # Until what is cached, as in the 4,096 slots of Python's method cache, has been traced.
         train(1500)
-        before = tracemalloc.get_traced_memory()[0]
-        train(steps)
-        after = tracemalloc.get_traced_memory()[0]
+        sizes = [tracemalloc.get_traced_memory()[0]]
+        for _ in range(2):
+            train(steps)
+            sizes.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
-        return after - before
+        # A leak shows in both. One of Python's own tables may be moved, and so traced, in either.
+        return min(np.diff(sizes))
 
     train(200)
     gc.collect()
