@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -28,6 +28,10 @@ def override(fn: Callable[P, R], replacements: Mapping[Call, Call]) -> Callable[
     `replacements` maps torch's functions to primitives. Calling the result is a `RuleError` if
     `fn` never reaches one of those functions, or if a primitive cannot stand in for it.
     """
+    if isinstance(fn, torch.nn.Module):
+        fn = fn.__call__
+    if isinstance(fn, MethodType):  # A deep copy of a method is of the copy of its object.
+        return MethodType(override(fn.__func__, replacements), fn.__self__)
     table: dict[Call, _Replacement] = {}
     for index, (native, primitive) in enumerate(replacements.items()):
         translation, spellings = TRANSLATIONS.get(native, (_as_it_is, (native,)))

@@ -1,5 +1,6 @@
 """A primitive in place of one of torch's functions."""
 
+import copy
 import threading
 
 import numpy as np
@@ -204,3 +205,17 @@ def test_the_driver_that_cuts_no_singular_value():
 
     found = override(fit, {linalg.lstsq: ours.lstsq})(a)
     np.testing.assert_allclose(found[:, 0], [1, 1e-16], rtol=1e-9)
+
+
+@pytest.mark.parametrize("overridden", [lambda net: net, lambda net: net.forward])
+def test_a_deep_copy_uses_its_own_weights(overridden):
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return torch.pow(self.weight * x, 2.0)
+
+    net = Net()
+    net.weight = torch.nn.Parameter(torch.tensor(2.0))
+    first = override(overridden(net), {torch.pow: stable.power})
+    twin, second = copy.deepcopy((net, first))
+    twin.weight.data.fill_(5)
+    assert (first(torch.ones(())), second(torch.ones(()))) == (4, 25)
