@@ -43,7 +43,7 @@ class Baked:
                 self.by_host_code |= {
                     (key, entry): name
                     for (key, entry), name in usage.entries_called(unwritten).items()
-                    if (takes_arrays if entry is None else name in stored)
+                    if name in stored or (takes_arrays and entry is None)
                 }
 
     @property

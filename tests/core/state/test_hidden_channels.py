@@ -322,6 +322,16 @@ class Looped(Simulator):
         return dx
 
 
+class Accumulated(Simulator):
+    def solve(self, x):
+        self.buffer *= 0
+        self.buffer += x
+        return x**2
+
+    def adjoint(self, dy):
+        return 2 * self.buffer * dy
+
+
 class Taped:
     def __init__(self):
         self.tape = []
@@ -347,7 +357,7 @@ def _joined(sim):
 
 
 @each()
-@pytest.mark.parametrize("kind", [Freed, Looped, Taped, Popped])
+@pytest.mark.parametrize("kind", [Freed, Looped, Accumulated, Taped, Popped])
 def test_an_adjoint_that_writes_too(engine, kind):
     assert_close(grad(engine, _joined(kind()))(engine.array(X)), 10 * X)
     if engine.name in COMPILING:
