@@ -1,9 +1,7 @@
 """Linear interpolation. It is array code, which each engine differentiates by itself."""
 
-import functools
-import sys
 from collections.abc import Iterator
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -11,50 +9,21 @@ import interop
 from interop import Array, Example
 
 from ._callbacks import is_inexact
-from ._solving import require, require_whole
+from ._solving import primitive_after, refuse_blurred, require, require_whole
 from .linalg._arguments import floating
 from .linalg._matrices import is_complex, real
 
 __all__ = ["interp"]
 
-P = ParamSpec("P")
-
 _PLACES = ("x", "xp", "period")
 
 
-class _Interp(interop.Primitive[P, Any]):
-    """Without x64, JAX rounds NumPy's float64 on the way into a primitive, so this looks first."""
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self.signature.bind(args, kwargs)
-        if isinstance(args[1], np.ndarray) and not _has_float64(args) and _are_blurred(args[1]):
-            raise interop.RuleError(
-                "interp: float32 would blur argument 'xp', so far from zero. Measure 'x' and 'xp' "
-                "from a nearer origin, or turn on float64."
-            )
-        return super().__call__(*args, **kwargs)
+def _unrounded(x: Any, xp: Any, *rest: Any) -> tuple[Any, ...]:
+    refuse_blurred("interp", "xp", xp, (x, *rest))
+    return x, xp, *rest
 
 
-def _has_float64(arrays: Any) -> bool:
-    try:
-        ns = interop.namespace(arrays)
-    except interop.UnsupportedError:  # A symbolic graph, which will run on NumPy's arrays.
-        return True
-    return bool(ns.result_type(ns.float64) == ns.float64)
-
-
-def _are_blurred(knots: Array) -> bool:
-    """Whether float32 moves them by much of their span, or of a gap for want of a nearer origin."""
-    if knots.dtype != np.float64 or knots.ndim != 1 or len(knots) < 2:
-        return False
-    with np.errstate(all="ignore"):
-        eps, span, gaps = np.finfo(np.float32).eps, np.ptp(knots), np.abs(np.diff(knots))
-        shifts = np.abs(knots.astype(np.float32) - knots)
-        allowed = np.clip(np.where(gaps > 0, gaps / 8, np.inf), 16 * eps * span, eps**0.5 * span)
-        return bool(span > 0 and np.any(np.maximum(shifts[1:], shifts[:-1]) > allowed))
-
-
-@functools.partial(_Interp, site=sys._getframe())
+@primitive_after(_unrounded)
 def interp(
     x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
@@ -110,7 +79,7 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         first, last = (ns.astype(end(knots), x.dtype) for end in (ns.min, ns.max))
         places["x"] = require_whole(first, last, x, "interp: the knots, beside this 'x',")
     if isinstance(given["xp"], list | tuple) and 0 not in knots.shape:
-        places["xp"] = _unless_blurred(knots, ns.max(knots) - ns.min(knots), knots, "xp")
+        places["xp"] = _unless_blurred(knots, _width(knots), knots, "xp")
     if "period" in places and not is_inexact(given["x"]) and places["period"].dtype != x.dtype:
         # Its rounding adds up over all the periods that a timestamp is from zero.
         places["period"] = _unless_blurred(places["period"], places["period"], x, "period")
@@ -125,6 +94,17 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
         if arrays[name].ndim:
             raise interop.RuleError(f"interp: argument '{name}' is an array. Pass one number.")
     return arrays
+
+
+def _width(knots: Array) -> Array:
+    """What their rounding is held to: their span, or far from zero a multiple of the least gap."""
+    ns, knots = interop.namespace(knots), interop.stop_gradient(knots)
+    span, gaps = ns.max(knots) - ns.min(knots), ns.abs(knots - ns.roll(knots, 1))
+    least = ns.min(ns.where(gaps > 0, gaps, span))
+    is_far = ns.max(ns.abs(knots)) > 16 * span
+    return ns.where(
+        is_far, ns.minimum(span, least * float(ns.finfo(knots.dtype).eps) ** -0.5 / 32), span
+    )
 
 
 def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Array:
@@ -146,6 +126,8 @@ def _unless_blurred(place: Array, width: Array, reach: Array, name: str) -> Arra
 
 
 def _place(ns: Any, name: str, given: Any) -> Array:
+    if isinstance(given, np.integer):
+        given = int(given)  # JAX refuses Python's if it is too large, but wraps NumPy's around.
     given = given if hasattr(given, "shape") else ns.asarray(given)
     (place,) = floating(given)
     if is_complex(place):

@@ -304,3 +304,12 @@ def test_the_derivative_of_a_steep_edge(engine, mode):
         return quad(lambda t, edge: edge / 10 + engine.np.tanh((edge - t) / 2e-3) / 2, 0, 10, edge)
 
     assert_close(mode(engine, filled)(engine.array(2.16)), 2.0, rtol=1e-10)
+
+
+@engines.each(["jax"])
+def test_limits_of_numpy_without_x64(engine):
+    with engine.jax.enable_x64(False):
+        flat, one = lambda t, p: p + 0 * t, engine.np.ones(())
+        np.testing.assert_allclose(quad(flat, np.int64(0), np.int64(1e10), one), 1e10, rtol=1e-6)
+        with pytest.raises(interop.RuleError, match="would round"):
+            quad(flat, np.array(2460000.3), np.array(2460001.1), one)

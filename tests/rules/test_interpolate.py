@@ -127,7 +127,7 @@ def test_float64_knots_that_jax_would_blur(engine, gap, count):
     with engine.jax.enable_x64(False):
         values = engine.np.asarray(steps)
         assert to_numpy(interp(59_005.25, 59_000 + steps / 2, values)) == 10.5
-        with pytest.raises(interop.RuleError, match="float32 would blur"):
+        with pytest.raises(interop.RuleError, match="would blur"):
             interp(1.7e9, 1.7e9 + gap * steps, values)
 
 
@@ -136,3 +136,17 @@ def test_numpy_knots_in_compiled_code(engine):
     knots, values = np.array([0.0, 1.0, 3.0]), engine.array(np.array([0.0, 2.0, 3.0]))
     f = engine.compile(lambda x: interp(x, knots, values))
     assert_close(f(engine.array(np.array([0.5, 2.0]))), np.array([1.0, 2.5]))
+
+
+@engines.each(["torch"])
+def test_a_long_list_of_dates_with_short_gaps(engine):
+    days, values = np.array([0, 0.004, 0.008, 1, 200]), engine.array(np.arange(5, dtype=np.float32))
+    assert_close(interp(0.006, days.tolist(), values), np.float32(1.5))
+    with pytest.raises(interop.RuleError, match="too coarse"):
+        interp(60_000.006, (60_000 + days).tolist(), values)
+
+
+@engines.each(["jax"])
+def test_an_integer_of_numpy_does_not_wrap_around(engine):
+    with engine.jax.enable_x64(False), pytest.raises(OverflowError):
+        interp(np.int64(5e9), np.array([0, 1e10]), engine.np.arange(2.0))

@@ -228,3 +228,17 @@ def test_a_switch_within_a_thousand_roundings_is_a_jump(engine):
     y0, ts = np.float32(0), np.float32([0, 10])
     gradient = engine.compiled_grad(lambda p: odeint(f, y0, ts, p)[-1])
     assert np.isnan([gradient(p) for p in np.linspace(4.01, 6.01, 41, dtype=np.float32)]).all()
+
+
+@each(["jax"])
+@pytest.mark.parametrize("kind", [np.int64, np.float64, list])
+def test_a_long_record_of_dates_that_begins_with_short_intervals(engine, kind):
+    def elapsed(ts):
+        ts = ts.astype(float).tolist() if kind is list else ts.astype(kind)
+        return odeint(lambda y, t, rate: rate + 0 * y, engine.np.zeros(()), ts, 1.0)
+
+    seconds = np.array([0, 0, 60, 120, 600, 30 * 86400])
+    with engine.jax.enable_x64(False):
+        np.testing.assert_allclose(elapsed(seconds), seconds, rtol=1e-5)
+        with pytest.raises(interop.RuleError, match=r"too far from zero|would round"):
+            elapsed(1_700_000_000 + seconds)

@@ -10,6 +10,7 @@ from .failure import (
     require_repeated,
 )
 from .packing import Bound, Field, Packing, bound_between, flat_problem, require_whole
+from .rounding import lacks_float64, primitive_after, refuse_blurred
 
 __all__ = [
     "Bound",
@@ -20,9 +21,12 @@ __all__ = [
     "check_options",
     "eager_count",
     "flat_problem",
+    "lacks_float64",
     "largest",
     "nan_unless_finite",
     "norm",
+    "primitive_after",
+    "refuse_blurred",
     "repeat_if",
     "repeat_while",
     "repeats",

@@ -9,6 +9,13 @@ import interop
 from interop.tree import flatten
 
 from .._callbacks import is_inexact
+from .._solving import lacks_float64
+
+
+def as_python(limit: Any, beside: Any) -> Any:
+    """One of NumPy's numbers as Python's, if the engine would narrow it before it can be tested."""
+    is_narrowed = isinstance(limit, (np.ndarray, np.integer)) and lacks_float64(beside)
+    return limit.item() if is_narrowed and not limit.ndim and limit.itemsize == 8 else limit
 
 
 def kept_apart(a: Any, b: Any, beside: Any) -> tuple[Any, Any]:

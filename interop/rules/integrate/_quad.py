@@ -1,10 +1,8 @@
 """`quad`, and Leibniz's rule: the integral of the derivative, plus `f(b) db - f(a) da`."""
 
-import functools
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +17,13 @@ from .._solving import (
     bound_between,
     check_options,
     nan_unless_finite,
+    primitive_after,
     repeats,
     require,
     require_repeated,
 )
 from ._adaptive import Integrand, Tolerance, integrate, middle_of
-from ._limits import kept_apart
-
-P = ParamSpec("P")
+from ._limits import as_python, kept_apart
 
 
 class _Settings(NamedTuple):
@@ -34,16 +31,12 @@ class _Settings(NamedTuple):
     subject: str = "the integral"
 
 
-class _Quad(interop.Primitive[P, Any]):
-    """An engine rounds Python's floats on the way into a primitive, so this looks at them first."""
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = self.signature.bind(args, kwargs)
-        f, a, b, params = args
-        return super().__call__(f, *kept_apart(a, b, (f, params)), params, **kwargs)
+def _unrounded(f: Any, a: Any, b: Any, params: Any) -> tuple[Any, ...]:
+    a, b = (as_python(limit, params) for limit in (a, b))
+    return f, *kept_apart(a, b, (f, params)), params
 
 
-@functools.partial(_Quad, site=sys._getframe())
+@primitive_after(_unrounded)
 def quad(
     f: Callable[[Any, Any], Any],
     a: Any,

@@ -44,19 +44,24 @@ def require_sharp(blur: Array, scales: Scales, control: Control, x: Array) -> Ar
 def require_apart(ts: Array, x: Array, *, listed: bool) -> Array:
     """Times may have been rounded on the way in, and then the intervals are not the caller's.
 
-    Python's floats, which are `listed`, take the precision of the state. So do NumPy's arrays on an
-    engine without `float64`, but those cannot be told from exact ones and get more latitude.
+    Python's floats, which are `listed`, take the precision of the state. An engine's own array
+    may be exact, and gets more latitude.
     """
     xp, ts = interop.namespace(ts), interop.stop_gradient(ts)
     if ts.dtype == xp.float64 or ts.shape[0] == 1:
         return x
     if not is_inexact(ts):
-        ts = xp.astype(ts, xp.asarray(0.0).dtype)
-        return require_whole(xp.min(ts), xp.max(ts), x, "odeint: the times in 'ts'")
-    eps, span = xp.finfo(ts.dtype).eps, xp.max(ts) - xp.min(ts)
+        later, dtype = xp.where(ts == ts[0], 0, ts), xp.asarray(0.0).dtype  # Zero is never rounded.
+        first, later = xp.astype(ts[0], dtype), xp.astype(later, dtype)
+        return require_whole(first, later, x, "odeint: the times in 'ts'")
+    eps, elapsed = xp.finfo(ts.dtype).eps, xp.abs(ts - ts[0])
+    span, soonest = xp.max(elapsed), xp.min(xp.where(elapsed > 0, elapsed, xp.inf))
     allowed = (eps**0.5 if listed else 1 / 16) * xp.where(span > 0, span, 1)
+    is_blurred = eps * xp.max(xp.abs(ts)) > allowed
+    if listed:  # A long record may begin with short intervals.
+        is_blurred = is_blurred | (64 * eps * xp.abs(ts[0]) > soonest)
     message = (
         f"odeint: argument 'ts' is too far from zero for its dtype, {ts.dtype}. "
         "Measure time from ts[0], or pass an array of float64."
     )
-    return require(~(eps * xp.max(xp.abs(ts)) > allowed), x, message, interop.RuleError)
+    return require(~is_blurred, x, message, interop.RuleError)

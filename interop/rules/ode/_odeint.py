@@ -24,6 +24,8 @@ from .._solving import (
     check_options,
     flat_problem,
     nan_unless_finite,
+    primitive_after,
+    refuse_blurred,
     require,
     require_repeated,
 )
@@ -47,7 +49,12 @@ class _Options(NamedTuple):
         return Control(self.rtol, atol, self.eps, span_of(ts), essential, self.atol == 0, states)
 
 
-@interop.primitive(accuracy=1e-7)
+def _unrounded(f: Any, y0: Any, ts: Any, params: Any) -> tuple[Any, ...]:
+    refuse_blurred("odeint", "ts", ts, (y0, params))
+    return f, y0, ts, params
+
+
+@primitive_after(_unrounded, accuracy=1e-7)
 def odeint(
     f: Callable[[Any, Array, Any], Any],
     y0: Any,
