@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op
+from pytensor.graph import Apply, Constant, Op
 from pytensor.graph.null_type import NullType
 from pytensor.tensor.exceptions import ShapeError
 
@@ -167,15 +167,23 @@ class Operation(Op):  # type: ignore[misc]
         compared = range(count, count + len(self.function.outputs))
         return tuple(index for index in _inexact(xs) if index not in compared)
 
+    def _integers(self, xs: Sequence[Array]) -> Places:
+        """PyTensor's own operations have a gradient in an integer variable, so none is not zero."""
+        if not self.function.plan.primitive.differentiable:
+            return ()
+        operands = enumerate(xs[: len(self.function.inputs)])
+        return tuple(i for i, x in operands if np.dtype(x.dtype).kind in "iu" and _is_input(x))
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        rows, columns = self._moving(node.inputs), _inexact(node.outputs)
+        rows = self._moving(node.inputs) + self._integers(node.inputs)
+        columns = _inexact(node.outputs)
         return [[i in rows and j in columns for j in range(node.nout)] for i in range(node.nin)]
 
     def pullback(self, xs: list[Array], ys: list[Array], cotangents: list[Array]) -> list[Array]:
         """PyTensor does not say which it needs, so all are asked for, and a rewrite drops some."""
         results, wrt = [DisconnectedType()() for _ in xs], self._moving(xs)
         given = tuple(index for index in _inexact(ys) if _is_given(cotangents[index]))
-        for index in wrt:
+        for index in (*wrt, *self._integers(xs)):
             if why := self._why_no_gradient(xs[index], take(ys, given)):
                 results[index] = grad_not_implemented(self, index, xs[index], why)
         wrt = tuple(index for index in wrt if not isinstance(results[index].type, NullType))
@@ -221,6 +229,8 @@ class Operation(Op):  # type: ignore[misc]
         name, primitive = self.function.name, self.function.plan.primitive
         if any(np.dtype(variable.dtype).kind == "c" for variable in (x, *ys)):
             return f"PyTensor has no complex gradients: give {name} real arguments and outputs."
+        if np.dtype(x.dtype).kind in "iu":
+            return f"integers are data to {name}: cast the variable to a float first."
         if primitive.host and not primitive.rules:
             return f"{name} is host code, and has no rule: write @{name}.rrule."
         return None
@@ -233,6 +243,10 @@ class Operation(Op):  # type: ignore[misc]
 def _inexact(variables: Sequence[Array]) -> Places:
     is_inexact = engine_of_variables().is_inexact
     return tuple(index for index, variable in enumerate(variables) if is_inexact(variable))
+
+
+def _is_input(x: Array) -> bool:
+    return x.owner is None and not isinstance(x, Constant)
 
 
 def _is_given(tangent: Array) -> bool:

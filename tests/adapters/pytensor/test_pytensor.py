@@ -148,6 +148,21 @@ def test_trees_integers_and_an_unused_output():
     assert_close(results, [X**3 @ W[::-1], 3 * X**2 * W[::-1], X[::-1] ** 3])
 
 
+def test_a_gradient_in_an_integer_variable_is_not_dropped():
+    scale = interop.primitive(lambda x, n: x * n)
+    scale.partials(lambda y, x, n: (n, x))
+    x, n = pt.scalar(), pytensor.shared(3)
+    with pytest.raises(NullTypeGradError, match="integers are data"):
+        pt.grad(scale(x, n) + 1.0 * n, n)
+    assert pt.grad(scale(x, n.astype(float)) + 1.0 * n, n).eval({x: 2.0}) == 3
+
+    counts = pt.as_tensor(np.arange(4))
+    totals = pytensor.scan(lambda k, total: scale(total, k) + x, counts, [x])[0]
+    slope = pt.grad(totals[-1], x)
+    assert slope.eval({x: 2.0}) == 16
+    assert pt.grad(slope * x, x).eval({x: 2.0}) == 16
+
+
 # ---- Partials, which are traced ----
 
 

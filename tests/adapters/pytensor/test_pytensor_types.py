@@ -155,6 +155,14 @@ def test_a_python_integer_is_an_output_of_the_real_run():
     assert_close(run(results, np.array([1.0, 7.5])), [2, 7, [2, 2]])
 
 
+def test_text_that_depends_on_a_size():
+    f = interop.primitive(lambda x: (x.sum(), "long" if len(x) >= 4 else "short"))
+    x = pt.vector()
+    total, text = f(x)
+    with pytest.raises(RuleError, match="another tree of outputs"):
+        total.eval({x: np.ones({"long": 1, "short": 9}[text])})
+
+
 def test_every_run_is_held_to_the_types():
     f = compiled(interop.primitive(lambda x: np.ones(1 + len(x) // 1000)), [1.0, 2])
     with pytest.raises(RuleError, match=r"has shape \(2,\).*built for shape \(1,\)"):
