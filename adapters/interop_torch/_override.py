@@ -6,7 +6,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType, MethodType
+from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -28,18 +28,13 @@ def override(fn: Callable[P, R], replacements: Mapping[Call, Call]) -> Callable[
     `replacements` maps torch's functions to primitives. Calling the result is a `RuleError` if
     `fn` never reaches one of those functions, or if a primitive cannot stand in for it.
     """
-    if isinstance(fn, torch.nn.Module):
-        fn = fn.__call__
-    if isinstance(fn, MethodType):  # A deep copy of a method is of the copy of its object.
-        return MethodType(override(fn.__func__, replacements), fn.__self__)
     table: dict[Call, _Replacement] = {}
     for index, (native, primitive) in enumerate(replacements.items()):
         translation, spellings = TRANSLATIONS.get(native, (_as_it_is, (native,)))
         table |= dict.fromkeys(spellings, _Replacement(index, native, primitive, translation))
     names = [table[native].name for native in replacements]
 
-    @functools.wraps(fn, updated=())
-    def overridden(*args: P.args, **kwargs: P.kwargs) -> R:
+    def overridden(fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         mode = _Overriding(table, len(names))
         with mode:
             result = fn(*args, **kwargs)
@@ -52,7 +47,12 @@ def override(fn: Callable[P, R], replacements: Mapping[Call, Call]) -> Callable[
                 )
         return result
 
-    return overridden
+    def as_function(*args: P.args, **kwargs: P.kwargs) -> R:
+        return overridden(fn, *args, **kwargs)
+
+    # Only a function binds as a method. Only a partial is deep-copied, with a module's weights.
+    wrapper = as_function if inspect.isfunction(fn) else functools.partial(overridden, fn)
+    return functools.update_wrapper(wrapper, fn, updated=())
 
 
 def _as_it_is(f: Call, *args: Any, **kwargs: Any) -> Any:

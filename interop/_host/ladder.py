@@ -103,7 +103,9 @@ def slope(
         # Far enough out a function may be smooth again, with another slope.
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
         # What is flat nearby and sloped further out is a dead zone, or one stair of the slope.
-        is_flat = walking & (best.value == 0) & (_RATIO**2 * new.bound < abs(new.value))
+        # A stair too wide for rounding is the function's own, as in `floor`.
+        is_flat = walking & (best.value == 0) & (best.step < _RATIO**2 * accuracy**0.5)
+        is_flat &= _RATIO**2 * new.bound < abs(new.value)
         if (is_flat := is_flat & ~_allows(best, new)).any():
             is_torn |= is_flat & ladder.has_stairs(k, np.where(is_flat, best.step, np.inf))
         # Noise fades as steps grow, and curvature rises. A misfit that stays, as beside the edge

@@ -97,13 +97,13 @@ def _arrays(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _width(knots: Array) -> Array:
-    """What their rounding is held to: their span, or far from zero a multiple of the least gap."""
+    """What their rounding is held to: their span, or far from zero their shorter gaps, enlarged."""
     ns, knots = interop.namespace(knots), interop.stop_gradient(knots)
     span, gaps = ns.max(knots) - ns.min(knots), ns.abs(knots - ns.roll(knots, 1))
-    least = ns.min(ns.where(gaps > 0, gaps, span))
+    shorter = ns.sort(ns.where(gaps > 0, gaps, span))[(knots.shape[0] - 1) // 4]
     is_far = ns.max(ns.abs(knots)) > 16 * span
     return ns.where(
-        is_far, ns.minimum(span, least * float(ns.finfo(knots.dtype).eps) ** -0.5 / 32), span
+        is_far, ns.minimum(span, shorter * float(ns.finfo(knots.dtype).eps) ** -0.5 / 32), span
     )
 
 

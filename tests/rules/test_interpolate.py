@@ -150,3 +150,14 @@ def test_a_long_list_of_dates_with_short_gaps(engine):
 def test_an_integer_of_numpy_does_not_wrap_around(engine):
     with engine.jax.enable_x64(False), pytest.raises(OverflowError):
         interp(np.int64(5e9), np.array([0, 1e10]), engine.np.arange(2.0))
+
+
+@engines.each(["jax"])
+@pytest.mark.parametrize("given", [np.asarray, np.ndarray.tolist])
+def test_ordinary_tables_far_from_zero(engine, given):
+    years = np.sort(np.random.default_rng(0).uniform(2000, 2020, 500))
+    for knots in years, np.linspace(1549, 1551, 1001), 2000 + np.arange(3650) / 365.25:
+        x, values = knots.mean(), np.sin(knots)
+        with engine.jax.enable_x64(False):
+            found = interp(x, given(knots), engine.np.asarray(values))
+        np.testing.assert_allclose(found, np.interp(x, knots, values), atol=2e-4)

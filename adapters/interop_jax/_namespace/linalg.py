@@ -72,6 +72,7 @@ def _tolerance(x: Array, rtol: Any) -> Any:
 
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:
     x = jnp.asarray(x, jnp.result_type(x, float))
+    rtol = None if rtol is None else jnp.asarray(rtol)
     y = jnp.linalg.pinv(x, _tolerance(x, rtol))  # JAX's default is ten times the standard's.
     return _formulas.nan_slope_if_truncated(_xp, y, x, lax.stop_gradient(x), rtol)
 

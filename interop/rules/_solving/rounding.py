@@ -52,11 +52,15 @@ def refuse_blurred(function: str, name: str, places: Any, beside: Any) -> None:
 
 
 def _are_blurred(places: Array) -> bool:
-    """Whether float32 moves them by much of their span, or of a gap for want of a nearer origin."""
-    if places.dtype != np.float64 or places.ndim != 1 or len(places) < 2:
+    """Whether float32 moves them by much of their span, or, for want of a nearer origin, of their
+    shorter gaps. One close pair does not count."""
+    if places.dtype != np.float64 or places.ndim != 1:
         return False
     with np.errstate(all="ignore"):
-        eps, span, gaps = np.finfo(np.float32).eps, np.ptp(places), np.abs(np.diff(places))
-        shifts = np.abs(places.astype(np.float32) - places)
-        allowed = np.clip(np.where(gaps > 0, gaps / 64, np.inf), 16 * eps * span, eps**0.5 * span)
-        return bool(span > 0 and np.any(np.maximum(shifts[1:], shifts[:-1]) > allowed))
+        gaps = np.abs(np.diff(places))
+        if not np.any(gaps > 0):
+            return False
+        eps, span = np.finfo(np.float32).eps, np.ptp(places)
+        shorter = np.quantile(gaps[gaps > 0], 1 / 4)
+        shift = np.max(np.abs(places.astype(np.float32) - places))
+        return bool(shift > np.clip(shorter / 16, 16 * eps * span, eps**0.5 * span))

@@ -141,15 +141,6 @@ def rough_solution(operator: Linear, b: Array, settings: Settings) -> Array:
     return _by_krylov(operator, _for_a_loop(operator), settings, b, settings.goal)[0]
 
 
-def solution_within(
-    apply: Linear, b: Array, goal: Array, solver: Solver, settings: Settings
-) -> tuple[Array, Array]:
-    """An `x` for `apply(x) = b`, and whether it leaves only `goal` of the norm of `b`."""
-    if solver is None:
-        return minimal_residual(apply, b, goal, settings)
-    return _by_solver(solver, apply, norm(b), settings, b, goal)
-
-
 def _for_a_loop(operator: Linear) -> Linear:
     return operator.for_a_loop() if isinstance(operator, Jacobian) else operator
 

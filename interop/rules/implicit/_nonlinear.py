@@ -14,14 +14,15 @@ from interop import Array, Example, ZeroTangent
 
 from .._solving import Field, check_options, flat_problem, largest, nan_unless_finite, norm
 from ._iteration import iterate
+from ._krylov import minimal_residual
 from ._linear import (
+    FEW,
     Displacement,
     Jacobian,
     Solver,
     if_regular,
     pull_parameters,
     push_parameters,
-    solution_within,
     solve,
     supplied,
 )
@@ -152,7 +153,10 @@ def _by_solver(
     holds = near & xp.all(xp.abs(x - image) <= settings.acceptable * terms)
     if settings.rtol is None:
         scales = terms + settings.tiny / settings.eps**2
-        holds = _is_beside_a_fixed_point(field, x, scales, holds, linear, settings)
+        # If a short search fails, Newton's method has the caller's linear solver.
+        patience = settings.max_steps if linear is None else min(settings.max_steps, 4 * FEW)
+        searching = settings._replace(max_steps=patience)
+        holds = _is_beside_a_fixed_point(field, x, scales, holds, searching)
     if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
@@ -162,7 +166,7 @@ def _by_solver(
 
 
 def _is_beside_a_fixed_point(
-    step: Field, x: Array, scales: Array, moves_little: Array, linear: Solver, settings: Settings
+    step: Field, x: Array, scales: Array, moves_little: Array, settings: Settings
 ) -> Array:
     """Whether a point that only rounding moves can be found within tolerance of `x`.
 
@@ -178,7 +182,7 @@ def _is_beside_a_fixed_point(
         return (shift - (step(x + shift) - image)) / reach * size
 
     def search(move: Array) -> Array:
-        error, solved = solution_within(slope, move, rounding / norm(move), linear, settings)
+        error, solved = minimal_residual(slope, move, rounding / norm(move), settings)
         is_at_rest = xp.abs(step(x + error) - (x + error)) <= 2 * settings.goal * scales
         return solved & xp.all(is_at_rest & (xp.abs(error) <= settings.acceptable * scales))
 

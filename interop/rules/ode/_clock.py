@@ -59,7 +59,7 @@ def require_apart(ts: Array, x: Array, *, listed: bool) -> Array:
     allowed = (eps**0.5 if listed else 1 / 16) * xp.where(span > 0, span, 1)
     is_blurred = eps * xp.max(xp.abs(ts)) > allowed
     if listed:  # A long record may begin with short intervals.
-        is_blurred = is_blurred | (64 * eps * xp.abs(ts[0]) > soonest)
+        is_blurred = is_blurred | (xp.abs(ts[0]) > xp.maximum(16 * span, soonest / 64 / eps))
     message = (
         f"odeint: argument 'ts' is too far from zero for its dtype, {ts.dtype}. "
         "Measure time from ts[0], or pass an array of float64."

@@ -219,3 +219,6 @@ def test_a_deep_copy_uses_its_own_weights(overridden):
     twin, second = copy.deepcopy((net, first))
     twin.weight.data.fill_(5)
     assert (first(torch.ones(())), second(torch.ones(()))) == (4, 25)
+    with interop.record() as ran:
+        copy.copy(first)(torch.ones(())).backward()
+    assert [run.primitive for run in ran] == [stable.power]

@@ -334,3 +334,10 @@ def test_a_narrow_dead_zone_is_flat(engine, width):
     f = interop.primitive(lambda x: (x - np.clip(x, -width, width)) / width, host=True)
     f.finite_differences()
     assert grad(engine, f)(engine.array(width / 10)) == 0
+
+
+@each()
+def test_a_quantizer_is_flat(engine):
+    f = interop.primitive(lambda x: np.round(255 * x) / 255, host=True, elementwise=True)
+    f.finite_differences()
+    assert_close(grad(engine, f)(engine.array((np.arange(0, 500, 7) + 0.2) / 255)), np.zeros(72))

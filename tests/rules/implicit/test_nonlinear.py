@@ -328,6 +328,21 @@ def test_a_supplied_solver_whose_moves_are_just_above_rounding(engine, rate, sta
         fixed_point(lambda x, p: x - rate * (x - p), start, limit, solver=lambda step, x: x)
 
 
+@pytest.mark.slow
+@each(["jax"])
+def test_a_supplied_linear_solver_gets_only_linear_operators(engine):
+    def sweeps(step, x):
+        return engine.jax.lax.fori_loop(0, 35, lambda _, x: step(x), x)
+
+    def gmres(operator, b):  # It transposes its operator.
+        return engine.jax.scipy.sparse.linalg.gmres(operator, b, tol=1e-12)[0]
+
+    def f(p):
+        return fixed_point(lambda x, p: x / 2 + p, 0 * p, p, solver=sweeps, linear_solver=gmres)
+
+    assert_close(engine.compiled_grad(f)(engine.array(P)), np.full(3, 2.0))
+
+
 def test_a_supplied_solver_whose_moves_are_small_only_beside_a_date():
     with pytest.raises(ConvergenceError, match="not a solution"):
         fixed_point(lambda t, p: t + p * (2 + np.cos(t)), 1.7e9, 0.1, solver=lambda step, t: t)
