@@ -51,7 +51,7 @@ def override(fn: Callable[P, R], replacements: Mapping[Call, Call]) -> Callable[
         return overridden(fn, *args, **kwargs)
 
     # Only a function binds as a method. Only a partial is deep-copied, with a module's weights.
-    wrapper = as_function if inspect.isfunction(fn) else functools.partial(overridden, fn)
+    wrapper: Any = as_function if inspect.isfunction(fn) else functools.partial(overridden, fn)
     return functools.update_wrapper(wrapper, fn, updated=())
 
 
