@@ -62,12 +62,13 @@ def names_of(code: CodeType) -> Names:
             local.add(start)
         if following.opname in ("STORE_SUBSCR", "STORE_SLICE"):
             (assigned if _is_text(step) else filled).add(_start(following))
-        if following.opname == "STORE_FAST":
-            (new if step.opname.startswith(("CALL", "BINARY_OP")) else old).add(following.argval)
+        if following.opname.startswith("STORE_FAST"):
+            is_new = step.opname.startswith(("CALL", "BINARY_OP"))
+            (new if is_new else old).add(_variable(following))
         elif step.opname == "LOAD_CONST" and step.argval is None:
             cleared.add(_start(following))
         if step.opname.startswith("LOAD_FAST") and following.opname != "LOAD_ATTR":
-            variables[start] = step.argval
+            variables[start] = _variable(step)
     stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
     loads = [
         s for s in steps if s not in stores and s.name not in (*_ADDERS, *_TAKERS, ".setdefault")
@@ -100,6 +101,11 @@ def names_of(code: CodeType) -> Names:
 def _start(step: dis.Instruction) -> tuple[Any, Any]:
     assert step.positions is not None
     return step.positions.lineno, step.positions.col_offset
+
+
+def _variable(step: dis.Instruction) -> Any:
+    """From Python 3.13 one instruction may stand for two, and has the position of the first."""
+    return step.argval[0] if type(step.argval) is tuple else step.argval
 
 
 def _is_text(step: dis.Instruction) -> bool:
