@@ -7,6 +7,7 @@
     python dev.py floor [ARGS]       the quick tests, on the oldest supported releases
     python dev.py newest [ARGS]      the tests of the adapters and the core, on the newest releases
     python dev.py pytensor [ARGS]    the tests of the PyTensor adapter, on PyTensor 2 and 3
+    python dev.py install            set up the environments of those three ahead of time
     python dev.py lint               ruff, mypy and import-linter
     python dev.py bench [ARGS]       the benchmarks
     python dev.py docs               build the manual into site/
@@ -103,15 +104,26 @@ def lock(*args):
         run(python, "-m", "uv", "pip", "compile", *files, *options, header, *args)
 
 
+def other_environment(name):
+    lock = None if name == "newest" else f"{name}.txt"
+    base = newer_python if name in ("newest", "pytensor3") else lambda: sys.executable
+    return environment(f".venv-{name}", f"{name}.txt", lock, base)
+
+
+def install():
+    for name in "floor", "newest", "pytensor2", "pytensor3":
+        other_environment(name)
+
+
 def floor(*args):
-    python = environment(".venv-floor", "floor.txt", "floor.txt")
+    python = other_environment("floor")
     run(python, *PYTEST, "-m", "not slow", *args)
     run(python, *PYTEST, NATIVE, *args)
     run(python, "-m", "interop_conformance", "check", "-k", "erfcx")
 
 
 def newest(*args):
-    python = environment(".venv-newest", "newest.txt", base=newer_python)
+    python = other_environment("newest")
     run(python, "-c", SHOW_VERSIONS)
     # The core's tests cover complex numbers, whose cells would double the tables of transforms.
     run(python, *PYTEST, "tests/adapters", "-k", "not (test_cell and complex)", *args)
@@ -119,9 +131,8 @@ def newest(*args):
 
 
 def pytensor(*args):
-    for major, base in (2, lambda: sys.executable), (3, newer_python):
-        name = f"pytensor{major}.txt"
-        python = environment(f".venv-pytensor{major}", name, name, base)
+    for name in "pytensor2", "pytensor3":
+        python = other_environment(name)
         run(python, *PYTEST, "tests/adapters/pytensor", *args)
     run(python, *PYTEST, NATIVE, *args)  # This has a later JAX, and a NumPy that Numba takes.
     for target in "interop_conformance.suite", "interop.rules":
@@ -129,7 +140,7 @@ def pytensor(*args):
 
 
 def main(command=None, *args):
-    for function in lock, floor, newest, pytensor:
+    for function in lock, install, floor, newest, pytensor:
         if command == function.__name__:
             return function(*args)
     steps = {
