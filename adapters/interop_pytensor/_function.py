@@ -29,10 +29,6 @@ def _ends_the_search(value: Any) -> bool:
     return is_variable(value) or isinstance(value, getattr(sys.modules.get("pymc"), "Model", ()))
 
 
-def _texts(leaves: Sequence[Any]) -> list[str]:
-    return sorted(leaf for leaf in leaves if isinstance(leaf, str))
-
-
 class Function:
     """It holds no operand, so a graph can be cloned with other inputs."""
 
@@ -79,7 +75,7 @@ class Function:
     def gather(self, y: Any) -> list[Array]:
         """The arrays of a result, in the order of the node's outputs."""
         try:
-            if _texts(flatten(y)[0]) != _texts(self.layout.leaves):
+            if not self.layout.has_text_of(y):
                 raise ValueError("its text differs")
             return self.layout.gather(y, [True] * len(self.outputs))
         except Exception as error:

@@ -168,7 +168,7 @@ class Operation(Op):  # type: ignore[misc]
         return tuple(index for index in _inexact(xs) if index not in compared)
 
     def _integers(self, xs: Sequence[Array]) -> Places:
-        """PyTensor's own operations have a gradient in an integer variable, so none is not zero."""
+        """The integer variables. PyTensor would take one that is disconnected to have no effect."""
         if not self.function.plan.primitive.differentiable:
             return ()
         operands = enumerate(xs[: len(self.function.inputs)])

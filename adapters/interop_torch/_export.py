@@ -16,13 +16,7 @@ from torch import Tensor
 
 from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import (
-    CompiledSnapshot,
-    Layout,
-    Usage,
-    frames_of,
-    if_repeated,
-)
+from interop.adapter.staging import CompiledSnapshot, Layout, Usage, frames_of, if_repeated
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,

@@ -42,8 +42,8 @@ def output_arrays(call: Call, backend: Backend, y: Any, xs: Sequence[Array]) -> 
         y = float(y)  # A lone `return 0` from a function with a derivative is not a count.
     if call.output is None:
         call.output = _layout_of(call, backend, y)
-    elif call.output is not SINGLE and _texts(flatten(y)[0]) != _texts(call.output.leaves):
-        raise other_output(call, "", f"a tree with other text than {_texts(call.output.leaves)}")
+    elif call.output is not SINGLE and not call.output.has_text_of(y):
+        raise other_output(call, "", f"a tree with other text than {call.output.texts()}")
     try:
         ys = call.output.gather(y, [True] * len(call.output.places))
     except TreeMismatchError as error:
@@ -111,7 +111,3 @@ def _is_array(backend: Backend, value: Any) -> bool:
     return isinstance(value, np.ndarray | float | complex | np.inexact) or bool(
         owner_name(type(value))
     )
-
-
-def _texts(leaves: list[Any]) -> list[str]:
-    return sorted(leaf for leaf in leaves if isinstance(leaf, str))

@@ -13,6 +13,7 @@ from interop._values.trees import (
     Structure,
     child_labels,
     children_like,
+    flatten,
     leaf_count,
     leaf_paths,
     row_structure,
@@ -59,6 +60,13 @@ class Layout:
         for place, array in zip(self.places, arrays):
             leaves[place] = array
         return tuple(leaves) if self.is_row else unflatten(self.structure, leaves)
+
+    def has_text_of(self, tree: Any) -> bool:
+        """Whether the leaves of `tree` that are text are its own, in any order."""
+        return _texts(flatten(tree)[0]) == self.texts()
+
+    def texts(self) -> list[str]:
+        return _texts(self.leaves)
 
     def gather(self, tree: Any, wanted: Sequence[bool]) -> list[Any]:
         """What `tree` holds in each wanted array's place, with thunks forced on the way there.
@@ -125,3 +133,7 @@ def _gather(
                     error.path = child_labels(node, len(children))[index] + error.path
                     raise
             start += child[2] if child else 1
+
+
+def _texts(leaves: Sequence[Any]) -> list[str]:
+    return sorted(leaf for leaf in leaves if isinstance(leaf, str))

@@ -156,7 +156,7 @@ def _by_solver(
         # If a short search fails, Newton's method has the caller's linear solver.
         patience = settings.max_steps if linear is None else min(settings.max_steps, 4 * FEW)
         searching = settings._replace(max_steps=patience)
-        holds = _is_beside_a_fixed_point(field, x, scales, holds, searching)
+        holds = _is_beside_a_fixed_point(field, x, image, scales, holds, searching)
     if interop.concrete(near & ~holds) is False:
         return x, holds
     # A solver that judges by a norm leaves small elements unfinished. NaN ends a needless search.
@@ -166,14 +166,14 @@ def _by_solver(
 
 
 def _is_beside_a_fixed_point(
-    step: Field, x: Array, scales: Array, moves_little: Array, settings: Settings
+    step: Field, x: Array, image: Array, scales: Array, moves_little: Array, settings: Settings
 ) -> Array:
     """Whether a point that only rounding moves can be found within tolerance of `x`.
 
-    A small move proves nothing, since a slow mode makes it far from its limit. The search is by
-    differences, which need no forward mode of `step`, and what it finds is tested.
+    `image` is `step(x)`. A small move proves nothing, since a slow mode makes it far from its
+    limit. The search is by differences, which need no forward mode, and what it finds is tested.
     """
-    xp, image = interop.namespace(x), step(x)
+    xp = interop.namespace(x)
     reach, rounding = 8 * settings.acceptable * largest(scales), 2 * settings.eps * largest(scales)
 
     def slope(v: Array) -> Array:
