@@ -242,3 +242,15 @@ def test_a_long_record_of_dates_that_begins_with_short_intervals(engine, kind):
         np.testing.assert_allclose(elapsed(seconds), seconds, rtol=1e-5)
         with pytest.raises(interop.RuleError, match=r"too far from zero|would round"):
             elapsed(1_700_000_000 + seconds)
+
+
+@each(["jax"])
+def test_dates_beside_a_field_that_has_captured_the_only_array(engine):
+    def decayed(days):
+        return engine.jax.jit(lambda k: odeint(lambda y, t, _: -k * y, 1.0, days, None))(5.0)
+
+    days = np.array([0, 0.01, 0.02, 0.05, 20])
+    with engine.jax.enable_x64(False):
+        np.testing.assert_allclose(decayed(days)[:4], np.exp(-5 * days[:4]), rtol=1e-5)
+        with pytest.raises(interop.RuleError, match="would blur"):
+            decayed(60_000 + days)

@@ -85,6 +85,7 @@ def odeint(
             "Pass a vector of real times, the first being that of y0."
         )
     field, start = flat_problem("odeint", "f", f, y0, params, ts[0])
+    refuse_blurred("odeint", "ts", ts, start)  # Only now do the arrays show that `f` has captured.
     xp = interop.namespace(start, ts)
     ts = xp.asarray(ts, device=device(start))
     start = require_apart(ts, start, listed=listed)
