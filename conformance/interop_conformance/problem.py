@@ -43,6 +43,7 @@ class Problem:
         self._flatten_arguments()
         # The engine that runs the plain function, if NumPy cannot.
         self.engine = subject.engine or self._engine_of_layers()
+        self._wrt = wrt
         self.varied = self._choose_varied(wrt)
         self._pack_inputs()
         self.constraints = self._by_input(example.constraints)
@@ -66,6 +67,23 @@ class Problem:
         narrow._pack_inputs()
         narrow._evaluate()
         return narrow
+
+    def in_its_defaults(self) -> Problem | None:
+        """The problem in a primitive's float arguments that the example leaves out, if any."""
+        fn, example = self.subject.fn, self.example
+        if not isinstance(fn, Primitive) or self._wrt is not None:
+            return None
+        left = {
+            name: fn.signature.defaults.get(name)
+            for name in fn.signature.names[len(example.args) :]
+            if name not in example.kwargs
+        }
+        floats = {name: value for name, value in left.items() if _is_inexact(value)}
+        if not floats:
+            return None
+        example = copy.copy(example)
+        example.kwargs = example.kwargs | floats
+        return Problem(self.subject, example, list(floats), self._heartbeat)
 
     def _pack_inputs(self) -> None:
         arrays = self._varied_arrays()

@@ -120,6 +120,50 @@ def test_a_fault_that_needs_an_untracked_argument_says_so():
     assert one(product, X, 2 * X).message.endswith("when only b is tracked")
 
 
+@pytest.mark.parametrize("mode", ["vjp", "jvp"])
+@pytest.mark.parametrize("tracked", [(0, 2), (0, 1, 3)], ids=str)
+def test_a_fault_that_needs_some_arguments_tracked(mode, tracked):
+    total = interop.primitive(lambda a, b, c, d: a + b + c + d)
+
+    def slope(moving):
+        return 2.0 if tuple(np.flatnonzero(moving)) == tracked else 1.0
+
+    @total.rrule(needs=True)
+    def _(needs, a, b, c, d):
+        return total(a, b, c, d), lambda dy: (slope(needs) * dy,) * 4
+
+    @total.frule(lazy=True)
+    def _(t, a, b, c, d):
+        moving = [dx is not interop.ZeroTangent for dx in t]
+        return total(a, b, c, d), slope(moving) * sum(itertools.compress(t, moving))
+
+    names = ", ".join("abcd"[at] for at in tracked)
+    assert f"when only {names} are tracked" in one(total, X, X, X, X, only=mode).message
+
+
+def with_default(slope):
+    scaled = interop.primitive(lambda x, scale=1.0: scale * scale * x)
+    scaled.partials(lambda y, x, scale: (scale * scale, slope(x, scale)))
+    return scaled
+
+
+@pytest.mark.parametrize("mode", ["vjp", "jvp"])
+def test_a_float_that_is_left_at_its_default(mode):
+    wrong = with_default(lambda x, scale: scale * x)
+    assert one(wrong, X, only=mode).discrepancy.argument == "scale"
+    assert one(wrong, X, only=mode, wrt="x").status == "pass"
+    assert one(wrong, Example(X).fixed("scale"), only=mode).status == "pass"
+    for slope in (lambda x, scale: 2 * scale * x), (lambda x, scale: None):
+        assert one(with_default(slope), X, only=mode).status == "pass"
+
+
+def test_a_default_at_a_kink_is_only_a_note():
+    shifted = interop.primitive(lambda x, shift=0.0: x + abs(shift))
+    shifted.partials(lambda y, x, shift: (1.0, interop.namespace(shift).sign(shift)))
+    result = one(shifted, X)
+    assert (result.status, result.notes[0][:12]) == ("pass", "at a default")
+
+
 def conditional(*examples):
     function = sine()
     function.frule(lambda t, x: (function(x), t[0]), when=lambda x: x.ndim == 2, tags="matrices")

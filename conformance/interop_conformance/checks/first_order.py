@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from interop_conformance.checks.agreement import require_same, require_within, u
 from interop_conformance.checks.forms import Form, Forward, Reverse
 from interop_conformance.checks.judging import judge
 from interop_conformance.checks.trial import Failed, Idle, Trial
-from interop_conformance.oracle import Leaves
+from interop_conformance.oracle import Leaves, Oracle
 from interop_conformance.oracle.directions import draw, group_leaves, projected
 from interop_conformance.oracle.probes import Probe
 from interop_conformance.vectors import Space, inner
@@ -27,8 +28,14 @@ def check_vjp(trial: Trial) -> None:
         trial.notes.append(_SURROGATE)
     else:
         _judge_groups(form)
+        _judge_defaults(trial, Reverse, "vjp")
     gradient = form.linearized[1](unit_weights(trial))
     _compare_engines(trial, "vjp", leaves, trial.inputs, projected(trial.problem, gradient))
+    for some in _subsets(trial, leaves):
+        got = trial.vjp(some)[1](unit_weights(trial))
+        expected = np.where(trial.inputs.mask(some), gradient, 0)
+        claim = f"the vjp is wrong when only {_names(trial, some)} are tracked"
+        _require_same_gradient(trial, got, expected, claim, some)
     if len(trial.outputs.leaves) > 1:
         for output in trial.outputs.leaves:
             _use_alone(form, output)
@@ -42,12 +49,17 @@ def _use_alone(form: Reverse, output: int) -> None:
     xs = trial.primals(trial.problem.x, form.tracked)
     pullback = trial.driver.vjp(trial.tracking(form.tracked, whole=alone), xs)[1]
     got = trial.vector(trial.inputs, pullback([trial.cotangents(weights)[output]]), form.tracked)
-    expected = form.linearized[1](weights)
-    # Zero times the infinite derivative of another output is NaN.
+    claim = f"the vjp is wrong when only {outputs.names[output]} is used"
+    _require_same_gradient(trial, got, form.linearized[1](weights), claim, form.tracked)
+
+
+def _require_same_gradient(
+    trial: Trial, got: Array, expected: Array, claim: str, noisy: Leaves
+) -> None:
+    # Zero times an infinite derivative that `got` has left out is NaN.
     got, expected = (np.where(np.isfinite(expected), vector, 0) for vector in (got, expected))
     got, expected = (projected(trial.problem, vector) for vector in (got, expected))
-    claim = f"the vjp is wrong when only {outputs.names[output]} is used"
-    require_same(trial, trial.inputs, got, expected, claim, form.tracked)
+    require_same(trial, trial.inputs, got, expected, claim, noisy)
 
 
 def check_jvp(trial: Trial) -> None:
@@ -58,10 +70,39 @@ def check_jvp(trial: Trial) -> None:
         trial.notes.append(_SURROGATE)
     else:
         _judge_groups(Forward(trial, together), leaves)
+        _judge_defaults(trial, Forward, "jvp")
     if together:
         direction = draw(trial.problem, trial.oracle.sizes, trial.oracle.rng("engines"))
         tangent = np.where(np.isfinite(trial.problem.y), trial.jvp(together, direction)[1], 0)
         _compare_engines(trial, "jvp", together, trial.outputs, tangent)
+        for some in _subsets(trial, together):
+            part = np.where(trial.inputs.mask(some), direction, 0)
+            got, expected = (trial.jvp(tracked, part)[1] for tracked in (some, together))
+            got, expected = (np.where(np.isfinite(expected), dy, 0) for dy in (got, expected))
+            claim = f"the jvp is wrong when only {_names(trial, some)} are tracked"
+            require_same(trial, trial.outputs, got, expected, claim, some)
+
+
+def _subsets(trial: Trial, leaves: Leaves) -> Iterator[Leaves]:
+    """Each pair of arguments, and all but each one. A lazy rule may have a branch for either."""
+    groups = group_leaves(trial.problem, leaves)
+    for size in sorted({2, len(groups) - 1}) if len(groups) > 2 else ():
+        for chosen in itertools.combinations(groups, size):
+            yield tuple(sorted(itertools.chain(*chosen)))
+
+
+def _names(trial: Trial, leaves: Leaves) -> str:
+    return ", ".join(trial.inputs.names[leaf] for leaf in leaves)
+
+
+def _judge_defaults(trial: Trial, form: type[Form], mode: str) -> None:
+    """The author did not choose this point, which may be an edge. So only a failure counts."""
+    if (problem := trial.problem.in_its_defaults()) is None:
+        return
+    other = Trial(Oracle(problem, trial.oracle.seed), trial.driver, trial.inductor)
+    if leaves := other.supported(mode):
+        _judge_groups(form(other, leaves))
+    trial.notes += [f"at a default, {doubt}" for doubt in other.doubts]
 
 
 def measured(trial: Trial, leaves: Leaves) -> Leaves:
@@ -101,8 +142,7 @@ def _judge_groups(together: Form, leaves: Leaves = ()) -> None:
                     judge(form, probe)
             except Failed as failure:
                 if form is not forms[0]:
-                    names = ", ".join(trial.inputs.names[leaf] for leaf in group)
-                    failure.args = (f"{failure}, when only {names} is tracked",)
+                    failure.args = (f"{failure}, when only {_names(trial, group)} is tracked",)
                 raise
 
 
