@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -12,6 +13,9 @@ _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "IMPORT_FROM", "LOAD_GLOBAL"
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
 _FILLERS = (".copyto", ".fill", ".setdefault", ".update")
+
+_Start = tuple[int | None, int | None]
+"""A line and a column."""
 
 
 class Names(NamedTuple):
@@ -41,65 +45,112 @@ class _Step(NamedTuple):
     name: str
     operation: str
     following: str
-    start: tuple[Any, Any]
+    start: _Start
 
 
 @functools.lru_cache(4096)
 def names_of(code: CodeType) -> Names:
-    steps = []
-    in_place, assigned, filled, local, cleared, new, old = (set[Any]() for _ in range(7))
-    variables = {}
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    for step, following in itertools.pairwise(dis.get_instructions(code)):
-        start = _start(step)
-        if step.opname in _LOADS + _STORES and isinstance(step.argval, str):
-            dot = "" if step.opname.endswith(("GLOBAL", "DEREF")) else "."
-            steps.append(_Step(dot + step.argval, step.opname, following.opname, start))
-        elif step.opname == "BINARY_OP" and step.argrepr.endswith("="):
-            in_place.add(start)
-        is_variable = step.opname.startswith("LOAD_FAST") and step.argval not in arguments
-        if is_variable or (step.opname.startswith("CALL") and following.opname == "LOAD_ATTR"):
-            local.add(start)
-        if following.opname in ("STORE_SUBSCR", "STORE_SLICE"):
-            (assigned if _is_text(step) else filled).add(_start(following))
-        if following.opname.startswith("STORE_FAST"):
-            is_new = step.opname.startswith(("CALL", "BINARY_OP"))
-            (new if is_new else old).add(_variable(following))
-        elif step.opname == "LOAD_CONST" and step.argval is None:
-            cleared.add(_start(following))
-        if step.opname.startswith("LOAD_FAST") and following.opname != "LOAD_ATTR":
-            variables[start] = _variable(step)
-    stores = [s for s in steps if s.operation in _STORES or s.following == "STORE_SUBSCR"]
-    loads = [
-        s for s in steps if s not in stores and s.name not in (*_ADDERS, *_TAKERS, ".setdefault")
-    ]
-
-    def calling(*methods: str) -> set[Any]:
-        return {s.start for s in steps if s.name in methods}
-
-    tallies = _targets(loads, in_place | calling(*_ADDERS))
-    taken = _targets(loads, calling(*_TAKERS))
-    containers = _targets(loads, filled)
-    unread = tallies + containers + _targets(loads, assigned - in_place)
-    read = frozenset(s.name for s in loads if s not in unread)
-    held = read & {s.name for s in loads if s.start not in local}
-    stored = frozenset(s.name for s in stores)
-    updated = (read & stored) | {s.name for s in tallies + taken}
-    kept = {s.name for s in containers + _targets(loads, calling(".setdefault"))}
-    stored |= updated | kept
-    made = frozenset(s.name for s in stores if s.start not in cleared) | kept
-    has_out = any(type(names) is tuple and "out" in names for names in code.co_consts)
-    by_call, function = has_out or calling(*_FILLERS), frozenset([code.co_name])
-    into_old = any(variables.get(start) not in new - old for start in filled)
-    filling = function if by_call or filled else frozenset()
-    refilling = function if by_call or into_old else frozenset()
-    own = Names(read, stored, updated, held, made, filling, refilling)
     inner = (names_of(each) for each in code.co_consts if isinstance(each, CodeType))
-    every = functools.reduce(Names.plus, inner, own)
+    every = functools.reduce(Names.plus, inner, _Listing(code).names())
     return Names(*(names.difference(code.co_cellvars) for names in every))
 
 
-def _start(step: dis.Instruction) -> tuple[Any, Any]:
+class _Listing:
+    """One function's instructions. An expression is known by where it starts in the source."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code, self.pairs = code, list(itertools.pairwise(dis.get_instructions(code)))
+        self.steps = [
+            _Step(_spelling(step), step.opname, following.opname, _start(step))
+            for step, following in self.pairs
+            if step.opname in _LOADS + _STORES and isinstance(step.argval, str)
+        ]
+        self.stores, self.loads = [], []
+        for step in self.steps:
+            if step.operation in _STORES or step.following == "STORE_SUBSCR":
+                self.stores.append(step)
+            elif step.name not in (*_ADDERS, *_TAKERS, ".setdefault"):
+                self.loads.append(step)
+
+    def names(self) -> Names:
+        in_place = {
+            _start(step)
+            for step, _ in self.pairs
+            if step.opname == "BINARY_OP" and step.argrepr.endswith("=")
+        }
+        cleared = {_start(after) for step, after in self.pairs if _is_none(step)}
+        tallies = self._targets(in_place | self._calling(*_ADDERS))
+        containers = self._targets(self._indexed(by_text=False))
+        unread = tallies + containers + self._targets(self._indexed(by_text=True) - in_place)
+        read = _names(step for step in self.loads if step not in unread)
+        local = self._local()
+        held = read & _names(step for step in self.loads if step.start not in local)
+        stored = _names(self.stores)
+        updated = (read & stored) | _names(tallies + self._targets(self._calling(*_TAKERS)))
+        kept = _names(containers + self._targets(self._calling(".setdefault")))
+        made = _names(step for step in self.stores if step.start not in cleared) | kept
+        return Names(read, stored | updated | kept, updated, held, made, *self._fillers())
+
+    def _calling(self, *methods: str) -> set[_Start]:
+        return {step.start for step in self.steps if step.name in methods}
+
+    def _indexed(self, by_text: bool) -> set[_Start]:
+        """The assignments to `a["b"]`, whose key is a name of its own, or else those to `a[b]`."""
+        return {
+            _start(after)
+            for step, after in self.pairs
+            if after.opname in ("STORE_SUBSCR", "STORE_SLICE") and _is_text(step) == by_text
+        }
+
+    def _local(self) -> set[_Start]:
+        """What begins with a variable that is no argument, or with the result of a call."""
+        code = self.code
+        arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        return {
+            _start(step)
+            for step, after in self.pairs
+            if (step.opname.startswith("LOAD_FAST") and step.argval not in arguments)
+            or (step.opname.startswith("CALL") and after.opname == "LOAD_ATTR")
+        }
+
+    def _fillers(self) -> tuple[frozenset[str], frozenset[str]]:
+        """`Names.filling` and `Names.refilling`."""
+        function, nothing = frozenset([self.code.co_name]), frozenset[str]()
+        has_out = any(type(names) is tuple and "out" in names for names in self.code.co_consts)
+        if has_out or self._calling(*_FILLERS):
+            return function, function
+        variables, new, old = {}, set[Any](), set[Any]()
+        for step, after in self.pairs:
+            if after.opname.startswith("STORE_FAST"):
+                (new if step.opname.startswith(("CALL", "BINARY_OP")) else old).add(
+                    _variable(after)
+                )
+            if step.opname.startswith("LOAD_FAST") and after.opname != "LOAD_ATTR":
+                variables[_start(step)] = _variable(step)
+        filled = {variables.get(start) for start in self._indexed(by_text=False)}
+        return function if filled else nothing, nothing if filled <= new - old else function
+
+    def _targets(self, starts: set[_Start]) -> list[_Step]:
+        """What changes in `a.b += c`, `a["b"] += c` or `a.b.append(c)`, for those at `starts`."""
+        found, latest = {}, None
+        for step in self.loads:
+            if step.start in starts:
+                latest = step.start
+            is_key = step.operation == "LOAD_CONST" and step.following == "COPY"
+            if latest is not None and (step.start == latest or is_key):
+                found[latest] = step
+        return list(found.values())
+
+
+def _names(steps: Iterable[_Step]) -> frozenset[str]:
+    return frozenset(step.name for step in steps)
+
+
+def _spelling(step: dis.Instruction) -> str:
+    return f"{step.argval}" if step.opname.endswith(("GLOBAL", "DEREF")) else f".{step.argval}"
+
+
+def _start(step: dis.Instruction) -> _Start:
     assert step.positions is not None
     return step.positions.lineno, step.positions.col_offset
 
@@ -110,17 +161,8 @@ def _variable(step: dis.Instruction) -> Any:
 
 
 def _is_text(step: dis.Instruction) -> bool:
-    """Such a key is a name of its own."""
     return step.opname == "LOAD_CONST" and isinstance(step.argval, str)
 
 
-def _targets(loads: list[_Step], starts: set[Any]) -> list[_Step]:
-    """What changes in `a.b += c`, `a["b"] += c` or `a.b.append(c)`, for those that start there."""
-    found, latest = {}, None
-    for step in loads:
-        if step.start in starts:
-            latest = step.start
-        is_key = step.operation == "LOAD_CONST" and step.following == "COPY"
-        if latest is not None and (step.start == latest or is_key):
-            found[latest] = step
-    return list(found.values())
+def _is_none(step: dis.Instruction) -> bool:
+    return step.opname == "LOAD_CONST" and step.argval is None
