@@ -44,6 +44,11 @@ def is_inexact(leaf: Any) -> bool:
 _INEXACT = ("real floating", "complex floating")
 
 
+def nan_for(x: Any) -> Any:
+    """The NaN with which to fill an array like `x`. A plain one would leave 0 for `.imag`."""
+    return complex(np.nan, np.nan) if "complex" in str(x.dtype) else np.nan
+
+
 def is_present(tangent: Any) -> bool:
     """Whether any leaf of a lazy rule's tangent is an array."""
     return any(is_inexact(interop.unthunk(leaf)) for leaf in flatten(tangent)[0])

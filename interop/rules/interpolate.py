@@ -40,7 +40,7 @@ def interp(
     if period is not None:
         message = "interp: argument 'period' is zero. Pass another number, or None."
         period = ns.abs(require(period != 0, period, message, interop.RuleError))
-        x, knots = x % period, knots % period
+        x, knots = ns.remainder(x, period), ns.remainder(knots, period)
         order = ns.argsort(interop.stop_gradient(knots))
         knots, values = ns.take(knots, order), ns.take(values, order)
         knots = ns.concat([knots[-1:] - period, knots, knots[:1] + period])

@@ -81,6 +81,8 @@ def test_derivative_at_a_kink(engine, source, x, expected):
         ("xp.linalg.det(x)", np.diag([2, 0] + [1] * 12), np.diag([0, 2] + [0] * 12)),
         ("xp.real(xp.linalg.det(x))", np.diag([2j, 0] + [1] * 12), np.diag([0, -2j] + [0] * 12)),
         ("xp.linalg.det(x)", np.zeros((5, 5)), np.zeros((5, 5))),
+        ("xp.remainder(x[0], x[1])", [1.0, 0.2], [1, -4]),
+        ("xp.fft.fftfreq(4, d=x[0])[1] + xp.fft.rfftfreq(4, d=x[1])[2]", [0.5, 0.5], [-1, -2]),
     ],
 )
 def test_derivative_where_the_usual_formula_breaks(engine, source, x, expected):

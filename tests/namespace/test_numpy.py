@@ -26,3 +26,8 @@ def test_lu_and_triangular_solves():
     a, b = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([[1.0], [5.0]])
     np.testing.assert_allclose(a @ xp.linalg.lu_solve(*xp.linalg.lu_factor(a), b), b)
     np.testing.assert_allclose(np.triu(a) @ xp.linalg.solve_triangular(a, b, upper=True), b)
+
+
+def test_float_bounds_promote_integers_as_on_the_engines():
+    x = np.arange(3)
+    np.testing.assert_array_equal(interop.namespace(x).clip(x, 0.5, 1.5), [0.5, 1, 1.5])

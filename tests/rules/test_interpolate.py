@@ -161,3 +161,12 @@ def test_ordinary_tables_far_from_zero(engine, given):
         with engine.jax.enable_x64(False):
             found = interp(x, given(knots), engine.np.asarray(values))
         np.testing.assert_allclose(found, np.interp(x, knots, values), atol=2e-4)
+
+
+@each_engine
+@each_mode
+def test_the_derivative_in_a_period_that_all_but_divides_the_points(engine, mode):
+    x, knots, values = np.array([1.0, 2, 3, 4]), np.array([0.02, 0.1, 0.17]), np.array([0.0, 3, 1])
+    ends = [np.interp(x, knots, values, period=0.2 + step).sum() for step in (1e-7, -1e-7)]
+    slope = mode(engine, lambda period: engine.xp.sum(interp(x, knots, values, period=period)))
+    assert_close(slope(engine.array(0.2)), (ends[0] - ends[1]) / 2e-7, rtol=1e-7)

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient as _stop_gradient
 
 from interop.adapter import formulas as _formulas
 from interop_jax import _namespace as _xp
@@ -35,6 +36,16 @@ def hypot(x1: Any, x2: Any, /) -> Array:
     first, second = (jnp.where(tied & ~origin, x, 1) for x in (x1, x2))
     at_a_tie = jnp.where(origin, 0, jnp.abs(first) * jnp.sqrt(1 + (second / first) ** 2))
     return jnp.where(tied, at_a_tie, jnp.hypot(jnp.where(origin, 1, x1), x2))
+
+
+def remainder(x1: Any, x2: Any, /) -> Array:
+    # JAX differentiates it by floor(x1 / x2), which is 5 for 1.0 and 0.2, of which it removes 4.
+    if not (isinstance(x2, Array) and jnp.issubdtype(x2.dtype, jnp.floating)):
+        return jnp.remainder(x1, x2)
+    fixed = _stop_gradient(x2)
+    count = _stop_gradient(jnp.floor_divide(x1, fixed))
+    moves = jnp.isfinite(count) & jnp.isfinite(fixed)
+    return jnp.remainder(x1, fixed) - jnp.where(moves, count, 0) * jnp.where(moves, x2 - fixed, 0)
 
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:

@@ -31,8 +31,8 @@ fftn, ifftn, rfftn, irfftn = (
 
 
 def fftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Any:
-    return torch.fft.fftfreq(n, d, dtype=dtype or torch.float64, device=device)
+    return torch.fft.fftfreq(n, dtype=dtype or torch.float64, device=device) / d
 
 
 def rfftfreq(n: int, /, d: float = 1.0, *, dtype: Any = None, device: Any = None) -> Any:
-    return torch.fft.rfftfreq(n, d, dtype=dtype or torch.float64, device=device)
+    return torch.fft.rfftfreq(n, dtype=dtype or torch.float64, device=device) / d

@@ -23,4 +23,5 @@ sum = _formulas.in_double(np.add.reduce)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None) -> Any:
-    return _compat.clip(np.asarray(x), min, max)
+    x = np.asarray(x)
+    return (_compat.clip if x.dtype.kind == "f" else np.clip)(x, min, max)

@@ -6,6 +6,8 @@ import numbers
 import interop
 from interop import Array
 
+from .._callbacks import nan_for
+
 
 class ConvergenceError(interop.RuleError, RuntimeError):
     """A solver did not reach its tolerance, in the value or in a derivative."""
@@ -19,7 +21,7 @@ def require(
     if known is False:
         raise error(message)
     xp = interop.namespace(x)
-    return x if known else xp.where(converged, x, xp.nan)
+    return x if known else xp.where(converged, x, nan_for(x))
 
 
 def repeats(first: Array, again: Array, noise: Array | float) -> Array:

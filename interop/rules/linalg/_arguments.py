@@ -8,6 +8,7 @@ import numpy as np
 import interop
 from interop import Array
 
+from .._callbacks import nan_for
 from .._precision import widened
 
 
@@ -125,4 +126,6 @@ def unless_failed(matrices: Array, failed: Array, message: str) -> Array:
     known = interop.concrete(xp.any(failed))
     if known:
         raise LinAlgError(message)
-    return xp.where(failed[..., None, None], xp.nan, matrices) if known is None else matrices
+    if known is False:
+        return matrices
+    return xp.where(failed[..., None, None], nan_for(matrices), matrices)

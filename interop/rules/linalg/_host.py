@@ -11,6 +11,7 @@ import numpy as np
 import interop
 from interop import Array, Spec
 
+from .._callbacks import nan_for
 from ._arguments import LinAlgError
 
 
@@ -30,7 +31,7 @@ def each_matrix(solver: Callable[..., Array | None], out: Spec, *stacks: Array) 
     double = np.result_type(out.dtype, np.float64)
     for index in np.ndindex(*batch) if result.size else ():
         solution = solver(*(np.asarray(x[index], double) for x in stacks))
-        result[index] = np.nan if solution is None else solution
+        result[index] = nan_for(result) if solution is None else solution
     return result
 
 

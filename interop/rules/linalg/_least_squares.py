@@ -171,15 +171,22 @@ def _above_rounding(a: Array, factors: Factors) -> Array:
     """Which singular values are more than the rounding of `a` and of its decomposition.
 
     The second grows with the longer side, and in single precision can hide a well-conditioned fit.
-    But a value that is only that rounding is not confirmed by `u^H A v`.
+    But a value that is only that rounding is not confirmed by `u^H A v`. The first is on the scale
+    of the entries in that product, which is small for a column in small units.
     """
     (u, s, v), (short, long), eps = factors, sorted(a.shape[-2:]), epsilon(factors.s)
-    kept, least = s > long * eps * largest(s), max(long * math.ulp(1.0), max(short, 64) * eps)
-    if least >= long * eps:
+    kept = s > long * eps * largest(s)
+    if eps <= math.ulp(1.0):
         return kept
-    # Along the shorter side first, where terms cancel.
-    products = column_dots(u, a @ v) if a.shape[-1] == short else column_dots(v, adjoint(a) @ u)
-    return kept | ((s > least * largest(s)) & (abs(products[..., 0, :] - s) < s / 2))
+
+    def products(u: Array, a: Array, v: Array) -> Array:
+        """Along the shorter side first, where terms cancel."""
+        dots = column_dots(u, a @ v) if a.shape[-1] == short else column_dots(v, adjoint(a) @ u)
+        return dots[..., 0, :]
+
+    scale = interop.namespace(s).minimum(products(abs(u), abs(a), abs(v)), largest(s))
+    is_clear = (s > max(short, 64) * eps * scale) & (s > 2 * eps * largest(s))
+    return kept | (is_clear & (abs(products(u, a, v) - s) < s / 2))
 
 
 def _kept_part(a: Array, factors: Factors, kept: Array, rcond: float | None) -> Array:

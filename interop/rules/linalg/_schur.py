@@ -13,6 +13,7 @@ import scipy.linalg
 
 from interop import Array
 
+from .._callbacks import nan_for
 from . import _triangular_functions as triangular
 from ._matrices import adjoint, hermitian_part
 from ._triangular_functions import Linearized
@@ -56,7 +57,7 @@ def _snapped(w: Array, noise: Array) -> Array:
 
 
 def _undefined(like: Array) -> Linearized:
-    return np.full_like(like, np.nan), lambda e: e * np.nan
+    return np.full_like(like, nan_for(like)), lambda e: e * np.nan
 
 
 def _eigenvalue_errors(a: Array, w: Array, v: Array) -> Array:

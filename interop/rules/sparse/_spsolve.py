@@ -14,6 +14,7 @@ import scipy.sparse.linalg
 import interop
 from interop import Array, Example, Spec, Thunk
 
+from .._callbacks import nan_for
 from ..linalg import _samples
 from ..linalg._arguments import LinAlgError
 from ..linalg._matrices import dense, present
@@ -68,7 +69,7 @@ class _Factorization:
 
     def __call__(self, b: Array, *, adjoint: bool) -> Array:
         if self.lu is None:
-            return np.full(self.spec.shape, np.nan, self.spec.dtype)
+            return np.full(self.spec.shape, nan_for(self.spec), self.spec.dtype)
         columns = _csr.as_columns(b)
         solve = functools.partial(self.lu.solve, trans="H" if adjoint else "N")
         x = solve(columns)

@@ -152,6 +152,6 @@ def _(value: tuple[Array, ...], u: Array, m: Array) -> tuple[Any, ...]:
     return (
         (Thunk(lambda: cn * dn), Thunk(lambda: -cn * dn * unthunk(lag))),
         (Thunk(lambda: -sn * dn), Thunk(lambda: sn * dn * unthunk(lag))),
-        (Thunk(lambda: -m * sn * cn), Thunk(lambda: sn * (m * cn * unthunk(lag) - sn / (2 * dn)))),
+        (Thunk(lambda: m * -sn * cn), Thunk(lambda: sn * (m * cn * unthunk(lag) - sn / (2 * dn)))),
         (dn, Thunk(lambda: -dn * unthunk(lag))),
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 import interop
 from interop import Array, Example, Thunk, ZeroTangent
+from interop.rules._callbacks import is_inexact
 from interop.rules._precision import computes_in_single, is_half, widened
 from interop.rules._speed import is_compiled_for_a_cpu, is_eager_on_a_cpu, is_known_finite
 from interop.rules.linalg._matrices import is_complex
@@ -48,7 +49,11 @@ def _(rng: np.random.Generator) -> Iterator[Example]:
 @computes_in_single
 def power(x: Array, p: Array) -> Array:
     """x to the power p, as `numpy.power`. At x = 0 its derivatives are their limits from above."""
-    return interop.namespace(x, p).pow(as_operand(x), as_operand(p))
+    xp, x, p = interop.namespace(x, p), as_operand(x), as_operand(p)
+    y = xp.pow(x, p)
+    if not is_inexact(y) and interop.concrete(xp.any(xp.less(p, 0))):
+        raise ValueError("power: integers have no negative integer powers. Pass floats.")
+    return y
 
 
 @power.partials

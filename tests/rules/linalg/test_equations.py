@@ -273,3 +273,10 @@ def test_the_gramian_of_a_narrow_filter():
     a, b, _, _ = scipy.signal.tf2ss(np.poly(zeros), np.poly(poles))
     response = scipy.signal.lfilter([1], np.poly(poles), np.eye(1, 5000)[0])
     assert_close(linalg.solve_discrete_lyapunov(a, b @ b.T)[-1, -1], response @ response, 1e-8)
+
+
+@engines.each(engines.COMPILING)
+def test_both_parts_of_a_complex_failure_are_nan(engine):
+    a = engine.array(1j * EYE[None])
+    x = to_numpy(engine.vmap(lambda a: linalg.solve_sylvester(a, -a, a))(a))
+    assert np.isnan([x.real, x.imag]).all()

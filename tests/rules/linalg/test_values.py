@@ -274,3 +274,13 @@ def test_the_rank_of_a_long_matrix_in_single_precision(engine):
     flat = np.full((100_000, 3), 0.1, np.float32) * np.float32([1, 3, 7])
     for a in flat, flat.T:
         assert linalg.lstsq(*engine.array((a, a[:, 0])))[2] == 1
+
+
+@engines.each()
+def test_a_regression_in_mixed_units_in_single_precision(engine):
+    year = np.arange(1990, 2025, dtype=np.float32)
+    a, b = np.stack([year**0, year], axis=1), year / 64 - 30
+    assert_close(linalg.lstsq(*engine.array((a, b)))[0], np.float32([-30, 1 / 64]), rtol=1e-3)
+    # Indicators that add up to the intercept, and a multiple that is rounded, bring nothing new.
+    more = np.stack([year % 2, 1 - year % 2, year / 3], axis=1)
+    assert linalg.lstsq(*engine.array((np.hstack([a, more]), b)))[2] == 3

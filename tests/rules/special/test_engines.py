@@ -161,3 +161,10 @@ def test_a_list_is_an_array_where_a_value_is_corrected(engine):
     x = np.array([0.5, 2.0])
     result = engine.vmap(lambda x: special.gammainc([1, 2], x))(engine.array(x))
     assert_close(result, scipy.special.gammainc([1, 2], x[:, None]))
+
+
+@each()
+def test_an_unsigned_parameter_of_ellipj(engine):
+    m = engine.array(np.array(1, np.uint8))
+    slope = derivative(engine, lambda u: special.ellipj(u, m)[2])(engine.array(0.7))
+    assert_close(slope, -np.tanh(0.7) / np.cosh(0.7))

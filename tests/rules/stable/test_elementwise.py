@@ -155,3 +155,8 @@ def test_single_precision_stays_single(engine, name):
     assert computed.dtype == np.float32
     expected = elementwise(function, [x.astype(float), *rest], (0,), engine)
     np.testing.assert_allclose(computed, expected, rtol=2e-6)
+
+
+def test_integers_have_no_negative_integer_powers(engine):
+    with pytest.raises(ValueError, match="negative integer powers"):
+        stable.power(*engine.array((np.array([2, 3]), np.array([1, -2]))))
