@@ -94,6 +94,9 @@ class AutogradEngine(Engine):
     def apply(self, call: Call, xs: list[Array]) -> list[Array]:
         return _tracing.apply(self, call, xs)
 
+    def apply_without_rules(self, call: Call, xs: list[Array]) -> list[Array]:
+        return call.value([x if x.ndim else self.as_number(x) for x in xs])
+
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:
             return job.reference(xs)

@@ -35,6 +35,7 @@ from interop_torch._tracking import (
     is_tracked,
     refuse_edits,
     untracked,
+    value_of,
 )
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
         return _transformed(call, xs)
     if in_backward_pass() and running.get() is None and not is_traced(xs) and call.may_vary():
         require_repeatable(call, call.value, constants(xs))
-    return list(reverse(call, xs)) if in_reverse_mode(xs) else call.value(xs)
+    return list(reverse(call, xs)) if in_reverse_mode(xs) else value_of(call, xs)
 
 
 def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
@@ -63,7 +64,7 @@ def _transformed(call: Call, xs: list[Tensor]) -> list[Tensor]:
         # Under torch.func an alias has a version counter of its own, so an edit would go unseen.
         return attach(derivative, xs, _apart_wrapped(ys, [*xs, *kept]), kept)
     if not in_forward_mode(xs):
-        return call.value(xs)
+        return value_of(call, xs)
     if forward_is_innermost():
         duals = [forward_ad.unpack_dual(x, level=0) for x in xs]
         if any(dual.tangent is not None for dual in duals):

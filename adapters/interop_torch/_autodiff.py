@@ -12,13 +12,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from interop.adapter import Flat, pick, place
+from interop_torch._escapes import guarded
 from interop_torch._internals import (
     forward_mode_on,
     in_dual_level,
     in_functorch,
     without_saved_tensor_hooks,
 )
-from interop_torch._tracking import guarded, is_inexact, silent_levels
+from interop_torch._tracking import is_inexact, silent_levels
 
 _spent: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 """By id, the leaves that `vjp` made for functions that have returned.

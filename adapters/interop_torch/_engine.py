@@ -18,6 +18,7 @@ from interop.stored import Method
 from interop_torch import _apply, _autodiff, _compile, _export, _host, _loops, _namespace
 from interop_torch._dtypes import NUMPY_DTYPES, REAL_DTYPES, TORCH_DTYPES, WIDENED
 from interop_torch._elementwise import trace
+from interop_torch._escapes import EscapeError, guarded, is_guarded
 from interop_torch._internals import (
     REAL_TENSORS,
     any_autocast,
@@ -37,10 +38,10 @@ from interop_torch._internals import (
     outside_innermost_mode,
     without_autocast,
 )
-from interop_torch._modules import with_parameters
+from interop_torch._modules import as_tree, with_parameters
 from interop_torch._namespace import _updates
 from interop_torch._source import TorchSource
-from interop_torch._tracking import EscapeError, guarded, in_forward_mode, is_guarded, is_tracked
+from interop_torch._tracking import in_forward_mode, is_tracked, value_of
 
 _ESCAPED = re.compile(
     r"Can't call numpy\(\)|Cannot access data pointer|\.numpy\(\) is not supported"
@@ -139,14 +140,16 @@ class TorchEngine(Engine):
     def apply_without_rules(self, call: Call, xs: list[Tensor]) -> list[Tensor]:
         self._note_compiler(call)
         if not is_tracked(xs):
-            return call.value(xs)
+            return value_of(call, xs)
         with guarded():
-            return call.value(xs)
+            return value_of(call, xs)
 
     def _note_compiler(self, call: Call) -> None:
         if in_compiler():
             call.primitive.compiled_by.add(self.name)
 
+    as_number = staticmethod(_loops.as_number)
+    as_tree = staticmethod(as_tree)
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)
     jvp = staticmethod(_autodiff.jvp)

@@ -27,13 +27,17 @@ class _Parts(dict[str, Any]):
         return _copy(rest, parts)
 
 
+class _Given(dict[str, Any]):
+    """The parameters, or the submodules, of a module that was built from its parts."""
+
+
 def _copy(module: Module, parts: dict[str, Any]) -> Module:
     copy = object.__new__(type(module))
     vars(copy).update(vars(module))
     for table in ("_parameters", "_modules"):
-        vars(copy)[table] = {
-            name: parts.get(name, part) for name, part in vars(module)[table].items()
-        }
+        vars(copy)[table] = _Given(
+            {name: parts.get(name, part) for name, part in vars(module)[table].items()}
+        )
     return copy
 
 
@@ -48,6 +52,10 @@ def _opened(module: Module) -> Any:
     tree = dict.__new__(_Parts)
     tree.update(parts, **{_REST: _copy(module, dict.fromkeys(parts))})
     return tree
+
+
+def as_tree(leaf: Any) -> Any:
+    return _opened(leaf) if isinstance(leaf, Module) and type(leaf._parameters) is _Given else leaf
 
 
 def with_parameters(primitive: Primitive[..., Any], args: Any) -> Any:

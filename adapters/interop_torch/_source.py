@@ -30,7 +30,7 @@ from interop_torch._internals import (
     layers,
     to_numpy,
 )
-from interop_torch._tracking import is_inexact
+from interop_torch._tracking import in_reverse_mode, is_inexact
 
 T = TypeVar("T")
 
@@ -170,10 +170,12 @@ class TorchSource(Source):
     def jvp(
         self, fn: Flat, xs: list[Tensor], given: Sequence[bool], tangents: list[Tensor]
     ) -> tuple[list[Tensor], list[Any]]:
-        """Many operations have no forward mode. A pullback's own pullback then serves."""
-        if in_functorch():
+        """Many operations have no forward mode, and that of some, such as `det` and `layer_norm`,
+        has a wrong derivative. A pullback's own pullback then serves."""
+        is_nested = in_dual_level() or in_reverse_mode([*xs, *tangents])
+        if not is_nested and in_functorch():
             return super().jvp(fn, xs, given, tangents)
-        if not (in_dual_level() or any(x.requires_grad for x in (*xs, *tangents))):
+        if not is_nested:
             with contextlib.suppress(NotImplementedError), forward_ad.dual_level():
                 # Code that takes a gradient of its own detaches an input that requires none.
                 tracked = [x.detach().requires_grad_() for x in pick(xs, given)]

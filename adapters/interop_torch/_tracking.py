@@ -1,25 +1,22 @@
-"""Whether torch is differentiating a tensor, and keeping such tensors out of NumPy and Python."""
+"""Whether torch is differentiating a tensor, and what code may do to one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.overrides import TorchFunctionMode
 
-from interop.adapter import Call, flatten
+from interop.adapter import Call
 from interop_torch._internals import (
     edit_count,
     forward_is_innermost,
     forward_levels,
     in_dual_level,
     in_functorch,
-    innermost_mode,
     layers,
 )
 
@@ -82,41 +79,27 @@ def untracked(fn: Callable[..., T], *lists: Sequence[Any]) -> T:
 
 
 def refuse_edits(call: Call, xs: Sequence[Any], given: Sequence[Any], counts: list[int]) -> None:
-    """Refuse code that has edited a tracked operand. It was `given` aliases with these `counts`."""
+    """Refuse code that has edited a tracked operand, or what may stand for a Python number.
+
+    It was `given` aliases with these `counts`.
+    """
     if list(map(edit_count, given)) != counts:
         for index, (x, alias, count) in enumerate(zip(xs, given, counts)):
-            if edit_count(alias) != count and is_tracked([x]):
-                raise call.edited(f"argument '{call.plan.label(index)}'")
+            if edit_count(alias) != count:
+                if is_tracked([x]):
+                    raise call.edited(f"argument '{call.plan.label(index)}'")
+                if is_inexact(x) and not x.ndim and not is_ours(call.primitive.__module__):
+                    raise call.edited_number(index)
 
 
-class EscapeError(TypeError):
-    """A tracked tensor was turned into something that torch cannot differentiate."""
+def value_of(call: Call, xs: list[Tensor]) -> list[Tensor]:
+    """`call.value(xs)`, which may edit any operand but a constant number."""
+    numbers = [None if x.ndim or is_tracked([x]) else x for x in xs]
+    counts = list(map(edit_count, numbers))
+    ys = call.value(xs)
+    refuse_edits(call, numbers, numbers, counts)
+    return ys
 
 
-_ESCAPES = frozenset(
-    {Tensor.__float__, Tensor.__complex__, Tensor.__array__, Tensor.item, Tensor.tolist}
-    | {Tensor.numpy, torch.tensor}
-)
-_ESCAPES_FROM_LISTS = frozenset({torch.as_tensor, torch.asarray})
-
-
-class NoEscape(TorchFunctionMode):
-    """Refuses `float(x)` and its like for a tracked `x`, where torch would drop the derivative."""
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func in _ESCAPES or (func in _ESCAPES_FROM_LISTS and isinstance(args[0], list | tuple)):
-            tensors = [leaf for leaf in flatten(args[:1])[0] if isinstance(leaf, Tensor)]
-            if is_tracked(tensors):
-                raise EscapeError(f"{func.__name__} would drop the derivative of its argument")
-        return func(*args, **(kwargs or {}))
-
-
-def is_guarded() -> bool:
-    return type(innermost_mode()) is NoEscape
-
-
-def guarded() -> AbstractContextManager[Any]:
-    """`NoEscape`, once: each layer of it slows every operation."""
-    return nullcontext() if is_guarded() else NoEscape()
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] in ("interop", "interop_torch")

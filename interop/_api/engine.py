@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
+
 from interop._api.barrier import refuse_bypass
 from interop._api.source import Source
 from interop._api.tape import Trace, recorder
@@ -100,6 +102,14 @@ class Engine(Autodiff[Call]):
         while cond(xs):
             xs = body(xs)
         return xs
+
+    def as_number(self, x: Array) -> Array:
+        """A 0-d array to which `+=` does what it does to a number: it makes another."""
+        return x[()] if type(x) is np.ndarray else x
+
+    def as_tree(self, leaf: Any) -> Any:
+        """The tree that a leaf was built from for a rule, as a method's module is; or the leaf."""
+        return leaf
 
     def trace_elementwise(self, fn: Callable[..., Array], xs: list[Array]) -> Trace:
         """A program for `fn(*xs)`, whose `xs` have one shape. It raises unless that is proved to

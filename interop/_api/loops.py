@@ -21,13 +21,15 @@ from interop._values.trees import flatten, leaf_paths, unflatten
 T = TypeVar("T")
 
 LOOP_HAS_NO_DERIVATIVE = "put the loop in a primitive, and write a rule for that primitive"
+_NUMBERS = (int, float, complex, np.generic)
 
 
 def while_loop(cond: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
     """`while cond(state): state = body(state)`, as a loop that the engine can compile and map.
 
-    The state is a tree of arrays and numbers, whose shapes and dtypes `body` keeps. The loop has
-    no derivative: it is for the code of a primitive, whose rule gives one.
+    The state is a tree of arrays and numbers, whose shapes and dtypes `body` keeps. A counter
+    becomes an array of integers, so cast it before it meets a float. The loop has no derivative:
+    it is for the code of a primitive, whose rule gives one.
     """
     engine = engine_for("while_loop", [state])
     if engine is None:
@@ -35,9 +37,12 @@ def while_loop(cond: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
             state = body(state)
         return state
     layout, xs = take("while_loop", engine, _with_integer_arrays(engine, state))
+    leaves = flatten(state)[0]
+    numbers = [isinstance(leaves[place], _NUMBERS) for place in layout.places]
 
     def step(xs: list[Array]) -> list[Array]:
-        state = as_running(engine, body, layout.build(xs))
+        given = [engine.as_number(x) if number else x for x, number in zip(xs, numbers)]
+        state = as_running(engine, body, layout.build(given))
         return _next_state(engine, layout, [engine.like(x) for x in xs], state)
 
     xs = engine.while_loop(lambda xs: as_running(engine, cond, layout.build(xs)), step, xs)

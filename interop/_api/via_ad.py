@@ -13,6 +13,7 @@ from interop._base.spec import Array
 from interop._values.layout import SINGLE, Layout, TreeMismatchError
 from interop._values.masks import pick, place, present
 from interop._values.tangents import ZeroTangent, describe, is_missing
+from interop._values.trees import flatten, unflatten
 
 
 class _Flattened:
@@ -27,6 +28,10 @@ class _Flattened:
             )
         self.caller, self.fn, self.engine = caller, fn, engine
         self.layout, self.xs = take(caller, engine, args)
+        if any(engine.as_tree(leaf) is not leaf for leaf in self.layout.leaves):
+            leaves, structure = flatten(args)
+            args = unflatten(structure, list(map(engine.as_tree, leaves)))
+            self.layout, self.xs = take(caller, engine, args)
         self.varied = [engine.is_inexact(x) for x in self.xs]
 
     output: Layout

@@ -29,6 +29,11 @@ def is_numeric(value: Any) -> bool:
     return isinstance(value, float | complex | np.inexact)
 
 
+def failed_value(dtype: np.dtype[Any]) -> Any:
+    """What stands for a result that there is not. A plain NaN would leave 0 for `.imag`."""
+    return {"f": np.nan, "c": complex(np.nan, np.nan)}.get(dtype.kind, 0)
+
+
 def private_copy(array: Array) -> Array:
     """A NumPy value that every engine can take, and that no later edit of `array` reaches."""
     return np.array(array, dtype=array.dtype.newbyteorder("="), order="C")

@@ -242,3 +242,11 @@ class Call:
             f"array code of {self.name} edits {what} in place, which no rule can account for. "
             "Have it copy the array first, and return what it computes."
         )
+
+    def edited_number(self, index: int) -> RuleError:
+        """For code that treated a 0-d operand as one of Python's numbers."""
+        return RuleError(
+            f"{self.name} edits argument '{self.plan.label(index)}' in place, as `t += dt` does. "
+            "It gets a number as a 0-d array, so every other name for it changes too. Write "
+            "`t = t + dt`."
+        )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from interop._base.backend import NUMPY
+from interop._base.backend import NUMPY, failed_value
 from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._call.call import Call
@@ -65,7 +65,7 @@ class _Packed:
         except RuleError:
             raise
         except Exception:  # The step has left its domain.
-            return np.full_like(self.y, np.nan)
+            return np.full_like(self.y, failed_value(self.y.dtype))
         return self.pack(pick(ys, self.inexact))
 
     def slope(self, direction: Array) -> Array:
@@ -112,7 +112,8 @@ def along(
         tangent = packed.pack(pick(tangents, moved))
         is_finite = np.isfinite(tangent).all(axis=1, keepdims=True)
         total = sum(map(packed.slope, packed.directions(tangent)), np.zeros_like(packed.y))
-        parts = packed.unpack(np.where(is_finite, total, np.nan), packed.outputs)
+        total = np.where(is_finite, total, failed_value(total.dtype))
+        parts = packed.unpack(total, packed.outputs)
         for dy, part in zip(pick(dys, packed.inexact), parts):
             dy += part
     return dys

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from interop._base.backend import NUMPY
+from interop._base.backend import NUMPY, failed_value
 from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.call import Call
@@ -369,7 +369,7 @@ class PullJob(HostJob):
             self._pull_rows(batch, held, rows, indices, results)
             # No error: a mapped `cond` also runs the branch that a row did not take, on junk.
             for result in results:
-                result[differing] = np.nan
+                result[differing] = failed_value(result.dtype)
         return results
 
     def _serves(self, held: BatchResidual, indices: Array) -> bool:

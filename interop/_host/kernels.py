@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from interop._base.backend import NUMPY
+from interop._base.backend import NUMPY, failed_value
 from interop._base.errors import NoDerivativeError, RuleError
 from interop._base.spec import Array, Spec
 from interop._call.call import Call
@@ -170,7 +170,7 @@ class _PieceResiduals:
         if rows.varies[index] and parts and None not in parts:
             return _joined(rows, parts, Spec(rows.cores[index], dtype))
         if any(part is None for part in parts.values()):
-            return np.full(shape, np.nan, dtype)
+            return np.full(shape, failed_value(dtype), dtype)
         if len(parts) == 1:
             return next(iter(parts.values())).reshape(shape)
         return sum((part.reshape(shape) for part in parts.values()), np.zeros(shape, dtype))
@@ -273,7 +273,7 @@ def _joined(rows: Rows, parts: dict[Piece, Array], core: Spec) -> Array:
     """One array from those of the pieces. A piece that failed gives NaN, or 0 for integers."""
     if not parts:
         return np.empty(rows.shape + core.shape, core.dtype)
-    failed = np.nan if core.dtype.kind in "fc" else 0
+    failed = failed_value(core.dtype)
     filled = [
         np.full((rows.count(piece), *core.shape), failed, core.dtype) if part is None else part
         for piece, part in parts.items()

@@ -43,6 +43,10 @@ class Loan:
                         self.marks[index] = fingerprint(x)
             self.arrays.append(x)
 
+    def has_changed(self, index: int, original: Array) -> bool:
+        copy = self.arrays[index]
+        return bool(copy.tobytes() != original.astype(copy.dtype, copy=False).tobytes())
+
     def refuse_writes(self, code: Any, what: str = "") -> None:
         """Once some code has run. `code` tells it from any other that has these constants."""
         for index, mark in self.marks.items():
@@ -57,8 +61,11 @@ class Loan:
                 )
 
     def end_unheld(self) -> None:
-        """Once a rule has run: settle the large arrays that its pullback does not keep alive."""
+        """Once a rule has run: settle the large arrays that its pullback does not keep alive, and
+        the numbers, an edit of which may have spoilt the value too."""
         for index in tuple(self.marks):
+            if not self.arrays[index].ndim and self.arrays[index].tobytes() != self.marks[index]:
+                raise self.call.edited_number(index)
             if self.arrays[index].nbytes > SMALL and _references(self.arrays, index) == _ALONE:
                 if fingerprint(self.arrays[index]) != self.marks.pop(index):
                     raise self._overwritten(index, "")

@@ -13,6 +13,7 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.diagnosis import run_users_code
 from interop._call.outputs import output_arrays
+from interop._call.repeating import agree
 from interop._format.precedence import Rule
 from interop._format.primitive import ufunc_runner
 from interop._host import threads
@@ -44,8 +45,25 @@ def value(call: Call, xs: list[Array]) -> list[Array]:
     finally:
         ufunc_runner.reset(mark)
     ys = [np.asarray(value) for value in output_arrays(call, NUMPY, y, loan.arrays)]
+    edited = [at for at, x in enumerate(xs) if not x.ndim and loan.has_changed(at, x)]
     del y, loan
-    return owned(ys)
+    ys = owned(ys)
+    if edited and not _holds_for_numbers(call, xs, edited, ys):
+        raise call.edited_number(edited[0])
+    return ys
+
+
+def _holds_for_numbers(call: Call, xs: list[Array], edited: list[int], ys: list[Array]) -> bool:
+    """After `t = t0`, `t += dt` edits `t0` too if that is a 0-d array, but not a number."""
+    if call.may_vary():
+        return False
+    arrays = [x[()] if at in edited else x for at, x in enumerate(Loan(call, xs).arrays)]
+    try:
+        y = call.run(call.primitive.fn, arrays)
+    except Exception:  # It is written for arrays.
+        return True
+    again = list(map(np.asarray, output_arrays(call, NUMPY, y, arrays)))
+    return bool(agree(NUMPY, ys, again, call.primitive.accuracy or 0.0))
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from interop._base.backend import PROBE, private_copy
 from interop._base.discovery import dynamo_constant, running, running_name
 from interop._base.fingerprint import fingerprint
 from interop._base.overlay import Overlay
+from interop._call.call import calling
 from interop._call.constants import is_declared_constant
 from interop._call.repeating import if_repeated, if_same_value
 from interop._format.primitive import instances
@@ -49,6 +50,7 @@ __all__ = [
     "ValueJob",
     "being_transposed",
     "by_running_again",
+    "calling",
     "closure_over",
     "conform",
     "dynamo_constant",

@@ -185,3 +185,12 @@ def test_the_checker_takes_it(source):
     assert report.ok, str(report)
     others = {(r.engine, r.check) for r in report.results if r.status != "pass"}
     assert others == {("autograd", "vmap"), ("autograd", "compile")}
+
+
+@pytest.mark.slow
+@each_direction(sources=["torch"], callers=["jax"])
+@pytest.mark.parametrize("outer", ["jacfwd", "jacrev"])
+def test_the_derivative_of_forward_mode_through_a_determinant(engine, source, outer):
+    f, x = crossed(source, lambda xp, x: xp.logdet(xp.diag(x) + 1)), np.array([1.0, 2.0])
+    hessian = getattr(engine.jax, outer)(engine.jax.jacfwd(f))(engine.array(x))
+    assert_close(hessian, -(np.linalg.inv(np.diag(x) + 1) ** 2))

@@ -163,3 +163,34 @@ def test_a_modules_parameters_have_derivatives(engine, host):
         assert_close((dx, dk, dbias), (28 * X**2, 3 * X**2, np.full(3, 5.0)))
     of_k = lambda k: torch.func.functional_call(layer, {"k": k}, x)  # noqa: E731
     assert_close(engine.vmap(grad(engine, of_k))(torch.stack([x, x])), np.array([3 * X**2] * 2))
+
+
+@each(["torch", "torch.func"])
+@pytest.mark.parametrize("kind", ["rrule", "frule"])
+def test_a_rule_that_has_the_engine_differentiate_in_a_module(engine, kind):
+    torch = engine.torch
+
+    def formula(self, x):
+        return self.gain * self.layer(x) ** 2
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.tensor(2.0, dtype=torch.float64))
+            self.layer = torch.nn.Linear(3, 2, dtype=torch.float64)
+
+        @interop.primitive
+        def forward(self, x):
+            return formula(self, x)
+
+        if kind == "rrule":
+            forward.rrule(lambda self, x: interop.rrule_via_ad(formula, self, x))
+        else:
+            forward.frule(lambda t, self, x: interop.frule_via_ad(t, formula, self, x))
+
+    block, x = Block(), engine.array(X)
+    weights = {name: weight.detach() for name, weight in block.named_parameters()}
+    for mode in grad, derivative:
+        ours = mode(engine, lambda w: torch.func.functional_call(block, w, x))
+        plain = mode(engine, lambda w: w["gain"] * (w["layer.weight"] @ x + w["layer.bias"]) ** 2)
+        assert_close(ours(weights), plain(weights))

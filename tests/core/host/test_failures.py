@@ -155,3 +155,17 @@ def test_arguments_that_do_not_line_up_are_no_failure_to_search_for(engine):
     x, w = np.ones((6, 3)), np.arange(6.0)
     found = engine.vmap(scale)(engine.array(x), engine.array(w))
     np.testing.assert_array_equal(to_numpy(found), x * w[:, None])
+
+
+@each()
+def test_both_parts_of_a_complex_failure_are_nan(engine):
+    def out(x):
+        return interop.Spec(x.shape, complex)
+
+    f = interop.primitive(
+        lambda x: 1j * require_positive(x), signature="(n)->(n)", nan_on=LinAlgError, out=out
+    )
+    f.frule(lambda t, x: (f(x), 1j * t[0]))
+    y, dy = to_numpy(engine.jvp(f, *engine.array((X, X))))
+    for imaginary in y.imag, dy.imag:
+        np.testing.assert_array_equal(imaginary, np.where(FAILS, np.nan, X))

@@ -113,6 +113,42 @@ def test_a_closure_over_a_python_number(engine, mode, escape):
         mode(engine, grad(engine, f))(x)
 
 
+@each(["torch", "torch.func"])
+@pytest.mark.parametrize(
+    ("copy", "outer"),
+    [
+        ("x.new_tensor([x])[0]", grad),
+        ("torch.tensor(data=[x], dtype=x.dtype)[0]", grad),
+        ("x.detach().cpu().item()", grad),
+        ("float(x.data)", derivative),
+        # In reverse mode torch refuses these itself.
+        ("x.new_full((), x)", derivative),
+        ("torch.add(0 * x, 1 + 0 * x, alpha=x)", derivative),
+    ],
+)
+def test_other_ways_out_of_torch(engine, copy, outer):
+    f = stopped(lambda xp, x: x * x / 2)
+    f.partials(lambda y, x: eval(copy, {"torch": engine.torch, "x": x, "__name__": __name__}))
+    x = engine.array(0.7)
+    assert_close(grad(engine, f)(x), 0.7)
+    with pytest.raises(RuleError, match=r"'x'.*host=True"):
+        outer(engine, grad(engine, f))(x)
+
+
+@each(["torch"])
+def test_a_constant_may_leave_torch(engine):
+    def scaled(x, constant):
+        unit = constant(x).item()
+        return unit * (x / unit)
+
+    f, x = stopped(lambda xp, x: x * x / 2), engine.array(0.7)
+    f.partials(lambda y, x: scaled(x, interop.stop_gradient))
+    assert_close(grad(engine, grad(engine, f))(x), 1.0)
+    g = stopped(lambda xp, x: x)
+    g.rrule(lambda x: interop.rrule_via_ad(lambda x: scaled(x, engine.torch.detach), x))
+    assert_close(grad(engine, g)(x), 1.0)
+
+
 @each()
 @each_pair
 def test_a_first_order_rule_beside_another_term(engine, outer, inner):
