@@ -6,7 +6,7 @@ from interop._api.branching import concrete, with_fallback
 from interop._api.elementwise import trace_elementwise
 from interop._api.explain import explain
 from interop._api.loops import while_loop
-from interop._api.running import call_with_inner_ad, engine_of, namespace
+from interop._api.running import as_numbers, call_with_inner_ad, engine_of, namespace
 from interop._api.via_ad import frule_via_ad, rrule_via_ad
 from interop._base.array_type import ArrayT
 from interop._base.errors import NoDerivativeError, RuleError, UnsupportedError
@@ -35,6 +35,7 @@ __all__ = [
     "UnsupportedError",
     "ZeroTangent",
     "accumulate",
+    "as_numbers",
     "call_with_inner_ad",
     "closure",
     "concrete",

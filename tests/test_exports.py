@@ -10,7 +10,8 @@ import pytest
 EXPORTS = {
     "interop": """
         Array ArrayT Example NoDerivativeError Primitive RuleError Spec Thunk UnsupportedError
-        ZeroTangent accumulate call_with_inner_ad closure concrete constant engine_of explain
+        ZeroTangent accumulate as_numbers call_with_inner_ad closure concrete constant engine_of
+        explain
         foreign frule_via_ad namespace not_implemented opt_out primitive record rrule_via_ad
         stop_gradient trace_elementwise tree unthunk while_loop with_fallback
     """,

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from autograd import builtins
 
-from interop import Array, Primitive
+from interop import Array, Primitive, as_numbers
 from interop.adapter import Call, Engine, Flat, HostJob, Node, pick, place
 from interop.adapter.staging import Overlay, running
 from interop_autograd import _elementwise, _namespace, _tracing
@@ -95,7 +95,7 @@ class AutogradEngine(Engine):
         return _tracing.apply(self, call, xs)
 
     def apply_without_rules(self, call: Call, xs: list[Array]) -> list[Array]:
-        return call.value([x if x.ndim else self.as_number(x) for x in xs])
+        return call.value([x if x.ndim else as_numbers(x) for x in xs])
 
     def run_host(self, job: HostJob, xs: list[Array]) -> list[Array]:
         if top_trace(xs) >= 0:

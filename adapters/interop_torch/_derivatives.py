@@ -8,7 +8,7 @@ from typing import Any
 from interop.adapter import Call, Pullback, linearize, push
 from interop.adapter.staging import by_running_again, if_same_value, tokens
 from interop_torch._attach import Derivative, Tensors, deferred, deferred_pullback
-from interop_torch._tracking import constants, is_tracked
+from interop_torch._tracking import constants, edits_of_numbers, is_tracked
 
 
 class ByRule(Derivative):
@@ -45,7 +45,11 @@ class ByRule(Derivative):
         self, xs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
     ) -> Tensors:
         """`vjp` from what was kept, with no thought for a derivative in `xs`."""
-        return self.pullback(self.restore(kept), cotangents, needs)
+        counts = edits_of_numbers(kept)
+        results = self.pullback(self.restore(kept), cotangents, needs)
+        if edits_of_numbers(kept) != counts:
+            raise self.call.edited("a number, which is a 0-d array,")
+        return results
 
     def jvp(self, inputs: Tensors, kept: Tensors, tangents: Tensors) -> Tensors:
         return pushed(self.call, inputs, kept[len(kept) - self.outputs :], tangents)

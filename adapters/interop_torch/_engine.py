@@ -40,6 +40,7 @@ from interop_torch._internals import (
 )
 from interop_torch._modules import as_tree, with_parameters
 from interop_torch._namespace import _updates
+from interop_torch._numbers import as_number
 from interop_torch._source import TorchSource
 from interop_torch._tracking import in_forward_mode, is_tracked, value_of
 
@@ -148,7 +149,7 @@ class TorchEngine(Engine):
         if in_compiler():
             call.primitive.compiled_by.add(self.name)
 
-    as_number = staticmethod(_loops.as_number)
+    as_number = staticmethod(as_number)
     as_tree = staticmethod(as_tree)
     run_host = staticmethod(_host.run_host)
     vjp = staticmethod(_autodiff.vjp)

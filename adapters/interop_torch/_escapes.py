@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,16 +15,19 @@ from torch.overrides import TorchFunctionMode
 from interop.adapter import flatten
 from interop.adapter.staging import calling
 from interop_torch._internals import innermost_mode
-from interop_torch._tracking import is_inexact, is_ours, is_tracked
+from interop_torch._tracking import is_inexact, is_ours, is_surely_tracked, is_tracked
 
 
 class EscapeError(TypeError):
     """A tracked tensor was turned into something that torch cannot differentiate."""
 
 
-_CONVERTERS = (Tensor.__float__, Tensor.__complex__, Tensor.__array__, Tensor.item, Tensor.tolist)
+_CONVERTERS = frozenset(
+    {Tensor.__float__, Tensor.__complex__, Tensor.__array__, Tensor.item, Tensor.tolist}
+    | {Tensor.numpy, torch.tensor}
+)
 _READ_AS_NUMBERS: dict[Any, tuple[slice, tuple[str, ...]]] = {
-    **dict.fromkeys((*_CONVERTERS, Tensor.numpy, torch.tensor), (slice(1), ("data",))),
+    **dict.fromkeys(_CONVERTERS, (slice(1), ("data",))),
     **dict.fromkeys((torch.full, torch.full_like), (slice(1, 2), ("fill_value",))),
     **dict.fromkeys((torch.linspace, torch.logspace), (slice(2), ("start", "end"))),
     torch.arange: (slice(3), ("start", "end", "step")),
@@ -34,9 +37,6 @@ _READ_AS_NUMBERS: dict[Any, tuple[slice, tuple[str, ...]]] = {
 """The positions and the names of the arguments whose derivative a function drops."""
 _READ_IN_LISTS = frozenset({torch.as_tensor, torch.asarray})
 _DETACHERS = frozenset({torch.detach, Tensor.detach, Tensor.data.__get__})  # type: ignore[attr-defined]
-_MOVERS = frozenset(
-    {Tensor.cpu, Tensor.to, Tensor.double, Tensor.float, Tensor.clone, Tensor.contiguous}
-)
 
 
 class NoEscape(TorchFunctionMode):
@@ -63,10 +63,16 @@ class NoEscape(TorchFunctionMode):
         y = func(*args, **kwargs)
         if func in _DETACHERS:
             caller = sys._getframe(1).f_globals.get("__name__", "")
-            if self._is_in_a_rule() and not is_ours(caller) and is_tracked(args[:1]):
+            if (
+                not is_ours(caller)
+                and self._is_in_a_rule()
+                and self._counts(args[:1], is_surely_tracked)
+            ):
                 self.detached[id(y)] = y
-        elif func in _MOVERS and id(args[0]) in self.detached and is_inexact(y):
-            self.detached[id(y)] = y
+        elif self.detached and any(id(x) in self.detached for x in args):
+            for x in y if type(y) is tuple else (y,):
+                if isinstance(x, Tensor) and is_inexact(x):
+                    self.detached[id(x)] = x
         return y
 
     def _is_in_a_rule(self) -> bool:
@@ -76,9 +82,14 @@ class NoEscape(TorchFunctionMode):
             return False
         return bool(call.choice.eligible) and not is_ours(call.primitive.__module__)
 
+    def _counts(self, xs: Sequence[Tensor], tracks: Callable[[Sequence[Tensor]], bool]) -> bool:
+        return tracks(xs) or any(id(x) in self.detached for x in xs)
+
     def _refuse(self, func: Any, tree: Any) -> None:
         tensors = [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Tensor)]
-        if is_tracked(tensors) or any(id(x) in self.detached for x in tensors):
+        # The others often take constants, which under nested forward mode look tracked.
+        tracks = is_tracked if func in _CONVERTERS or func in _READ_IN_LISTS else is_surely_tracked
+        if self._counts(tensors, tracks):
             raise EscapeError(f"{func.__name__} would drop the derivative of its argument")
 
 

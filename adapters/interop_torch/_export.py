@@ -7,6 +7,7 @@ has neither Python nor derivatives, so it gets the primitive's own operations.
 from __future__ import annotations
 
 import ast
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +17,14 @@ from torch import Tensor
 
 from interop import Primitive, RuleError, UnsupportedError
 from interop.adapter import Call, flatten, load_engine, unflatten
-from interop.adapter.staging import CompiledSnapshot, Layout, Usage, frames_of, if_repeated
+from interop.adapter.staging import (
+    CompiledSnapshot,
+    Layout,
+    Usage,
+    frames_of,
+    if_repeated,
+    lift_captured,
+)
 from interop_torch import _apply
 from interop_torch._internals import (
     below_autograd,
@@ -58,8 +66,11 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
     arguments = Layout(structure, leaves, places)
     values = [primitive, structure, *arguments.leaves]
     state = CompiledSnapshot(values, [primitive.__module__])
+    # As arguments of the node, these are among the traced module's own.
+    own = set(map(id, tracer.root.parameters()))
+    weights = tuple(lift_captured(arguments.leaves, lambda value: id(value) in own)[1])
 
-    def call(*xs: Any) -> Any:
+    def call(given: Sequence[Tensor], *xs: Any) -> Any:
         def run(old: list[Any]) -> Any:
             args, kwargs = Layout(old[1], old[2:], places).build(xs)
             return old[0](*args, **kwargs)
@@ -70,9 +81,16 @@ def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, A
             if_repeated(call, call.engine, a, b)
             return first
 
-        return state.run(primitive.__name__, run, values, if_alike)
+        edited = {key for key, _ in state.edits()} if weights else set()
+        trained = edited.intersection(map(id, weights))
+        if any(map(operator.is_not, given, weights)) or (trained and trained != edited):
+            raise RuleError(
+                f"the parameters that {primitive.__name__} reaches through a module or a function "
+                "were replaced, or changed along with other state, after tracing: trace again"
+            )
+        return run(values) if trained else state.run(primitive.__name__, run, values, if_alike)
 
-    return tracer.create_proxy("call_function", call, proxies, {})
+    return tracer.create_proxy("call_function", call, (weights, *proxies), {})
 
 
 _GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))

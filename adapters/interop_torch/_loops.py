@@ -21,23 +21,10 @@ from interop_torch._internals import (
     loop_operator,
 )
 from interop_torch._limits import is_for_onnx
+from interop_torch._numbers import as_tensor
 from interop_torch._opaque import Opaque, run_opaque
 
 Cond = Callable[[list[Tensor]], Any]
-
-
-class _Number(Tensor):
-    """What operations on it give is a plain tensor, as with a parameter."""
-
-    __torch_function__ = torch.nn.Parameter.__torch_function__
-
-
-for _name in "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor":
-    setattr(_Number, f"__i{_name}__", getattr(Tensor, f"__{_name}__"))
-
-
-def as_number(x: Tensor) -> Tensor:
-    return x.as_subclass(_Number) if type(x) is Tensor and not is_recorded() else x
 
 
 def while_loop(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
@@ -88,7 +75,7 @@ def _iterate(cond: Cond, body: Flat, xs: list[Tensor]) -> list[Tensor]:
         if not (isinstance(going, Tensor) and is_mapped(going)):
             if not going:
                 return xs
-            xs = [x.as_subclass(Tensor) if type(x) is _Number else x for x in body(xs)]
+            xs = list(map(as_tensor, body(xs)))
         elif any(list(layers(going))[-1].flatten().tolist()):
             turned = body([x.clone() for x in xs])  # It may edit them, in rows that have ended too.
             xs = [torch.where(going, new, old) for new, old in zip(turned, xs)]

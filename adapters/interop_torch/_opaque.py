@@ -17,6 +17,7 @@ from interop_torch._guards import graph_state
 from interop_torch._internals import (
     as_outside_an_operator,
     give_to_graph,
+    has_no_values,
     in_compiler,
     in_dual_level,
     is_recorded,
@@ -86,8 +87,8 @@ class Opaque(ABC):
 
 
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
-    if not is_recorded():  # Meta or fake tensors, and no graph that would outlive the call.
-        return function.empty(xs)
+    if not is_recorded():  # No graph would outlive the call.
+        return function.empty(xs) if any(map(has_no_values, xs)) else function.run(xs)
     state = graph_state()
     if not in_compiler():  # No guard will test this graph, so it keeps the present state.
         state.snapshot = CompiledSnapshot(function.reached(), [function.home, "*"])

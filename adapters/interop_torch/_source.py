@@ -170,7 +170,7 @@ class TorchSource(Source):
     def jvp(
         self, fn: Flat, xs: list[Tensor], given: Sequence[bool], tangents: list[Tensor]
     ) -> tuple[list[Tensor], list[Any]]:
-        """Many operations have no forward mode, and that of some, such as `det` and `layer_norm`,
+        """Many operations have no forward mode, and that of some, such as `det` and `solve`,
         has a wrong derivative. A pullback's own pullback then serves."""
         is_nested = in_dual_level() or in_reverse_mode([*xs, *tangents])
         if not is_nested and in_functorch():
@@ -182,7 +182,10 @@ class TorchSource(Source):
                 duals = list(map(forward_ad.make_dual, tracked, tangents))
                 pairs = list(map(forward_ad.unpack_dual, fn(place(duals, given, xs))))
                 return [y for y, _ in pairs], [dy for _, dy in pairs]
-        ys, pullback = self.vjp(fn, xs, given)
+        is_second = in_dual_level() or in_reverse_mode(xs)
+        ys, pullback = self.vjp(
+            functools.partial(_without_norms, fn) if is_second else fn, xs, given
+        )
         inexact = list(map(is_inexact, ys))
 
         def pull(cotangents: list[Tensor]) -> list[Tensor]:
@@ -198,6 +201,17 @@ class TorchSource(Source):
         with contextlib.suppress(RuntimeError):
             return list(torch.vmap(fn, ([0 if m else None for m in mapped],))(xs))
         return super().vmap(fn, xs, mapped)
+
+
+def _without_norms(fn: Flat, xs: list[Tensor]) -> list[Tensor]:
+    """At third order, as in the derivative of a pullback's own pullback, torch takes the mean and
+    the variance of a norm for constants."""
+    ys = fn(xs)
+    for node in _graph(ys):
+        is_norm = node.name().startswith(("NativeLayerNorm", "NativeBatchNorm", "CudnnBatchNorm"))
+        if is_norm and getattr(node, "_saved_training", True):
+            raise NotImplementedError(f"the derivative of forward mode is wrong for {node.name()}")
+    return ys
 
 
 def _graph(ys: Sequence[Tensor]) -> Iterator[Any]:

@@ -56,6 +56,14 @@ def in_forward_mode(xs: Sequence[Tensor | None]) -> bool:
     return any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in inexact)
 
 
+def is_surely_tracked(xs: Sequence[Tensor]) -> bool:
+    """`is_tracked`, with no guess at the levels of forward mode that cannot be asked."""
+    can_ask = forward_is_innermost() and in_dual_level()
+    return in_reverse_mode(xs) or (
+        can_ask and any(forward_ad.unpack_dual(x, level=0).tangent is not None for x in xs)
+    )
+
+
 def is_tracked(xs: Sequence[Tensor | None]) -> bool:
     return in_reverse_mode(xs) or in_forward_mode(xs)
 
@@ -93,12 +101,27 @@ def refuse_edits(call: Call, xs: Sequence[Any], given: Sequence[Any], counts: li
 
 
 def value_of(call: Call, xs: list[Tensor]) -> list[Tensor]:
-    """`call.value(xs)`, which may edit any operand but a constant number."""
-    numbers = [None if x.ndim or is_tracked([x]) else x for x in xs]
-    counts = list(map(edit_count, numbers))
+    """`call.value(xs)`, which may edit any operand but a number."""
+    if is_ours(call.primitive.__module__):
+        return call.value(xs)
+    xs = [x if x.ndim else _counting_edits(x) for x in xs]
+    counts = edits_of_numbers(xs)
     ys = call.value(xs)
-    refuse_edits(call, numbers, numbers, counts)
+    for index, (before, after) in enumerate(zip(counts, edits_of_numbers(xs))):
+        if before != after:
+            raise call.edited_number(index)
     return ys
+
+
+def edits_of_numbers(xs: Sequence[Any]) -> list[int]:
+    return [0 if x is None or x.ndim or not is_inexact(x) else edit_count(x) for x in xs]
+
+
+def _counting_edits(x: Tensor) -> Tensor:
+    if not x.is_inference():
+        return x
+    with torch.inference_mode(False):
+        return x.clone()
 
 
 def is_ours(module: str) -> bool:

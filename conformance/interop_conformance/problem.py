@@ -35,6 +35,8 @@ def _is_inexact(leaf: Any) -> bool:
 class Problem:
     """The leaves that vary are `inputs`, at `x`. The float outputs are `outputs`, at `y`."""
 
+    stays_near = False
+
     def __init__(
         self, subject: Subject, example: Example, wrt: Wrt, heartbeat: Callable[[], object]
     ) -> None:
@@ -82,8 +84,17 @@ class Problem:
         if not floats:
             return None
         example = copy.copy(example)
-        example.kwargs = example.kwargs | floats
-        return Problem(self.subject, example, list(floats), self._heartbeat)
+        example.args, example.kwargs = fn.signature.bind(example.args, dict(example.kwargs))
+        problem = Problem(self.subject, example, list(floats), self._heartbeat)
+        problem.stays_near = True
+        return problem
+
+    def allows(self, point: Array) -> bool:
+        """A setting keeps its sign and its size, as no iteration meets a tolerance below 0."""
+        if not self.stays_near:
+            return True
+        is_near = (point == self.x) | (abs(point - self.x) <= abs(self.x) / 2)
+        return bool(np.all(is_near | (self.x == 0)))
 
     def _pack_inputs(self) -> None:
         arrays = self._varied_arrays()

@@ -6,8 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-import numpy as np
-
 from interop._api.barrier import refuse_bypass
 from interop._api.source import Source
 from interop._api.tape import Trace, recorder
@@ -105,7 +103,7 @@ class Engine(Autodiff[Call]):
 
     def as_number(self, x: Array) -> Array:
         """A 0-d array to which `+=` does what it does to a number: it makes another."""
-        return x[()] if type(x) is np.ndarray else x
+        return x
 
     def as_tree(self, leaf: Any) -> Any:
         """The tree that a leaf was built from for a rule, as a method's module is; or the leaf."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from interop._api.barrier import barrier
 from interop._api.engine import Engine
-from interop._api.running import as_running, engine_for, take
+from interop._api.running import as_numbers, as_running, engine_for, take
 from interop._base.backend import Like
 from interop._base.discovery import owner_name
 from interop._base.errors import RuleError
@@ -41,7 +41,7 @@ def while_loop(cond: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
     numbers = [isinstance(leaves[place], _NUMBERS) for place in layout.places]
 
     def step(xs: list[Array]) -> list[Array]:
-        given = [engine.as_number(x) if number else x for x, number in zip(xs, numbers)]
+        given = [as_numbers(x) if number else x for x, number in zip(xs, numbers)]
         state = as_running(engine, body, layout.build(given))
         return _next_state(engine, layout, [engine.like(x) for x in xs], state)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
 
 from interop._api.engine import Engine
 from interop._base.discovery import loaded, owner_name, running, running_name
@@ -11,7 +14,7 @@ from interop._base.errors import RuleError
 from interop._base.spec import Array
 from interop._values.arguments import subclass_advice, take_arrays
 from interop._values.layout import Layout
-from interop._values.trees import flatten
+from interop._values.trees import flatten, unflatten
 
 T = TypeVar("T")
 
@@ -91,6 +94,22 @@ def call_with_inner_ad(fn: Callable[..., Array], x: Array, *others: Array) -> Ar
     if owner is None:
         return fn(x, *others)
     return cast(Engine, loaded[owner]).call_with_inner_ad(fn, (x, *others))
+
+
+def as_numbers(tree: Any) -> Any:
+    """`tree`, with 0-d arrays that `+=` does not edit: it makes another, as it does of a number.
+
+    It is for the arguments of a caller's function, which may have been written for numbers.
+    """
+    leaves, structure = flatten(tree)
+    numbers = [_as_number(x) if getattr(x, "ndim", None) == 0 else x for x in leaves]
+    return tree if all(map(operator.is_, numbers, leaves)) else unflatten(structure, numbers)
+
+
+def _as_number(x: Any) -> Any:
+    if owner := owner_name(type(x)):
+        return cast(Engine, loaded[owner]).as_number(x)
+    return x[()] if type(x) is np.ndarray else x
 
 
 def take(function: str, engine: Engine, tree: Any) -> tuple[Layout, list[Array]]:

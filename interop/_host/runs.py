@@ -13,7 +13,6 @@ from interop._base.spec import Array
 from interop._call.call import Call
 from interop._call.diagnosis import run_users_code
 from interop._call.outputs import output_arrays
-from interop._call.repeating import agree
 from interop._format.precedence import Rule
 from interop._format.primitive import ufunc_runner
 from interop._host import threads
@@ -39,31 +38,46 @@ def value(call: Call, xs: list[Array]) -> list[Array]:
         loan = Loan(call, xs, watched=hasattr(primitive.fn, "gufunc_builder"))
         try:
             y = run_users_code(call, NUMPY, call.run, primitive.fn, loan.arrays)
+        except Exception:
+            _require_as_on_numbers(call, xs, loan, None)
+            raise
         finally:
             if loan.shared or loan.marks:
                 loan.refuse_writes(primitive.location)
     finally:
         ufunc_runner.reset(mark)
     ys = [np.asarray(value) for value in output_arrays(call, NUMPY, y, loan.arrays)]
-    edited = [at for at, x in enumerate(xs) if not x.ndim and loan.has_changed(at, x)]
+    _require_as_on_numbers(call, xs, loan, ys)
     del y, loan
-    ys = owned(ys)
-    if edited and not _holds_for_numbers(call, xs, edited, ys):
+    return owned(ys)
+
+
+def _require_as_on_numbers(call: Call, xs: list[Array], loan: Loan, ys: list[Array] | None) -> None:
+    """After `t = t0`, `t += dt` edits `t0` too if that is a 0-d array, but not a number.
+
+    So code that has edited one must give the same `ys` on numbers, or with None fail there too.
+    """
+    edited = [at for at, x in enumerate(xs) if not x.ndim and loan.has_changed(at, x)]
+    if not edited:
+        return
+    if call.carries_state():
         raise call.edited_number(edited[0])
-    return ys
-
-
-def _holds_for_numbers(call: Call, xs: list[Array], edited: list[int], ys: list[Array]) -> bool:
-    """After `t = t0`, `t += dt` edits `t0` too if that is a 0-d array, but not a number."""
-    if call.may_vary():
-        return False
+    first = ys and [y.copy() for y in ys]  # It may use one buffer for both.
     arrays = [x[()] if at in edited else x for at, x in enumerate(Loan(call, xs).arrays)]
     try:
         y = call.run(call.primitive.fn, arrays)
     except Exception:  # It is written for arrays.
-        return True
-    again = list(map(np.asarray, output_arrays(call, NUMPY, y, arrays)))
-    return bool(agree(NUMPY, ys, again, call.primitive.accuracy or 0.0))
+        return
+    again = map(np.asarray, output_arrays(call, NUMPY, y, arrays))
+    if first is None or not all(_is_same(call, a, b) for a, b in zip(first, again)):
+        raise call.edited_number(edited[0])
+
+
+def _is_same(call: Call, a: Array, b: Array) -> bool:
+    """NumPy may round a function of a number otherwise than that of an array."""
+    eps = float(np.finfo(a.dtype).eps) if NUMPY.is_inexact(a) else 0.0
+    rtol = max(eps**0.75, call.primitive.accuracy or 0.0)
+    return a.shape == b.shape and np.allclose(a, b, rtol, 0, equal_nan=True)
 
 
 @functools.cache

@@ -157,6 +157,14 @@ def test_a_float_that_is_left_at_its_default(mode):
         assert one(with_default(slope), X, only=mode).status == "pass"
 
 
+def test_a_default_tolerance_stays_positive():
+    tolerances = []
+    double = interop.primitive(lambda x, tol=1e-12, /: tolerances.append(tol) or 2 * x, host=True)
+    double.partials(lambda y, x, tol: (2.0, interop.ZeroTangent))
+    assert one(double, X).status == "pass"
+    assert 0 < min(tolerances) < 1e-12
+
+
 def test_a_default_at_a_kink_is_only_a_note():
     shifted = interop.primitive(lambda x, shift=0.0: x + abs(shift))
     shifted.partials(lambda y, x, shift: (1.0, interop.namespace(shift).sign(shift)))

@@ -194,3 +194,11 @@ def test_the_derivative_of_forward_mode_through_a_determinant(engine, source, ou
     f, x = crossed(source, lambda xp, x: xp.logdet(xp.diag(x) + 1)), np.array([1.0, 2.0])
     hessian = getattr(engine.jax, outer)(engine.jax.jacfwd(f))(engine.array(x))
     assert_close(hessian, -(np.linalg.inv(np.diag(x) + 1) ** 2))
+
+
+@pytest.mark.slow
+@each_direction(sources=["torch"], callers=["jax"])
+def test_torch_has_no_derivative_of_forward_mode_through_a_norm(engine, source):
+    f = crossed(source, lambda xp, x: xp.nn.functional.layer_norm(x, (3,))[0])
+    with pytest.raises(interop.UnsupportedError, match="LayerNorm"):
+        engine.jax.jacrev(engine.jax.jacfwd(f))(engine.array(X))

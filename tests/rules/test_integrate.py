@@ -313,3 +313,9 @@ def test_limits_of_numpy_without_x64(engine):
         np.testing.assert_allclose(quad(flat, np.int64(0), np.int64(1e10), one), 1e10, rtol=1e-6)
         with pytest.raises(interop.RuleError, match="would round"):
             quad(flat, np.array(2460000.3), np.array(2460001.1), one)
+
+
+@engines.each()
+def test_an_array_of_numpys_beside_the_engines(engine):
+    params = engine.array(2.0), np.array([1.0, 3.0])
+    assert_close(quad(lambda t, p: t * p[0] * p[1], 0.0, 1.0, params), params[1])

@@ -45,7 +45,8 @@ def remainder(x1: Any, x2: Any, /) -> Array:
     fixed = _stop_gradient(x2)
     count = _stop_gradient(jnp.floor_divide(x1, fixed))
     moves = jnp.isfinite(count) & jnp.isfinite(fixed)
-    return jnp.remainder(x1, fixed) - jnp.where(moves, count, 0) * jnp.where(moves, x2 - fixed, 0)
+    y = jnp.remainder(x1, jnp.where(moves, fixed, x2))
+    return y - jnp.where(moves, count, 0) * jnp.where(moves, x2 - fixed, 0)
 
 
 def sort(x: Any, /, axis: int = -1, *, descending: bool = False, stable: bool = True) -> Array:

@@ -74,6 +74,8 @@ class Oracle:
 
     def evaluate(self, point: Array) -> Array:
         """The outputs at `point`, or NaN if that is outside the function's domain."""
+        if not self.problem.allows(point):
+            return np.full_like(self.center, np.nan)
         try:
             leaves, _ = self.problem.run(point, self.wide)
             arrays = [np.asarray(leaves[i]) for i in self.problem.floats]

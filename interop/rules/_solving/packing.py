@@ -160,9 +160,10 @@ def _opened(params: Any) -> Any:
 
 def _applied(fn: Callable[..., Any], *args: Any, params: Any) -> Any:
     """`fn(*args, params)`, for what `_opened` gave."""
+    args = interop.as_numbers(args)
     if type(params) is not _Objects:
-        return fn(*args, params)
-    leaves, structure = flatten(params.rest)
+        return fn(*args, interop.as_numbers(params))
+    leaves, structure = flatten(interop.as_numbers(params.rest))
 
     def use(objects: dict[int, Any]) -> Any:
         return fn(*args, unflatten(structure, [objects.get(i, v) for i, v in enumerate(leaves)]))
@@ -278,7 +279,7 @@ def flat_problem(
             if (other.size, other.dtype) == (domain.size, domain.dtype):
                 return Field(fn, params, domain, other), x
         dtypes = [
-            xp.result_type(x, y) if is_inexact(y) else x.dtype
+            xp.result_type(x, y) if is_inexact(y) or isinstance(y, complex) else x.dtype
             for x, y in zip(arrays, domain.arrays(image))
         ]
         if dtypes == domain.dtypes:

@@ -29,8 +29,8 @@ def kept_apart(a: Any, b: Any, beside: Any) -> tuple[Any, Any]:
         is_blurred = _are_blurred(a, b, np.finfo(np.float32))
         return (np.float64(a), np.float64(b)) if is_blurred else (a, b)
     widest = xp.result_type(xp.float64)  # JAX may have no float64.
-    dtypes = [widest, *(leaf.dtype for leaf in flatten(beside)[0] if is_inexact(leaf))]
-    if not any(_are_blurred(a, b, xp.finfo(dtype)) for dtype in dtypes):
+    infos = [_finfo(xp, leaf.dtype) for leaf in flatten(beside)[0] if is_inexact(leaf)]
+    if not any(_are_blurred(a, b, info) for info in [xp.finfo(widest), *infos]):
         return a, b
     if _are_blurred(a, b, xp.finfo(widest)):
         raise interop.RuleError(
@@ -38,6 +38,11 @@ def kept_apart(a: Any, b: Any, beside: Any) -> tuple[Any, Any]:
             "Measure t from a nearer origin, or turn on float64."
         )
     return np.float64(a), np.float64(b)
+
+
+def _finfo(xp: Any, dtype: Any) -> Any:
+    """NumPy's arrays may lie beside the engine's."""
+    return (np if isinstance(dtype, np.dtype) and dtype.kind in "fc" else xp).finfo(dtype)
 
 
 def _are_blurred(a: float, b: float, info: Any) -> bool:

@@ -246,3 +246,36 @@ def test_host_code_refuses_what_is_not_one_dense_array(distribute):
     ]:
         with pytest.raises(interop.UnsupportedError, match=f"product runs host code.*{kind}"):
             product(x, x)
+
+
+def test_an_exported_loop_that_no_rule_covers():
+    def four_times(x):
+        return interop.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, s[1] + x), (0, 0 * x))[1]
+
+    x = torch.tensor(X)
+    assert_close(torch.export.export(Model(four_times), (x,)).module()(x), 8 * X)
+
+
+def test_training_after_a_symbolic_trace():
+    from interop.rules.functional import sum_map
+
+    class Decay(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rate, self.sign = torch.nn.Parameter(tracked(0.5).double()), -1
+
+        def forward(self, x):
+            return sum_map(lambda v: torch.exp(self.sign * self.rate * v), x)
+
+    model, rate, x = Decay(), 0.5, torch.tensor(X)
+    traced = torch.fx.symbolic_trace(model)
+    optimizer = torch.optim.SGD(traced.parameters(), 0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        traced(x).backward()
+        optimizer.step()
+        rate += 0.1 * np.sum(X * np.exp(-rate * X))
+    assert_close(model.rate, rate)
+    model.sign = 1
+    with pytest.raises(interop.RuleError, match="trace again"):
+        traced(x)

@@ -120,6 +120,7 @@ def test_a_closure_over_a_python_number(engine, mode, escape):
         ("x.new_tensor([x])[0]", grad),
         ("torch.tensor(data=[x], dtype=x.dtype)[0]", grad),
         ("x.detach().cpu().item()", grad),
+        ("(2 * x.detach()).reshape(1)[0].item() / 2", grad),
         ("float(x.data)", derivative),
         # In reverse mode torch refuses these itself.
         ("x.new_full((), x)", derivative),
@@ -144,6 +145,9 @@ def test_a_constant_may_leave_torch(engine):
     f, x = stopped(lambda xp, x: x * x / 2), engine.array(0.7)
     f.partials(lambda y, x: scaled(x, interop.stop_gradient))
     assert_close(grad(engine, grad(engine, f))(x), 1.0)
+    h = interop.primitive(lambda x, c: c * x * x / 2)
+    h.partials(lambda y, x, c: (engine.torch.full_like(x, c) * x, None))
+    assert_close(engine.torch.func.hessian(lambda x: h(x, 3.0))(x), 3.0)
     g = stopped(lambda xp, x: x)
     g.rrule(lambda x: interop.rrule_via_ad(lambda x: scaled(x, engine.torch.detach), x))
     assert_close(grad(engine, g)(x), 1.0)

@@ -1,10 +1,15 @@
 """A number becomes a 0-d array, in which `+=` would reach every other name for it."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import interop
-from engines import COMPILING, FUNCTIONAL, NAMES, assert_close, each
+from engines import COMPILING, FUNCTIONAL, NAMES, assert_close, each, grad
+from interop.rules.implicit import root
+from interop.rules.integrate import quad
+from interop.rules.ode import odeint
 
 EDITS = r"edits .* in place|overwrote argument"
 X = np.array([2.0, 3.0])
@@ -66,7 +71,8 @@ def test_array_code_that_steps_from_a_number(engine, has_rule):
 @pytest.mark.parametrize("has_rule", [False, True])
 def test_the_same_untracked_mapped_and_compiled(engine, has_rule):
     f, x = with_rule(elapsed, 1.5) if has_rule else interop.primitive(elapsed), engine.array(X)
-    for transform in (lambda fn: fn), engine.vmap, engine.compile, engine.compiled_grad:
+    eager = (lambda fn: fn), engine.torch.inference_mode(), engine.vmap, engine.torch.func.hessian
+    for transform in *eager, engine.compile, engine.compiled_grad:
         with pytest.raises(Exception, match="edits argument 't0'"):
             transform(lambda x: f(x, 1.0))(x)
 
@@ -75,9 +81,12 @@ def test_the_same_untracked_mapped_and_compiled(engine, has_rule):
 def six_times(x):
     def body(state):
         k, t, total = state
-        count, start = k, t
+        count = k
         k += 1
+        t += 0.25
+        start = t
         t += 0.5
+        assert interop.concrete(k) is None or f"{copy.deepcopy(k):d}".isdigit()
         return k, t, total + 2 * (t - start) * count * x
 
     return interop.while_loop(lambda state: state[0] < 4, body, (0, 0.0, 0 * x))[2]
@@ -93,3 +102,47 @@ def test_a_loop_that_steps_its_numbers(engine):
     if engine.name in COMPILING:
         for transform in engine.vmap, engine.compile:
             assert_close(transform(lambda x: six_times(x))(x), 6 * X)
+
+
+@each(["torch", "torch.func", "autograd"])
+def test_a_pullback_that_steps_from_a_number(engine):
+    f = interop.primitive(lambda x, t0: 1.5 * x)
+    f.rrule(lambda x, t0: (f(x, t0), lambda dy: (elapsed(dy, t0), None)))
+    with pytest.raises(interop.RuleError, match=EDITS):
+        grad(engine, lambda x: f(x, 1.0))(engine.array(X))
+
+
+def test_a_failure_that_only_the_edit_causes():
+    def checked(x, t0):
+        if elapsed(1, t0) == 0:
+            raise ValueError("no time has passed")
+        return x
+
+    with pytest.raises(interop.RuleError, match="edits argument 't0'"):
+        interop.primitive(checked, signature="(),()->()", nan_on=ValueError)(X, 1.0)
+
+
+def halved(value):
+    half = value
+    half *= 0.5
+    return half + value
+
+
+SOLVERS = {
+    "time": (lambda a: quad(lambda t, a: a * halved(t), 0.0, 1.0, a), 0.75 * 2),
+    "parameter": (lambda a: quad(lambda t, p: p[0] * halved(p[1]), 0.0, 1.0, (a, 4.0)), 6 * 2),
+    "unknown": (lambda a: root(lambda x, a: halved(x) - a, 0.5, a), 2 / 1.5),
+    "state": (
+        lambda a: odeint(lambda y, t, a: [a * halved(y[0]) / 8], [1.0], [0, 1], a)[0][-1],
+        np.exp(3 / 8),
+    ),
+}
+
+
+@each(["torch", "autograd"])
+@pytest.mark.parametrize("case", SOLVERS)
+def test_a_solvers_function_that_steps_from_a_number(engine, case):
+    solve, expected = SOLVERS[case]
+    slope = expected * (3 / 16 if case == "state" else 1 / 2)
+    assert_close(solve(engine.array(2.0)), expected, rtol=1e-7)
+    assert_close(grad(engine, solve)(engine.array(2.0)), slope, rtol=1e-7)
