@@ -45,9 +45,10 @@ class ByRule(Derivative):
         self, xs: Tensors, kept: Tensors, cotangents: Tensors, needs: Sequence[bool]
     ) -> Tensors:
         """`vjp` from what was kept, with no thought for a derivative in `xs`."""
-        counts = edits_of_numbers(kept)
+        operands = xs or kept  # With none at hand, nothing but operands and outputs is kept.
+        counts = edits_of_numbers(operands)
         results = self.pullback(self.restore(kept), cotangents, needs)
-        if edits_of_numbers(kept) != counts:
+        if edits_of_numbers(operands) != counts:
             raise self.call.edited("a number, which is a 0-d array,")
         return results
 

@@ -42,6 +42,7 @@ from interop_torch._modules import as_tree, with_parameters
 from interop_torch._namespace import _updates
 from interop_torch._numbers import as_number
 from interop_torch._source import TorchSource
+from interop_torch._symbolic import symbolic_call
 from interop_torch._tracking import in_forward_mode, is_tracked, value_of
 
 _ESCAPED = re.compile(
@@ -73,7 +74,7 @@ class TorchEngine(Engine):
         if torch.compiler.is_dynamo_compiling():
             return _compile.call(self, primitive, args, kwargs)
         if is_symbolic_tracing():
-            proxy = _export.symbolic_call(primitive, args, kwargs)
+            proxy = symbolic_call(primitive, args, kwargs)
             if proxy is not None:
                 return proxy
         if not is_untransformed():

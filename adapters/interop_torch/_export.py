@@ -7,7 +7,6 @@ has neither Python nor derivatives, so it gets the primitive's own operations.
 from __future__ import annotations
 
 import ast
-import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,9 +20,7 @@ from interop.adapter.staging import (
     CompiledSnapshot,
     Layout,
     Usage,
-    frames_of,
     if_repeated,
-    lift_captured,
 )
 from interop_torch import _apply
 from interop_torch._internals import (
@@ -53,50 +50,7 @@ def outlives_python(xs: Sequence[Tensor]) -> bool:
     return not (in_compiler() or in_functorch() or in_dual_level() or is_tracked(xs))
 
 
-def symbolic_call(primitive: Primitive[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """A node of `fx.symbolic_trace`'s graph for the call; None if it has no proxy."""
-    leaves, structure = flatten((tuple(args), kwargs))
-    places = [at for at, leaf in enumerate(leaves) if isinstance(leaf, torch.fx.Proxy)]
-    if not places:
-        return None
-    tracer, proxies = leaves[places[0]].tracer, tuple(leaves[at] for at in places)
-    is_plain = all(isinstance(leaf, _GRAPH_VALUES) for leaf in leaves)
-    if is_plain and not _reads_settings(primitive, frames_of([structure])):
-        return tracer.create_proxy("call_function", primitive, tuple(args), kwargs)
-    arguments = Layout(structure, leaves, places)
-    values = [primitive, structure, *arguments.leaves]
-    state = CompiledSnapshot(values, [primitive.__module__])
-    # As arguments of the node, these are among the traced module's own.
-    own = set(map(id, tracer.root.parameters()))
-    weights = tuple(lift_captured(arguments.leaves, lambda value: id(value) in own)[1])
-
-    def call(given: Sequence[Tensor], *xs: Any) -> Any:
-        def run(old: list[Any]) -> Any:
-            args, kwargs = Layout(old[1], old[2:], places).build(xs)
-            return old[0](*args, **kwargs)
-
-        def if_alike(first: Any, again: Any) -> Any:
-            call, _ = load_engine("torch").bind(primitive, *arguments.build(xs))
-            a, b = (list(filter(torch.is_tensor, flatten(y)[0])) for y in (first, again))
-            if_repeated(call, call.engine, a, b)
-            return first
-
-        edited = {key for key, _ in state.edits()} if weights else set()
-        trained = edited.intersection(map(id, weights))
-        if any(map(operator.is_not, given, weights)) or (trained and trained != edited):
-            raise RuleError(
-                f"the parameters that {primitive.__name__} reaches through a module or a function "
-                "were replaced, or changed along with other state, after tracing: trace again"
-            )
-        return run(values) if trained else state.run(primitive.__name__, run, values, if_alike)
-
-    return tracer.create_proxy("call_function", call, (weights, *proxies), {})
-
-
-_GRAPH_VALUES = (torch.fx.Proxy, Tensor, int, float, complex, str, type(None))
-
-
-def _reads_settings(primitive: Primitive[..., Any], frames: Sequence[Any] = ()) -> bool:
+def reads_settings(primitive: Primitive[..., Any], frames: Sequence[Any] = ()) -> bool:
     """If so, each call in a graph must keep the state that it was recorded in."""
     return Usage([primitive], frames, primitive.__module__, whole=True).reads_settings
 
@@ -119,7 +73,7 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (with_parameters(call.primitive, tuple(args)), kwargs)
     key = _portable_key(primitive, arguments)
-    if key is None or _reads_settings(primitive):
+    if key is None or reads_settings(primitive):
         state = CompiledSnapshot(call.reached(), [primitive.__module__])
         local = key_for((primitive, arguments, state), f"{call.name}:{primitive.__name__}")
         key = local if key is None else f"{key}{_COMMENT}{local}"

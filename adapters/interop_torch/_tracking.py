@@ -104,7 +104,7 @@ def value_of(call: Call, xs: list[Tensor]) -> list[Tensor]:
     """`call.value(xs)`, which may edit any operand but a number."""
     if is_ours(call.primitive.__module__):
         return call.value(xs)
-    xs = [x if x.ndim else _counting_edits(x) for x in xs]
+    xs = [x if x.ndim or not is_inexact(x) else _counting_edits(x) for x in xs]
     counts = edits_of_numbers(xs)
     ys = call.value(xs)
     for index, (before, after) in enumerate(zip(counts, edits_of_numbers(xs))):

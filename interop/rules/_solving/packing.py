@@ -158,12 +158,21 @@ def _opened(params: Any) -> Any:
     return _Objects(unflatten(structure, rest), lend)
 
 
+def _with_numbers(params: Any) -> Any:
+    """Any float may have been one of Python's. An array of integers was not, and may be a count."""
+    leaves, structure = flatten(params)
+    places = [at for at, x in enumerate(leaves) if getattr(x, "ndim", 1) == 0 and is_inexact(x)]
+    for at in places:
+        leaves[at] = interop.as_numbers(leaves[at])
+    return unflatten(structure, leaves) if places else params
+
+
 def _applied(fn: Callable[..., Any], *args: Any, params: Any) -> Any:
     """`fn(*args, params)`, for what `_opened` gave."""
     args = interop.as_numbers(args)
     if type(params) is not _Objects:
-        return fn(*args, interop.as_numbers(params))
-    leaves, structure = flatten(interop.as_numbers(params.rest))
+        return fn(*args, _with_numbers(params))
+    leaves, structure = flatten(_with_numbers(params.rest))
 
     def use(objects: dict[int, Any]) -> Any:
         return fn(*args, unflatten(structure, [objects.get(i, v) for i, v in enumerate(leaves)]))

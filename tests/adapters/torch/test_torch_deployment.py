@@ -1,5 +1,6 @@
 """ONNX, compiled autograd, graph breaks, and what torch cannot do with a primitive."""
 
+import copy
 import io
 
 import numpy as np
@@ -276,6 +277,33 @@ def test_training_after_a_symbolic_trace():
         optimizer.step()
         rate += 0.1 * np.sum(X * np.exp(-rate * X))
     assert_close(model.rate, rate)
+    twin = copy.deepcopy(traced)
+    twin.load_state_dict({"rate": torch.tensor(2.0)})
+    assert_close((twin(x), traced(x)), (np.exp(-2 * X).sum(), np.exp(-rate * X).sum()))
+    assert_close(torch.fx.symbolic_trace(twin)(x), np.exp(-2 * X).sum())
+    with pytest.raises(interop.UnsupportedError, match="pass that value as an argument"):
+        torch.fx.symbolic_trace(lambda x, rate: sum_map(lambda v: rate * v, x))
     model.sign = 1
     with pytest.raises(interop.RuleError, match="trace again"):
         traced(x)
+
+
+def test_a_symbolic_trace_trains_beside_running_statistics():
+    from interop.rules.functional import sum_map
+
+    class Normed(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.rate = torch.nn.BatchNorm1d(1).double(), 0.5
+
+        def forward(self, x):
+            return sum_map(lambda v: torch.exp(-self.rate * v), self.norm(x))
+
+    def losses(model):
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(3):
+            (loss := model(torch.tensor(X)[:, None])).backward()
+            optimizer.step()
+            yield loss
+
+    assert_close(list(losses(torch.fx.symbolic_trace(Normed()))), list(losses(Normed())))

@@ -146,3 +146,29 @@ def test_a_solvers_function_that_steps_from_a_number(engine, case):
     slope = expected * (3 / 16 if case == "state" else 1 / 2)
     assert_close(solve(engine.array(2.0)), expected, rtol=1e-7)
     assert_close(grad(engine, solve)(engine.array(2.0)), slope, rtol=1e-7)
+
+
+@each(["torch"])
+def test_what_is_no_number_may_be_edited(engine):
+    torch, x = engine.torch, engine.array(X)
+    counts = []
+
+    def decay(y, t, p):
+        counts.append(int(p["calls"]))
+        p["calls"] += 1
+        return -p["rate"] * y
+
+    odeint(decay, x, [0, 0.1], {"rate": 1.0, "calls": torch.tensor(0)})
+    assert counts == list(range(len(counts)))
+    with torch.inference_mode():
+        interop.primitive(lambda x, n: x + n.add_(1))(x, calls := torch.tensor(0))
+    assert calls == 1
+
+    norm = interop.primitive(lambda x: x.norm())
+
+    @norm.rrule
+    def _(x):
+        size = x.norm()
+        return norm(x), lambda dy: dy * x / size.clamp_(min=1e-12)
+
+    assert_close(grad(engine, norm)(x), X / np.linalg.norm(X))
