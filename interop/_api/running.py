@@ -102,11 +102,15 @@ def as_numbers(tree: Any) -> Any:
     It is for the arguments of a caller's function, which may have been written for numbers.
     """
     leaves, structure = flatten(tree)
-    numbers = [_as_number(x) if getattr(x, "ndim", None) == 0 else x for x in leaves]
+    numbers = list(map(_as_number, leaves))
+    if structure is None:
+        return numbers[0]
     return tree if all(map(operator.is_, numbers, leaves)) else unflatten(structure, numbers)
 
 
 def _as_number(x: Any) -> Any:
+    if getattr(x, "ndim", None) != 0:
+        return x
     if owner := owner_name(type(x)):
         return cast(Engine, loaded[owner]).as_number(x)
     return x[()] if type(x) is np.ndarray else x

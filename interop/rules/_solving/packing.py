@@ -169,7 +169,7 @@ def _with_numbers(params: Any) -> Any:
 
 def _applied(fn: Callable[..., Any], *args: Any, params: Any) -> Any:
     """`fn(*args, params)`, for what `_opened` gave."""
-    args = interop.as_numbers(args)
+    args = tuple(map(interop.as_numbers, args))
     if type(params) is not _Objects:
         return fn(*args, _with_numbers(params))
     leaves, structure = flatten(_with_numbers(params.rest))
