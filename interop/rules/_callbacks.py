@@ -46,7 +46,10 @@ _INEXACT = ("real floating", "complex floating")
 
 def nan_for(x: Any) -> Any:
     """The NaN with which to fill an array like `x`. A plain one would leave 0 for `.imag`."""
-    return complex(np.nan, np.nan) if "complex" in str(x.dtype) else np.nan
+    if "complex" not in str(x.dtype):
+        return np.nan
+    # torch writes a constant into its graphs as Python prints it, and `nan+nanj` is no expression.
+    return interop.namespace(x).full((), np.nan, dtype=x.dtype) * 1j
 
 
 def is_present(tangent: Any) -> bool:

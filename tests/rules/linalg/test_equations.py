@@ -276,7 +276,12 @@ def test_the_gramian_of_a_narrow_filter():
 
 
 @engines.each(engines.COMPILING)
-def test_both_parts_of_a_complex_failure_are_nan(engine):
-    a = engine.array(1j * EYE[None])
-    x = to_numpy(engine.vmap(lambda a: linalg.solve_sylvester(a, -a, a))(a))
+@pytest.mark.parametrize("transform", ["vmap", pytest.param("compile", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "failing",
+    [lambda a: linalg.solve_sylvester(a, -a, a), lambda a: linalg.cholesky(a * a)],
+    ids=["host code", "array code"],
+)
+def test_both_parts_of_a_complex_failure_are_nan(engine, transform, failing):
+    x = to_numpy(getattr(engine, transform)(failing)(engine.array(1j * EYE[None])))
     assert np.isnan([x.real, x.imag]).all()
