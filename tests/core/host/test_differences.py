@@ -341,3 +341,39 @@ def test_a_quantizer_is_flat(engine):
     f = interop.primitive(lambda x: np.round(255 * x) / 255, host=True, elementwise=True)
     f.finite_differences()
     assert_close(grad(engine, f)(engine.array((np.arange(0, 500, 7) + 0.2) / 255)), np.zeros(72))
+
+
+@each()
+@each_mode
+@pytest.mark.parametrize(
+    ("base", "offset"),
+    [(2e30, 0.0), (2e30, 1e15), (3e13, 1.0), (np.float32(101325), np.float32(0))],
+)
+def test_an_offset_far_below_what_it_is_added_to(engine, mode, base, offset):
+    f = black_box(lambda a, b: np.log(a + b))
+    found = mode(engine, lambda b: f(engine.array(base), b))(engine.array(offset))
+    assert_close(found, 1 / (base + offset), rtol=1e-6 if type(base) is float else 2e-3)
+
+
+@each(["autograd"])
+def test_a_period_in_the_mass_of_a_planet_wherever_rounding_falls(engine):
+    def period(star, planet):
+        return 2 * np.pi * (1.496e11**3 / 6.674e-11 / (star + planet)) ** 0.5
+
+    f = black_box(period)
+    for star in np.linspace(1e30, 2e30, 11):
+        found = grad(engine, lambda planet, star=star: f(star, planet))(np.array(0.0))
+        assert_close(found, -period(star, 0) / star / 2, rtol=1e-6)
+
+
+@each(["autograd"])
+def test_noise_does_not_lead_the_steps_far_away(engine):
+    times = []
+
+    def energy(t, mass):
+        times.append(t)
+        return mass * sum(np.sin(k * t) ** 2 + np.cos(k * t) ** 2 - 0.9 for k in range(1, 50))
+
+    found = grad(engine, lambda t: black_box(energy)(t, 2e30))(np.array(3.0))
+    assert abs(found) < 1e-13 * 2e30
+    assert max(map(abs, times)) < 100
