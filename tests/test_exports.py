@@ -29,7 +29,7 @@ EXPORTS = {
         dynamo_constant fingerprint if_repeated if_same_value instances
         is_declared_constant is_equivalent lift_captured owned private_copy pull_back push_forward
         redirect_updates refuse_undeclared_complex run_ufunc running running_name tokens transposing
-        calling recast with_batch_first
+        calling recast unflatten_result with_batch_first
     """,
     "interop_torch": "engine override register register_all",
     "interop_jax": "closure_cache engine register register_all",

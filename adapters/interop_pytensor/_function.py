@@ -77,7 +77,7 @@ class Function:
         try:
             if not self.layout.has_text_of(y):
                 raise ValueError("its text differs")
-            return self.layout.gather(y, [True] * len(self.outputs))
+            return self.layout.arrays_of(y)
         except Exception as error:
             raise RuleError(
                 f"{self.name} returned another tree of outputs than PyTensor's graph was built "

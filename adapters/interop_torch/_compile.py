@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from interop import Primitive, RuleError
-from interop.adapter import Engine, flatten, load_engine, unflatten
+from interop.adapter import Engine, flatten, load_engine
 from interop.adapter.staging import (
     Layout,
     dynamo_constant,
@@ -23,6 +23,7 @@ from interop.adapter.staging import (
     instances,
     is_equivalent,
     lift_captured,
+    unflatten_result,
 )
 from interop.tree import Structure
 from interop_torch import _guards
@@ -89,7 +90,7 @@ def call(engine: Engine, primitive: Primitive[..., Any], args: Any, kwargs: dict
     results = list(result_leaves)
     for place, output in zip(result_places, outputs):
         results[place] = output
-    return unflatten(result_structure, results)
+    return unflatten_result(result_structure, results)
 
 
 def _specialized(value: Any) -> Any:

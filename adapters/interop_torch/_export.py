@@ -151,7 +151,7 @@ def _in_the_functions_order(
         plain = plain.on_scratch() if plain.snapshot else plain  # So as not to take a step.
         plain.value([x.detach() for x in xs])
         _layouts[kind] = plain.output
-    return _layouts[kind].gather(call.output.build(ys), [True] * len(ys))  # type: ignore[no-any-return]
+    return _layouts[kind].arrays_of(call.output.build(ys))  # type: ignore[no-any-return]
 
 
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:

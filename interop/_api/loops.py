@@ -90,9 +90,7 @@ def _leaves_like(layout: Layout, state: Any) -> list[Any]:
         return leaves
     count = len(layout.leaves)
     try:
-        ordered = Layout(layout.structure, layout.leaves, range(count)).gather(
-            state, [True] * count
-        )
+        ordered = Layout(layout.structure, layout.leaves, range(count)).arrays_of(state)
         if len(leaves) != count:
             raise TreeMismatchError(0, "", state, f"a tree of {count} leaves")
     except TreeMismatchError as error:

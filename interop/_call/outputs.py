@@ -45,7 +45,7 @@ def output_arrays(call: Call, backend: Backend, y: Any, xs: Sequence[Array]) -> 
     elif call.output is not SINGLE and not call.output.has_text_of(y):
         raise other_output(call, "", f"a tree with other text than {call.output.texts()}")
     try:
-        ys = call.output.gather(y, [True] * len(call.output.places))
+        ys = call.output.arrays_of(y)
     except TreeMismatchError as error:
         raise other_output(call, error.path, error.detail) from None
     for index, value in enumerate(ys):

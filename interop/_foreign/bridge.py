@@ -297,8 +297,7 @@ class Bridge:
 
 def _gather(output: Layout, tree: Any) -> list[Array]:
     """The arrays of a result or of its lazy tangent, with None for zero."""
-    found = output.gather(tree, [True] * len(output.places))
-    return [None if x is ZeroTangent else x for x in found]
+    return [None if x is ZeroTangent else x for x in output.arrays_of(tree)]
 
 
 def _layout_of(tree: Any, kind: type) -> Layout:

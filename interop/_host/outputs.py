@@ -50,7 +50,7 @@ def declared(call: Call, inputs: Sequence[Spec]) -> list[Spec]:
         call.output = Layout(structure, leaves, places) if structure else SINGLE
         return [leaves[place] for place in places]
     try:
-        return call.output.gather(tree, [True] * len(call.output.places))
+        return call.output.arrays_of(tree)
     except TreeMismatchError as error:
         raise other_output(call, error.path, error.detail) from None
 

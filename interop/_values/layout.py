@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from interop._base.discovery import owner_name
 from interop._base.spec import Array
-from interop._values.tangents import ZeroTangent, describe, is_missing, unthunk
+from interop._values.tangents import ZeroTangent, as_meant, describe, is_missing, unthunk
 from interop._values.trees import (
     Structure,
     child_labels,
@@ -68,8 +68,14 @@ class Layout:
     def texts(self) -> list[str]:
         return _texts(self.leaves)
 
-    def gather(self, tree: Any, wanted: Sequence[bool]) -> list[Any]:
-        """What `tree` holds in each wanted array's place, with thunks forced on the way there.
+    def arrays_of(self, tree: Any) -> list[Any]:
+        """What another value of this tree holds in each array's place."""
+        return self.gather(tree, [True] * len(self.places), unthunk)
+
+    def gather(
+        self, tree: Any, wanted: Sequence[bool], read: Callable[[Any], Any] = as_meant
+    ) -> list[Any]:
+        """What a tangent holds in each wanted array's place, with thunks forced on the way there.
 
         `ZeroTangent` or a missing derivative may stand for a whole subtree.
         """
@@ -77,7 +83,7 @@ class Layout:
         for place, want in zip(self.places, wanted):
             wanted_leaves[place] = want
         found = [None] * len(self.leaves)
-        _gather(self.structure, tree, wanted_leaves, found, 0)
+        _gather(self.structure, tree, wanted_leaves, found, 0, read)
         return [found[place] for place in self.places]
 
     def paths(self) -> list[str]:
@@ -102,12 +108,17 @@ def row_of_arrays(count: int) -> Layout:
 
 
 def _gather(
-    structure: Structure, tree: Any, wanted: list[bool], found: list[Any], start: int
+    structure: Structure,
+    tree: Any,
+    wanted: list[bool],
+    found: list[Any],
+    start: int,
+    read: Callable[[Any], Any],
 ) -> None:
     stop = start + leaf_count(structure)
     if True not in wanted[start:stop]:
         return
-    tree = unthunk(tree)
+    tree = read(tree)
     if tree is ZeroTangent or is_missing(tree):
         found[start:stop] = [tree] * (stop - start)
     elif structure is None:
@@ -128,7 +139,7 @@ def _gather(
                 found[start] = value
             else:
                 try:
-                    _gather(child, value, wanted, found, start)
+                    _gather(child, value, wanted, found, start, read)
                 except TreeMismatchError as error:
                     error.path = child_labels(node, len(children))[index] + error.path
                     raise

@@ -6,7 +6,14 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from interop._base.errors import RuleError
-from interop._values.trees import children_like, join, split
+from interop._values.trees import (
+    children_like,
+    derived_names,
+    field_names,
+    is_assembled,
+    join,
+    split,
+)
 
 
 class Thunk:
@@ -73,6 +80,27 @@ def is_missing(tangent: Any) -> bool:
     return tangent is None or type(tangent) is NotImplementedTangent
 
 
+_DERIVED = not_implemented(
+    "__post_init__ has set this field of the tangent as if that were a value, so give the tangent "
+    "as a dict by field"
+)
+
+
+def as_meant(tangent: Any) -> Any:
+    """`unthunk(tangent)`, without what the constructor of a dataclass has derived from it.
+
+    A field with `init=False` may have been assigned since, so it cannot be taken for zero.
+    """
+    tangent = unthunk(tangent)
+    parts = split(tangent) if hasattr(tangent, "__dataclass_fields__") else None
+    if parts is None or is_assembled(tangent) or not (derived := derived_names(parts[0])):
+        return tangent
+    (family, kind, _), children = parts
+    fields = field_names(kind)
+    given = [_DERIVED if name in derived else child for name, child in zip(fields, children)]
+    return join((family, kind, fields), given)
+
+
 def accumulate(a: Any, b: Any) -> Any:
     """The sum of two tangent trees.
 
@@ -85,6 +113,7 @@ def accumulate(a: Any, b: Any) -> Any:
         return b if (a is None and is_missing(b)) or not is_missing(a) else a
     if type(a) is Thunk or type(b) is Thunk:
         return Thunk(lambda: accumulate(unthunk(a), unthunk(b)))
+    a, b = as_meant(a), as_meant(b)
     left, right = split(a), split(b)
     if left is None and right is None:
         return a + b

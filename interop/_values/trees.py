@@ -85,8 +85,25 @@ class _WithAttributes:
 
 
 _assembled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-"""By id, the dataclasses that `join` has made with more attributes than fields. In a tangent that
-came through `__post_init__`, such attributes mean nothing."""
+"""By id, the dataclasses that `join` has made with attributes that their constructor derives."""
+
+
+@dynamo_constant
+def _derived_fields(kind: type) -> tuple[str, ...]:
+    can_tell = hasattr(kind, "__post_init__") and hasattr(kind, "__weakref__")
+    return tuple(field.name for field in dataclasses.fields(kind) if can_tell and not field.init)
+
+
+def derived_names(node: Node) -> tuple[str, ...]:
+    """The children of a dataclass that its constructor computes from the others."""
+    family, kind, keys = node
+    return (
+        (*_derived_fields(kind), *keys[len(field_names(kind)) :]) if family == "dataclass" else ()
+    )
+
+
+def is_assembled(value: Any) -> bool:
+    return id(value) in _assembled
 
 
 def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
@@ -116,7 +133,7 @@ def split(value: Any) -> tuple[Node, Sequence[Any]] | None:
     return loaded[family].open(value)
 
 
-def join(node: Node, children: list[Any]) -> Any:
+def join(node: Node, children: list[Any], may_be_tangent: bool = True) -> Any:
     """The inverse of `split`."""
     family, kind, keys = node
     if family == "sequence":
@@ -130,7 +147,7 @@ def join(node: Node, children: list[Any]) -> Any:
         value = object.__new__(kind)
         for name, child in zip(keys, children):
             object.__setattr__(value, name, child)
-        if len(keys) > len(field_names(kind)):
+        if may_be_tangent and derived_names(node):
             _assembled[id(value)] = value
         return value
     return loaded[family].close(node, children)
@@ -159,14 +176,22 @@ def _flatten(tree: Any, leaves: list[Any], depth: int) -> Structure:
 
 def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
     """The inverse of `flatten`."""
-    return _unflatten(structure, iter(leaves))
+    return _unflatten(structure, iter(leaves), True)
 
 
-def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+def unflatten_result(structure: Structure, leaves: Sequence[Any]) -> Any:
+    """The same for what is no tangent, in code that `torch.compile` can always read."""
+    return _unflatten(structure, iter(leaves), False)
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any], may_be_tangent: bool) -> Any:
     if structure is None:
         return next(leaves)
-    children = [_unflatten(child, leaves) if child else next(leaves) for child in structure[1]]
-    return tuple(children) if structure[0] is _TUPLE else join(structure[0], children)
+    node, parts, _ = structure
+    children = [
+        _unflatten(part, leaves, may_be_tangent) if part else next(leaves) for part in parts
+    ]
+    return tuple(children) if node is _TUPLE else join(node, children, may_be_tangent)
 
 
 def row_structure(count: int) -> Structure:
@@ -207,15 +232,15 @@ def children_like(node: Node, count: int, value: Any, missing: Any) -> Sequence[
     if parts is None:
         return None
     (family, kind, keys), children = parts
-    if parts[0] == node and len(children) == count and family != "dataclass":
+    if parts[0] == node and len(children) == count:
         return children
     if not children:
         return [missing] * count
-    if family not in ("dict", "dataclass"):
+    if family == "namedtuple" and set(kind._fields) == set(_child_names(node, count) or ()):
+        keys = kind._fields
+    elif family not in ("dict", "dataclass"):
         return children if len(children) == count and node[0] != "dict" else None
     given = dict(zip(keys, children))
-    if family == "dataclass" and id(value) not in _assembled:
-        given = {name: given[name] for name in field_names(kind)}
     names = _child_names(node, count)
     if names is None or not given.keys() <= set(names):
         return None

@@ -29,6 +29,7 @@ from interop._state.reversible import Reversible
 from interop._state.snapshot import Snapshot
 from interop._state.usage import Usage
 from interop._values.layout import Layout
+from interop._values.trees import unflatten_result
 from interop._xp.updates import redirect_updates
 
 __all__ = [
@@ -77,5 +78,6 @@ __all__ = [
     "running_name",
     "tokens",
     "transposing",
+    "unflatten_result",
     "with_batch_first",
 ]

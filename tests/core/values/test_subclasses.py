@@ -1,5 +1,6 @@
 """Containers that hold more than their items or fields."""
 
+import collections
 import dataclasses
 from typing import Any
 
@@ -8,7 +9,7 @@ import pytest
 
 import interop
 import interop.adapter
-from engines import assert_close, each, each_mode
+from engines import COMPILING, assert_close, each, each_mode
 from interop.rules.implicit import root
 
 
@@ -56,6 +57,10 @@ RULES = {
     "rrule_via_ad": ("rrule", lambda s: interop.rrule_via_ad(energy, s)),
     "frule_via_ad": ("frule", lambda t, s: interop.frule_via_ad(t, energy, s)),
     "a new instance": ("rrule", lambda s: (energy(s), lambda dy: (Spring(dy * (1 + 2 * s.k)),))),
+    "a sum of two": (
+        "rrule",
+        lambda s: (energy(s), lambda dy: interop.accumulate(Spring(dy), Spring(2 * s.k * dy))),
+    ),
 }
 
 
@@ -72,3 +77,52 @@ def test_what_post_init_sets_has_a_derivative(engine, kind, rule):
 def test_a_solver_takes_it(engine, mode):
     slope = mode(engine, lambda k: root(lambda x, p: x - p.square, 0.0, Spring(k)))
     assert_close(slope(engine.array(np.array(2.0))), 4.0)
+
+
+@dataclasses.dataclass
+class Declared(Spring):
+    square: Any = dataclasses.field(init=False)
+
+
+@each()
+@pytest.mark.parametrize("rule", ["rrule_via_ad", "frule_via_ad", "a dict"])
+def test_a_field_that_post_init_sets_has_a_derivative(engine, rule):
+    by_field = "rrule", lambda s: (energy(s), lambda dy: {"k": dy, "square": dy})
+    f, (kind, rule) = interop.primitive(energy), RULES.get(rule, by_field)
+    getattr(f, kind)(rule)
+    assert_close(engine.grad(lambda k: f(Declared(k)))(engine.array(np.array(2.0))), 5.0)
+
+
+@each()
+def test_what_post_init_makes_of_a_cotangent_is_not_that_fields(engine):
+    f = interop.primitive(energy)
+    f.rrule(lambda s: (energy(s), lambda dy: Declared(dy * (1 + 2 * s.k))))
+    with pytest.raises(interop.NoDerivativeError, match=r"square.*dict by field"):
+        engine.grad(lambda k: f(Declared(k)))(engine.array(np.array(2.0)))
+
+
+@each()
+@pytest.mark.parametrize("kind", [Spring, Declared])
+@pytest.mark.parametrize("host", [False, True])
+def test_an_output_keeps_what_post_init_sets(engine, kind, host):
+    f = interop.primitive(lambda k: kind(k), host=host)
+    f.rrule(lambda k: (kind(k), lambda d: d.k + 2 * k * d.square))
+    assert_close(engine.grad(lambda k: energy(f(k)))(engine.array(np.array(2.0))), 5.0)
+
+
+@pytest.mark.slow
+@each(COMPILING)
+@pytest.mark.parametrize("kind", [Spring, Declared])
+def test_and_so_does_a_compiled_one(engine, kind):
+    f = interop.primitive(lambda s: kind(energy(s)))
+    f.rrule(lambda s: interop.rrule_via_ad(f.fn, s))
+    slope = engine.compiled_grad(lambda k: f(kind(k)).square)
+    assert_close(slope(engine.array(np.array(2.0))), 60.0)
+
+
+@each()
+def test_another_namedtuple_with_the_same_fields_is_read_by_name(engine):
+    pair, swapped = collections.namedtuple("P", "a b"), collections.namedtuple("G", "b a")
+    f = interop.primitive(lambda p: 2 * p.a + 5 * p.b)
+    f.rrule(lambda p: (f(p), lambda dy: (swapped(a=2 * dy, b=5 * dy),)))
+    assert_close(engine.grad(lambda a: f(pair(a, 1.0)))(engine.array(np.array(2.0))), 2.0)
