@@ -13,7 +13,14 @@ from interop import Spec, UnsupportedError
 from interop.adapter import HostJob
 from interop.adapter.staging import LinearizeJob, PullJob
 from interop_torch._dtypes import TORCH_DTYPES
-from interop_torch._internals import in_backward_pass, in_functorch, is_traced, to_numpy
+from interop_torch._internals import (
+    in_backward_pass,
+    in_functorch,
+    is_legacy_batched,
+    is_traced,
+    through_legacy_vmap,
+    to_numpy,
+)
 from interop_torch._limits import (
     UndeclaredOutputError,
     refuse_functionalize,
@@ -40,6 +47,13 @@ def _run(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
         refuse_unreadable(job.call.name, xs)
         return run_opaque(_OpaqueJob(job), xs)
     return _on_host(job, xs, False)
+
+
+def _run_beneath(job: HostJob, xs: list[Tensor]) -> list[Tensor]:
+    """Beneath a `torch.vmap` there may be the batch of `is_grads_batched`."""
+    if any(map(is_legacy_batched, xs)):
+        return through_legacy_vmap(lambda rows: _run(job, rows), xs)
+    return _run(job, xs)
 
 
 def _devices(job: HostJob, xs: list[Tensor], count: int) -> list[torch.device]:
@@ -112,5 +126,5 @@ class _Mappable(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], job: HostJob, *xs: Tensor) -> Any:
-        ys, unmapped = job.mapped(_run, xs, dims[1:], info.batch_size)
+        ys, unmapped = job.mapped(_run_beneath, xs, dims[1:], info.batch_size)
         return tuple(ys), (None,) * unmapped + (0,) * (len(ys) - unmapped)

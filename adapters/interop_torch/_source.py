@@ -28,6 +28,7 @@ from interop_torch._internals import (
     is_traced,
     is_unwrapped,
     layers,
+    set_grad_mode,
     to_numpy,
 )
 from interop_torch._tracking import in_reverse_mode, is_inexact
@@ -47,28 +48,35 @@ class _NotingDraws(DispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-class _RefusingQuestions(TorchFunctionMode):
-    """Under `torch.vmap` a tracked tensor says that it is not. Code that asks would leave out a
-    hook, or detach the tensor, so it has to run row by row."""
+class _AsInPlainAutograd(TorchFunctionMode):
+    """Raises where a transform would give another derivative than `backward` does, so that the
+    function runs row by row, or its forward mode comes from its reverse mode."""
 
-    QUESTIONS = (
+    WRONG_IF_MAPPED = (
+        # A tracked tensor says that it is not, and code that asks would leave out a hook.
         *(getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf")),
         Tensor.register_hook,
+        Tensor.data.__get__,  # type: ignore[attr-defined]  # It detaches one level only.
+        torch.cdist,  # Its pullback gives every cotangent the first one's result.
     )
     # A primitive that the function calls looks beneath torch's wrappers by itself.
     EXEMPT = ("interop_torch._engine", "interop_torch._tracking")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_misled = func in self.QUESTIONS and not is_unwrapped(args[0])
-        if is_misled and sys._getframe(1).f_globals.get("__name__") not in self.EXEMPT:
-            raise RuntimeError("torch.vmap hides whether a tensor is tracked")
+        if func is set_grad_mode and not args[0] and in_dual_level():
+            raise NotImplementedError("forward mode ignores torch.no_grad")
+        is_wrong = func in self.WRONG_IF_MAPPED and not all(
+            is_unwrapped(x) for x in args if isinstance(x, Tensor)
+        )
+        if is_wrong and sys._getframe(1).f_globals.get("__name__") not in self.EXEMPT:
+            raise RuntimeError(f"torch.vmap changes the derivative of {func}")
         return func(*args, **(kwargs or {}))
 
 
 def _on_copies(fn: Callable[[list[Tensor]], T], xs: list[Tensor]) -> T:
     copies = [x.clone() for x in xs]
-    if in_functorch() and (in_dual_level() or any(v.requires_grad for x in xs for v in layers(x))):
-        with _RefusingQuestions():
+    if in_dual_level() or (in_functorch() and any(v.requires_grad for x in xs for v in layers(x))):
+        with _AsInPlainAutograd():
             return fn(copies)
     return fn(copies)
 

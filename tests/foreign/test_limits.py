@@ -99,6 +99,32 @@ def test_such_a_function_in_mapped_forward_mode(source, engine):
     assert_close(engine.jax.hessian(lambda x: f(x).sum())(X), -2 * np.eye(3))
 
 
+def scaled_under_no_grad(torch, x):
+    with torch.no_grad():
+        total = x.sum()
+    return x**3 / total
+
+
+@each_direction(["torch"])
+@pytest.mark.parametrize("formula", [scaled_under_no_grad, lambda _, x: x**3 / x.data.sum()])
+def test_what_a_function_holds_constant_is_so_in_every_mode(source, engine, formula):
+    f, x = crossed(source, formula), engine.array(X)
+    assert_close(derivative(engine, f)(x), 3 * X**2 / X.sum())
+    assert_close(derivative(engine, grad(engine, f))(x), 6 * X / X.sum())
+    assert_close(derivative(engine, derivative(engine, f))(x), 6 * X / X.sum())
+    if engine.name == "jax":
+        for jacobian in engine.jax.jacfwd, engine.jax.jacrev:
+            assert_close(jacobian(grad(engine, f))(x), np.diag(6 * X / X.sum()))
+
+
+@each_direction(["torch"], ["jax"])
+def test_the_jacobian_of_distances(source, engine):
+    points = source.array(ROWS[1:])
+    f = crossed(source, lambda torch, x: torch.cdist(points, x[None])[:, 0])
+    offsets = X - ROWS[1:]
+    assert_close(engine.jax.jacrev(f)(X), offsets / np.linalg.norm(offsets, axis=1, keepdims=True))
+
+
 @each_direction(["jax"])
 def test_a_mode_that_jax_lacks(source, engine):
     jax, x = source.jax, engine.array(X)

@@ -106,6 +106,14 @@ def is_grads_batched(f):
 
 
 @transform()
+def is_grads_batched_over_vmap(f):
+    x, w = data()
+    return torch.autograd.functional.jacobian(
+        torch.vmap(f, (0, None)), (x[None], w), vectorize=True
+    )
+
+
+@transform()
 def batched_duals(f):
     return torch.autograd.functional.jacobian(f, data(), vectorize=True, strategy="forward-mode")
 
