@@ -313,6 +313,12 @@ def will_be_used(node: Any) -> bool:
         return True
 
 
+def without_proxy(module: torch.nn.Module) -> torch.nn.Module:
+    """To export a model that shares a layer, torch hides each module in a proxy."""
+    is_proxy = any(base.__name__ == "_AttrProxy" for base in type(module).__mro__)
+    return module.get_base() if is_proxy else module  # type: ignore[operator]
+
+
 def through_legacy_vmap(
     fn: Callable[[list[Any]], list[Any]], xs: Sequence[Tensor | None]
 ) -> list[Any]:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import operator
 from typing import Any
 
 from torch.nn import Module
 
 from interop import Primitive
 from interop.stored import Method
+from interop_torch._internals import without_proxy
 
 _REST = "."
 """The key of all else in a module. No parameter can have this name."""
+_TIES = ".."
+"""That of the names which share a parameter or a submodule, as text, which is one static leaf."""
 
 
 class _Parts(dict[str, Any]):
@@ -21,14 +26,22 @@ class _Parts(dict[str, Any]):
     """
 
     def __new__(cls, parts: dict[str, Any]) -> Any:
-        rest = parts.pop(_REST)
+        rest, ties = parts.pop(_REST), parts.pop(_TIES, None)
         if not isinstance(rest, Module):
             return parts
-        return _copy(rest, parts)
+        module: Any = _copy(rest, parts)
+        module._parameters.ties = ties
+        for later, first in json.loads(ties or "[]"):
+            table, name = _slot(module, later)
+            table[name] = operator.getitem(*_slot(module, first))
+        return module
 
 
 class _Given(dict[str, Any]):
     """The parameters, or the submodules, of a module that was built from its parts."""
+
+    ties: str | None = None
+    """Those of the whole tree, at its root. Its leaves cannot tell, as they may be stand-ins."""
 
 
 def _copy(module: Module, parts: dict[str, Any]) -> Module:
@@ -54,8 +67,34 @@ def _opened(module: Module) -> Any:
     return tree
 
 
+def _slot(module: Module, path: str) -> tuple[dict[str, Any], str]:
+    parent, _, name = path.rpartition(".")
+    owner = module.get_submodule(parent)
+    return owner._modules if name in owner._modules else owner._parameters, name
+
+
+def _ties(module: Module) -> str:
+    firsts: dict[int, str] = {}
+    named = (
+        *module.named_parameters(remove_duplicate=False),
+        *module.named_modules(remove_duplicate=False),
+    )
+    pairs = [(path, firsts.setdefault(id(part), path)) for path, part in named]
+    return json.dumps([(later, first) for later, first in pairs if later != first])
+
+
+def _tied(module: Module) -> Any:
+    """`_opened(module)`, to be built with its ties, so that `parameters()` gives each one once.
+
+    A rule may still give a cotangent under each name, and torch adds them up.
+    """
+    if (tree := _opened(module)) is not module:
+        tree[_TIES] = getattr(module._parameters, "ties", None) or _ties(module)
+    return tree
+
+
 def as_tree(leaf: Any) -> Any:
-    return _opened(leaf) if isinstance(leaf, Module) and type(leaf._parameters) is _Given else leaf
+    return _tied(leaf) if isinstance(leaf, Module) and type(leaf._parameters) is _Given else leaf
 
 
 def with_parameters(primitive: Primitive[..., Any], args: Any) -> Any:
@@ -63,4 +102,4 @@ def with_parameters(primitive: Primitive[..., Any], args: Any) -> Any:
     is_bound = type(primitive) is Method and args and isinstance(args[0], Module)
     if not is_bound or 0 in primitive.static:
         return args
-    return _opened(args[0]), *args[1:]
+    return _tied(without_proxy(args[0])), *args[1:]

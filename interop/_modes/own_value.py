@@ -69,8 +69,11 @@ def _watched(
     trusted: dict[int, Array] = {}
 
     def note(inner: Call, operands: list[Array], ys: list[Array]) -> None:
-        is_trusted = inner.primitive is call.primitive if rule.surrogate else _has_true_rule(inner)
-        if is_trusted and {*map(id, operands)} == {*map(id, xs)}:
+        is_own, given = inner.primitive is call.primitive, {*map(id, operands)}
+        is_trusted = is_own if rule.surrogate else _has_true_rule(inner)
+        # Of the operands that stand for one tied weight, a rule has only the first.
+        is_tied = is_own and len(operands) == len(xs) and given < {*map(id, xs)}
+        if is_trusted and (is_tied or given == {*map(id, xs)}):
             trusted.update((id(y), y) for y in ys)
 
     mark = on_call.set(note)

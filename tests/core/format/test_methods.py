@@ -194,3 +194,48 @@ def test_a_rule_that_has_the_engine_differentiate_in_a_module(engine, kind):
         ours = mode(engine, lambda w: torch.func.functional_call(block, w, x))
         plain = mode(engine, lambda w: w["gain"] * (w["layer.weight"] @ x + w["layer.bias"]) ** 2)
         assert_close(ours(weights), plain(weights))
+
+
+@pytest.mark.slow
+@each(["torch"])
+@pytest.mark.parametrize("shared", ["weight", "layer"])
+@pytest.mark.parametrize("rule", ["via_ad", "by name"])
+def test_tied_weights_are_one_parameter(engine, shared, rule):
+    torch = engine.torch
+
+    def formula(self, x):
+        return x * sum(p.sum() ** 3 for p in self.parameters()) + self.second.weight.sum()
+
+    class Tied(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.second = (torch.nn.Linear(1, 1, False).double() for _ in range(2))
+            torch.nn.init.constant_(self.first.weight, 2.0)
+            if shared == "layer":
+                self.second = self.first
+            self.second.weight = self.first.weight
+
+        @interop.primitive
+        def forward(self, x):
+            return formula(self, x)
+
+        @forward.rrule
+        def _(self, x):
+            if rule == "via_ad":
+                return interop.rrule_via_ad(formula, self, x)
+            w = self.first.weight
+
+            def pullback(dy):
+                first, second = {"weight": dy * 3 * x * w**2}, {"weight": dy * w**0}
+                return {"first": first, "second": second}, dy * w.sum() ** 3
+
+            return self.forward(x), pullback
+
+    module, x = Tied(), engine.array(np.array(5.0))
+    w = module.first.weight
+    y = module(x)
+    (slope,) = torch.autograd.grad(y, w, create_graph=True)
+    assert_close((y, slope.sum(), torch.autograd.grad(slope, w)[0].sum()), (42.0, 61.0, 60.0))
+    assert_close(torch.export.export(module, (x,)).module()(x), 42.0)
+    of_w = lambda w: torch.func.functional_call(module, {"first.weight": w}, x)  # noqa: E731
+    assert_close(torch.func.hessian(of_w)(w.detach()).sum(), 60.0)
