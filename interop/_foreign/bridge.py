@@ -22,7 +22,8 @@ from interop._base.spec import Array, Spec, broadcast_shape
 from interop._call.repeating import agree, only_if
 from interop._foreign.function import Function
 from interop._format.primitive import Primitive, primitive
-from interop._state.contents import Contents, Sealed, Unread, readers
+from interop._state.contents import Contents, Sealed, Unread
+from interop._state.reading import readers
 from interop._values.layout import Layout
 from interop._values.masks import pick, place, present
 from interop._values.tangents import ZeroTangent

@@ -20,7 +20,8 @@ from interop._base.spec import Spec
 from interop._foreign.bridge import Bridge
 from interop._foreign.function import Function, callers
 from interop._format.primitive import Primitive
-from interop._state.contents import Contents, readers
+from interop._state.contents import Contents
+from interop._state.reading import readers
 from interop._values.arguments import StaticLeaf
 from interop._values.dispatch import find_engine
 from interop._values.layout import Layout

@@ -15,8 +15,9 @@ from interop._api.source import CapturedError
 from interop._base.discovery import owner_name, running
 from interop._base.errors import RuleError, UnsupportedError
 from interop._base.spec import Array, Spec
-from interop._state.contents import Contents, readers
+from interop._state.contents import Contents
 from interop._state.graph import Graph, needs_no_watch
+from interop._state.reading import readers
 from interop._state.reversible import Reversible
 from interop._state.usage import Usage
 from interop._state.writes import is_tracked

@@ -52,7 +52,7 @@ from interop._format.precedence import (
 )
 from interop._format.signature import Signature
 from interop._format.ufuncs import is_ufunc, without_scipy_dispatch
-from interop._state import contents
+from interop._state import reading
 from interop._state.contents import Contents
 from interop._state.hidden import before_host_code
 from interop._state.origins import is_stateless, native_base
@@ -128,7 +128,7 @@ class Primitive(Generic[P, R]):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """As a plain object, it would seem to change state whenever it filled a cache."""
         super().__init_subclass__(**kwargs)
-        contents.readers[cls] = lambda primitive: _read(primitive)  # Which is defined later.
+        reading.readers[cls] = lambda primitive: _read(primitive)  # Which is defined later.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -509,10 +509,10 @@ def _is_strided(leaf: Any) -> bool:
     return is_array and not (leaf.flags.c_contiguous and leaf.dtype.isnative)
 
 
-def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
+def _read(primitive: Primitive[..., Any]) -> Contents | reading.Kind:
     """A primitive leads to what its function and its rules do."""
     if is_stateless(primitive.__module__):
-        return contents.Kind.INERT
+        return reading.Kind.INERT
     rules = primitive.rules
 
     def make(fn: Any, *runs: Any) -> Primitive[..., Any]:
@@ -526,7 +526,7 @@ def _read(primitive: Primitive[..., Any]) -> Contents | contents.Kind:
     return Contents(make, (primitive.fn, *(rule.run for rule in rules)))
 
 
-contents.readers[Primitive] = _read
+reading.readers[Primitive] = _read
 
 
 def _refuse_unknown(what: str, options: Iterable[str], known: Any) -> None:

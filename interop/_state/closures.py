@@ -10,9 +10,10 @@ from typing import Any
 
 from interop._base.discovery import loaded, owner_name
 from interop._base.spec import Array
-from interop._state.contents import Cell, Editable, Scope, readers
+from interop._state.contents import Cell, Editable, Scope
 from interop._state.graph import Graph
 from interop._state.origins import is_stateless, names_in
+from interop._state.reading import readers
 from interop._state.templates import Template
 from interop._state.writes import SETTINGS, Write, arrays_within, is_same
 

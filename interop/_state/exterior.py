@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import Editable, Kind, reader_for
+from interop._state.contents import Editable
 from interop._state.origins import native_base
+from interop._state.reading import Kind, reader_for
 
 
 class Compiled(str):

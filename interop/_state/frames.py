@@ -9,8 +9,9 @@ from collections.abc import Container, Iterable
 from types import FunctionType
 from typing import Any
 
-from interop._state.contents import INERT_TYPES, Contents, Instance, TreeClass
+from interop._state.contents import Contents, Instance, TreeClass
 from interop._state.origins import is_installed, is_stateless, package
+from interop._state.reading import INERT_TYPES
 from interop._values.trees import Structure, field_names, flatten, unflatten
 
 _stand_ins: weakref.WeakValueDictionary[int, TreeClass] = weakref.WeakValueDictionary()

@@ -11,20 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from interop._state import constants
 from interop._state.cached import Cached
-from interop._state.contents import (
-    INERT_TYPES,
-    Class,
-    Contents,
-    Globals,
-    Kind,
-    Members,
-    Scope,
-    TreeClass,
-    has_attributes,
-    is_engines_own,
-    reader_for,
-    readers,
-)
+from interop._state.contents import Class, Contents, Globals, Members, Scope, TreeClass
 from interop._state.frames import members_of, read_tree
 from interop._state.origins import (
     draws,
@@ -39,6 +26,14 @@ from interop._state.origins import (
     origin_of,
     package,
     reads_files,
+)
+from interop._state.reading import (
+    INERT_TYPES,
+    Kind,
+    has_attributes,
+    is_engines_own,
+    reader_for,
+    readers,
 )
 
 Change: TypeAlias = tuple[int, Any]

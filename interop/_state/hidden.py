@@ -18,18 +18,11 @@ import numpy as np
 
 from interop._state import arrays
 from interop._state.cached import Cached
-from interop._state.contents import (
-    ABSENT,
-    Contents,
-    Editable,
-    Globals,
-    Instance,
-    Kind,
-    has_attributes,
-)
+from interop._state.contents import ABSENT, Contents, Editable, Globals, Instance
 from interop._state.exterior import Compiled, Exterior
 from interop._state.graph import Change, Node
 from interop._state.origins import is_compiled_module, is_stateless, origin_of
+from interop._state.reading import Kind, has_attributes
 from interop._state.usage import Usage
 from interop._state.writes import SETTINGS, changed_keys
 

@@ -16,9 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from interop._base.spec import Array
-from interop._state.contents import Editable, Kind, reader_for
+from interop._state.contents import Editable
 from interop._state.graph import Graph
 from interop._state.origins import names_in
+from interop._state.reading import Kind, reader_for
 from interop._state.snapshot import Snapshot
 from interop._state.templates import Template
 

@@ -15,17 +15,16 @@ from typing import Any
 import numpy as np
 
 from interop._state.constants import declared
-from interop._state.contents import (
+from interop._state.contents import Sealed, globals_of
+from interop._state.names import names_of
+from interop._state.origins import is_outside, is_stateless, names_in
+from interop._state.reading import (
     Kind,
-    Sealed,
     engine_array_types,
-    globals_of,
     has_attributes,
     is_engines_own,
     reader_for,
 )
-from interop._state.names import names_of
-from interop._state.origins import is_outside, is_stateless, names_in
 
 
 def _references(found: dict[int, Any], key: int) -> int:

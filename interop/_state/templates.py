@@ -7,16 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from interop._state.cached import Cached
-from interop._state.contents import (
-    ABSENT,
-    Contents,
-    Dict,
-    Editable,
-    Set,
-    are_identical,
-    readers,
-)
+from interop._state.contents import ABSENT, Contents, Dict, Editable, Set, are_identical
 from interop._state.graph import Graph
+from interop._state.reading import readers
 from interop._state.writes import Write, changed_keys
 
 _KEYED = Dict, Set, Cached

@@ -10,19 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from interop._state.contents import (
-    Class,
-    Editable,
-    Instance,
-    Items,
-    Namespace,
-    Scope,
-    is_engines_own,
-)
+from interop._state.contents import Class, Editable, Instance, Items, Namespace, Scope
 from interop._state.exterior import Exterior
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
 from interop._state.origins import is_stateless
+from interop._state.reading import is_engines_own
 
 _HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
 """The methods that engines call."""
