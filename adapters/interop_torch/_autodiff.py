@@ -17,6 +17,8 @@ from interop_torch._internals import (
     forward_mode_on,
     in_dual_level,
     in_functorch,
+    is_forward_mode_enabled,
+    set_forward_mode,
     without_saved_tensor_hooks,
 )
 from interop_torch._tracking import is_inexact, silent_levels
@@ -88,7 +90,9 @@ def _leaf(x: Tensor) -> Tensor:
     """`x` with no history in reverse mode. It keeps its tangent, which `detach` would drop."""
     if not in_dual_level() and not x.is_inference():
         return x.detach()
+    forward_mode = is_forward_mode_enabled()
     with torch.no_grad():
+        set_forward_mode(forward_mode)  # In a foreign function, that has paused it.
         return x.clone()
 
 

@@ -53,6 +53,7 @@ wrapper_subclass: Callable[..., Any] = Tensor._make_wrapper_subclass
 
 # `Function.forward` and `Function.jvp` run with forward mode off, and no public call tells.
 is_forward_mode_enabled: Callable[[], bool] = torch._C._is_fwd_grad_enabled
+set_forward_mode: Callable[[bool], None] = torch._C._set_fwd_grad_enabled
 
 # What a `TorchFunctionMode` sees of `torch.no_grad`.
 set_grad_mode: Callable[[bool], None] = torch._C._set_grad_enabled

@@ -24,10 +24,12 @@ from interop_torch._internals import (
     fake_tensors,
     in_dual_level,
     in_functorch,
+    is_forward_mode_enabled,
     is_sole_owner,
     is_traced,
     is_unwrapped,
     layers,
+    set_forward_mode,
     set_grad_mode,
     to_numpy,
 )
@@ -49,9 +51,10 @@ class _NotingDraws(DispatchMode):
 
 
 class _AsInPlainAutograd(TorchFunctionMode):
-    """Raises where a transform would give another derivative than `backward` does, so that the
-    function runs row by row, or its forward mode comes from its reverse mode."""
+    """Where a transform would give another derivative than `backward` does, this mends it, or
+    raises so that the function runs row by row."""
 
+    has_paused = False
     WRONG_IF_MAPPED = (
         # A tracked tensor says that it is not, and code that asks would leave out a hook.
         *(getattr(Tensor, name).__get__ for name in ("requires_grad", "grad_fn", "is_leaf")),
@@ -63,14 +66,24 @@ class _AsInPlainAutograd(TorchFunctionMode):
     EXEMPT = ("interop_torch._engine", "interop_torch._tracking")
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is set_grad_mode and not args[0] and in_dual_level():
-            raise NotImplementedError("forward mode ignores torch.no_grad")
+        if func is set_grad_mode:
+            self._follow(args[0])
         is_wrong = func in self.WRONG_IF_MAPPED and not all(
             is_unwrapped(x) for x in args if isinstance(x, Tensor)
         )
         if is_wrong and sys._getframe(1).f_globals.get("__name__") not in self.EXEMPT:
             raise RuntimeError(f"torch.vmap changes the derivative of {func}")
         return func(*args, **(kwargs or {}))
+
+    def _follow(self, grad_mode: bool) -> None:
+        """Forward mode would ignore `torch.no_grad`."""
+        if self.has_paused or is_forward_mode_enabled():
+            set_forward_mode(grad_mode)
+            self.has_paused = not grad_mode
+
+    def __exit__(self, *details: Any) -> None:
+        self._follow(True)
+        super().__exit__(*details)  # type: ignore[no-untyped-call]
 
 
 def _on_copies(fn: Callable[[list[Tensor]], T], xs: list[Tensor]) -> T:

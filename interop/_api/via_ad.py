@@ -10,7 +10,7 @@ from interop._api.running import as_running, engine_for, take
 from interop._base.backend import Like, is_numeric
 from interop._base.errors import RuleError
 from interop._base.spec import Array
-from interop._values.layout import SINGLE, Layout, TreeMismatchError
+from interop._values.layout import COTANGENT, SINGLE, TANGENT, Layout, Reading, TreeMismatchError
 from interop._values.masks import pick, place, present
 from interop._values.tangents import ZeroTangent, describe, is_missing
 from interop._values.trees import flatten, unflatten
@@ -44,7 +44,7 @@ class _Flattened:
 
 
 def _tangent_arrays(
-    caller: str, engine: Engine, layout: Layout, likes: list[Like], tree: Any
+    caller: str, engine: Engine, layout: Layout, likes: list[Like], tree: Any, reading: Reading
 ) -> list[Array]:
     """The arrays of a tangent of `layout`'s tree; None where it is zero."""
     inexact = [engine.kind(like[1]) in "fc" for like in likes]
@@ -52,7 +52,7 @@ def _tangent_arrays(
     if is_array and inexact[0] and engine.like(tree) == likes[0]:
         return [tree]
     try:
-        entries = layout.gather(tree, inexact)
+        entries = layout.gather(tree, inexact, reading)
     except TreeMismatchError as error:
         raise RuleError(
             f"{caller} was given a tangent with {error.detail} (at {error.path or 'its root'}): "
@@ -96,7 +96,9 @@ def rrule_via_ad(fn: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any
     inputs, outputs = [engine.like(x) for x in flat.xs], [engine.like(y) for y in ys]
 
     def pullback(dy: Any) -> Any:
-        cts = _tangent_arrays("the pullback of rrule_via_ad", engine, output, outputs, dy)
+        cts = _tangent_arrays(
+            "the pullback of rrule_via_ad", engine, output, outputs, dy, COTANGENT
+        )
         results = flat_pullback(cts) if any(present(cts)) else [None] * sum(varied)
         return _dense(engine, layout, inputs, place(results, varied))
 
@@ -108,7 +110,7 @@ def frule_via_ad(tangents: Any, fn: Callable[..., Any], *args: Any) -> tuple[Any
     flat = _Flattened("frule_via_ad", fn, args)
     engine = flat.engine
     likes = [engine.like(x) for x in flat.xs]
-    ts = _tangent_arrays("frule_via_ad", engine, flat.layout, likes, tangents)
+    ts = _tangent_arrays("frule_via_ad", engine, flat.layout, likes, tangents, TANGENT)
     flat.varied = present(ts)
     if any(flat.varied):
         ys, dys = engine.jvp(flat, pick(flat.xs, flat.varied), pick(ts, flat.varied))

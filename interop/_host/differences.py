@@ -47,9 +47,6 @@ class _Packed:
         self.dtype = max((np.finfo(x.dtype) for x in self.inputs), key=lambda i: i.eps).dtype
         rounding = max(float(np.finfo(a.dtype).eps) for a in (*self.inputs, *self.outputs))
         self.accuracy = max(call.primitive.accuracy or 0.0, rounding)
-        sizes = (scales_of(x).max(initial=0) for x in xs if NUMPY.is_inexact(x))
-        self.reach = float(max(sizes))
-        """An argument may be a small addition to any other."""
         if order > 1:  # `fn` is a difference itself, and has lost a quarter of its digits.
             self.accuracy **= 3 / 4
 
@@ -73,9 +70,7 @@ class _Packed:
 
     def slope(self, direction: Array) -> Array:
         with np.errstate(all="ignore"):
-            result, settled = slope(
-                self._at, self.x, self.y, direction, self.accuracy, self.dtype, self.reach
-            )
+            result, settled = slope(self._at, self.x, self.y, direction, self.accuracy, self.dtype)
         contract = self.call.primitive.contract
         if not (settled or (contract and contract.nan_on)):
             raise RuleError(

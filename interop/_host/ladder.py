@@ -55,19 +55,12 @@ class _Estimate(NamedTuple):
 
 
 def slope(
-    f: Callable[[Array], Array],
-    x: Array,
-    y: Array,
-    direction: Array,
-    accuracy: float,
-    dtype: Array,
-    reach: float,
+    f: Callable[[Array], Array], x: Array, y: Array, direction: Array, accuracy: float, dtype: Array
 ) -> tuple[Array, bool]:
     """The derivative of `f` along `direction`, and whether it has settled.
 
     Each row of `y = f(x)` depends on that row of `x` alone, and has steps of its own. `f` rounds
-    `x` to `dtype`, has the relative error `accuracy`, and gives NaN outside its domain. Where
-    it does not move at all, steps grow as far as `reach`.
+    `x` to `dtype`, has the relative error `accuracy`, and gives NaN outside its domain.
     """
     ladder = _Ladder(f, x, y, direction, accuracy, dtype)
     best, first = ladder.estimate(0), ladder.rung(0)
@@ -110,7 +103,7 @@ def slope(
         walking &= is_doubtful()
 
     k, noise, is_endless = 1, accuracy ** (2 / 3) * _largest(first.size), np.zeros_like(wanted)
-    while (walking := ladder.go_on(k, is_open(), reach)).any():
+    while (walking := ladder.go_on(k, is_open())).any():
         new = ladder.confirmed(k)
         # Far enough out a function may be smooth again, with another slope.
         best = _choose(walking & _allows(best, new) & (new.bound < best.bound), new, best)
@@ -187,23 +180,22 @@ class _Ladder:
     def nominal(self, k: int) -> Array:
         return self.first * _RATIO**k
 
-    def go_on(self, k: int, is_open: Array, reach: float) -> Array:
+    def go_on(self, k: int, is_open: Array) -> Array:
         """Which of the open outputs may take the step after rung `k`.
 
         An offset near zero has no scale of its own. So steps pass its size while the function has
-        barely moved, if that move grows with them, as noise does not.
+        barely moved, is straight to rounding, and moves further with them, as noise does not.
         """
         is_last = (self.nominal(k) <= self.most) & (self.most < self.nominal(k + 1))
         if (is_open & is_last).any():
-            top = self.rung(k)
-            is_flat = (top.move == 0).all(axis=1, keepdims=True) & (top.step < reach)
-            is_slow = (top.move > 0) & (top.move < self.accuracy**0.25 * top.size)
+            top, last = self.rung(k), self.estimate(k - 1)
+            rounding = self.accuracy * top.size
+            is_near = (top.move > 0) & (top.move < self.accuracy**0.25 * top.size)
+            is_straight = is_near & (last.bound * last.step < _RATIO**2 * rounding)
             grows = top.move > _RATIO * self.rung(k - 2).move
             # A value that lies near the edge of its rounding crosses that long before it grows.
-            grows |= (top.move < _RATIO**2 * self.accuracy * top.size) & (
-                self.rung(k - 6).move == 0
-            )
-            goes_on = (is_open & is_last & (is_flat | is_slow & grows)).any(axis=1, keepdims=True)
+            grows |= (top.move < _RATIO**2 * rounding) & (self.rung(k - 6).move == 0)
+            goes_on = (is_open & is_last & is_straight & grows).any(axis=1, keepdims=True)
             self.most = np.where(goes_on, self.nominal(k + 1), self.most)
         return is_open & (self.nominal(k + 1) <= self.most)
 

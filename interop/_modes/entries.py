@@ -12,7 +12,7 @@ from interop._call.call import Call
 from interop._call.diagnosis import TANGENTS_ARE_A_TUPLE
 from interop._call.outputs import as_array
 from interop._format.precedence import Rule
-from interop._values.layout import TreeMismatchError
+from interop._values.layout import COTANGENT, TANGENT, TreeMismatchError
 from interop._values.tangents import Thunk, ZeroTangent, describe, is_missing, unthunk
 
 
@@ -49,7 +49,7 @@ def per_operand(call: Call, rule: Rule, entries: Any, needs: Sequence[bool]) -> 
         found = [unthunk(entry) if need else None for entry, need in zip(entries, needs)]
     else:
         try:
-            found = layout.gather(entries, needs)
+            found = layout.gather(entries, needs, COTANGENT)
         except TreeMismatchError as error:
             label = call.primitive.signature.label(error.path)
             raise RuleError(
@@ -62,7 +62,7 @@ def per_operand(call: Call, rule: Rule, entries: Any, needs: Sequence[bool]) -> 
 def per_output(call: Call, rule: Rule, tree: Any, wanted: Sequence[bool]) -> list[Any]:
     assert call.output is not None
     try:
-        return call.output.gather(tree, wanted)
+        return call.output.gather(tree, wanted, TANGENT)
     except TreeMismatchError as error:
         raise RuleError(
             f"for output{error.path}, the {rule!r} of {call.name} gave {error.detail}. "

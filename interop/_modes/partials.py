@@ -21,7 +21,7 @@ from interop._modes.entries import as_cotangent, as_tangent, no_derivative, per_
 from interop._modes.pullback import Pullback
 from interop._values.layout import SINGLE
 from interop._values.masks import present
-from interop._values.tangents import ZeroTangent, as_meant, describe, is_missing
+from interop._values.tangents import ZeroTangent, absent_from, as_meant, describe, is_missing
 from interop._values.trees import Structure, children_like, leaf_count
 
 
@@ -110,7 +110,7 @@ def _rows(call: Call, rule: Rule, structure: Structure, table: Any) -> list[Any]
     table = as_meant(table)
     if table is ZeroTangent:
         return [table] * leaf_count(structure)
-    rows = children_like(node, len(children), table, ZeroTangent)
+    rows = children_like(node, len(children), table, absent_from(table))
     if rows is None:
         raise RuleError(
             f"the {rule!r} of {call.name} gave {describe(table)}: "

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from interop._base.discovery import owner_name
 from interop._base.spec import Array
-from interop._values.tangents import ZeroTangent, as_meant, describe, is_missing, unthunk
+from interop._values.tangents import (
+    ZeroTangent,
+    absent_from,
+    as_meant,
+    describe,
+    is_missing,
+    unthunk,
+)
 from interop._values.trees import (
     Structure,
     child_labels,
@@ -28,6 +35,16 @@ class TreeMismatchError(Exception):
     def __init__(self, leaf: int, path: str, found: Any, expected: str) -> None:
         self.leaf, self.path = leaf, path
         self.detail = f"{describe(found)} where {expected} belongs"
+
+
+class Reading(NamedTuple):
+    """How to take each level of a tree, and what stands for a child that it lacks."""
+
+    level: Callable[[Any], Any]
+    absent: Callable[[Any], Any] = lambda tree: ZeroTangent
+
+
+VALUE, COTANGENT, TANGENT = Reading(unthunk), Reading(as_meant), Reading(as_meant, absent_from)
 
 
 class Layout:
@@ -70,12 +87,10 @@ class Layout:
 
     def arrays_of(self, tree: Any) -> list[Any]:
         """What another value of this tree holds in each array's place."""
-        return self.gather(tree, [True] * len(self.places), unthunk)
+        return self.gather(tree, [True] * len(self.places), VALUE)
 
-    def gather(
-        self, tree: Any, wanted: Sequence[bool], read: Callable[[Any], Any] = as_meant
-    ) -> list[Any]:
-        """What a tangent holds in each wanted array's place, with thunks forced on the way there.
+    def gather(self, tree: Any, wanted: Sequence[bool], reading: Reading) -> list[Any]:
+        """What `tree` holds in each wanted array's place, with thunks forced on the way there.
 
         `ZeroTangent` or a missing derivative may stand for a whole subtree.
         """
@@ -83,7 +98,7 @@ class Layout:
         for place, want in zip(self.places, wanted):
             wanted_leaves[place] = want
         found = [None] * len(self.leaves)
-        _gather(self.structure, tree, wanted_leaves, found, 0, read)
+        _gather(self.structure, tree, wanted_leaves, found, 0, reading)
         return [found[place] for place in self.places]
 
     def paths(self) -> list[str]:
@@ -113,12 +128,12 @@ def _gather(
     wanted: list[bool],
     found: list[Any],
     start: int,
-    read: Callable[[Any], Any],
+    reading: Reading,
 ) -> None:
     stop = start + leaf_count(structure)
     if True not in wanted[start:stop]:
         return
-    tree = read(tree)
+    tree = reading.level(tree)
     if tree is ZeroTangent or is_missing(tree):
         found[start:stop] = [tree] * (stop - start)
     elif structure is None:
@@ -128,7 +143,7 @@ def _gather(
         found[start] = tree if parts is None else ZeroTangent
     else:
         node, children, _ = structure
-        given = children_like(node, len(children), tree, ZeroTangent)
+        given = children_like(node, len(children), tree, reading.absent(tree))
         if given is None:
             entries = ", ".join(child_labels(node, len(children)))
             raise TreeMismatchError(
@@ -139,7 +154,7 @@ def _gather(
                 found[start] = value
             else:
                 try:
-                    _gather(child, value, wanted, found, start, read)
+                    _gather(child, value, wanted, found, start, reading)
                 except TreeMismatchError as error:
                     error.path = child_labels(node, len(children))[index] + error.path
                     raise

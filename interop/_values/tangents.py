@@ -81,8 +81,8 @@ def is_missing(tangent: Any) -> bool:
 
 
 _DERIVED = not_implemented(
-    "__post_init__ has set this field of the tangent as if that were a value, so give the tangent "
-    "as a dict by field"
+    "__post_init__ has set this attribute of a tangent as if that were a value, so give the "
+    "tangent as a dict by field"
 )
 
 
@@ -99,6 +99,12 @@ def as_meant(tangent: Any) -> Any:
     fields = field_names(kind)
     given = [_DERIVED if name in derived else child for name, child in zip(fields, children)]
     return join((family, kind, fields), given)
+
+
+def absent_from(tangent: Any) -> Any:
+    """What a tangent in forward mode is where it is silent. Unlike a cotangent, it has no total
+    that would leave a derived attribute at zero."""
+    return _DERIVED if hasattr(tangent, "__dataclass_fields__") else ZeroTangent
 
 
 def accumulate(a: Any, b: Any) -> Any:

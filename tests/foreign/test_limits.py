@@ -117,6 +117,14 @@ def test_what_a_function_holds_constant_is_so_in_every_mode(source, engine, form
             assert_close(jacobian(grad(engine, f))(x), np.diag(6 * X / X.sum()))
 
 
+@each_direction(["torch"])
+def test_no_grad_in_forward_mode_costs_no_second_run(source, engine):
+    runs = []
+    f = crossed(source, lambda torch, x: runs.append(1) or scaled_under_no_grad(torch, x))
+    derivative(engine, f)(engine.array(X))
+    assert len(runs) == 1
+
+
 @each_direction(["torch"], ["jax"])
 def test_the_jacobian_of_distances(source, engine):
     points = source.array(ROWS[1:])

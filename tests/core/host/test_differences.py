@@ -347,7 +347,7 @@ def test_a_quantizer_is_flat(engine):
 @each_mode
 @pytest.mark.parametrize(
     ("base", "offset"),
-    [(2e30, 0.0), (2e30, 1e15), (3e13, 1.0), (np.float32(101325), np.float32(0))],
+    [(2e12, 0.0), (2e30, 1e18), (3e13, 1.0), (np.float32(101325), np.float32(0))],
 )
 def test_an_offset_far_below_what_it_is_added_to(engine, mode, base, offset):
     f = black_box(lambda a, b: np.log(a + b))
@@ -362,17 +362,24 @@ def test_a_period_in_the_mass_of_a_planet_wherever_rounding_falls(engine):
 
     f = black_box(period)
     for star in np.linspace(1e30, 2e30, 11):
-        found = grad(engine, lambda planet, star=star: f(star, planet))(np.array(0.0))
+        found = grad(engine, lambda planet, star=star: f(star, planet))(np.array(2e16))
         assert_close(found, -period(star, 0) / star / 2, rtol=1e-6)
 
 
 @each(["autograd"])
-def test_noise_does_not_lead_the_steps_far_away(engine):
+def test_longer_steps_do_not_take_the_trend_for_the_slope(engine):
+    f, x = black_box(lambda x: 1e4 + x + np.sin(x), accuracy=1e-6), np.linspace(0.1, 2.5, 25)
+    assert_close(np.array([grad(engine, f)(np.array(at)) for at in x]), 1 + np.cos(x), rtol=1e-3)
+
+
+@each(["autograd"])
+@pytest.mark.parametrize("modes", [0, 49])
+def test_neither_noise_nor_a_constant_leads_the_steps_far_away(engine, modes):
     times = []
 
     def energy(t, mass):
         times.append(t)
-        return mass * sum(np.sin(k * t) ** 2 + np.cos(k * t) ** 2 - 0.9 for k in range(1, 50))
+        return mass * sum((np.sin(k * t) ** 2 + np.cos(k * t) ** 2 - 0.9 for k in range(modes)), 1)
 
     found = grad(engine, lambda t: black_box(energy)(t, 2e30))(np.array(3.0))
     assert abs(found) < 1e-13 * 2e30

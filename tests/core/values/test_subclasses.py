@@ -126,3 +126,14 @@ def test_another_namedtuple_with_the_same_fields_is_read_by_name(engine):
     f = interop.primitive(lambda p: 2 * p.a + 5 * p.b)
     f.rrule(lambda p: (f(p), lambda dy: (swapped(a=2 * dy, b=5 * dy),)))
     assert_close(engine.grad(lambda a: f(pair(a, 1.0)))(engine.array(np.array(2.0))), 2.0)
+
+
+@each()
+@pytest.mark.parametrize("kind", [Spring, Declared])
+def test_an_frule_has_to_give_the_tangent_of_what_post_init_sets(engine, kind):
+    f, k = interop.primitive(lambda k: kind(k)), engine.array(np.array(2.0))
+    f.frule(lambda t, k: (kind(k), kind(t[0])))
+    with pytest.raises(interop.NoDerivativeError, match="dict by field"):
+        engine.jvp(lambda k: f(k).square, k, k)
+    f.frule(lambda t, k: (kind(k), {"k": t[0], "square": 2 * k * t[0]}))
+    assert_close(engine.jvp(lambda k: f(k).square, k, k)[1], 8.0)
