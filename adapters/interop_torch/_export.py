@@ -21,6 +21,7 @@ from interop.adapter.staging import (
     Layout,
     Usage,
     if_repeated,
+    lift_captured,
 )
 from interop_torch import _apply
 from interop_torch._internals import (
@@ -28,6 +29,7 @@ from interop_torch._internals import (
     in_compiler,
     in_dual_level,
     in_functorch,
+    is_graph_value,
     is_jit_tracing,
     is_recorded,
 )
@@ -72,14 +74,22 @@ def apply(call: Call, xs: list[Tensor]) -> list[Tensor]:
         return _apply.value_first(call, xs)
     args, kwargs = call.plan.arguments([_TENSOR] * len(xs))
     primitive, arguments = call.primitive, (with_parameters(call.primitive, tuple(args)), kwargs)
-    key = _portable_key(primitive, arguments)
+    # A buffer, or a value that a function has captured, is in the graph and not in any snapshot.
+    lifted, captured = lift_captured(call.reached(), is_graph_value)
+    if captured and call.carries_state():
+        raise UnsupportedError(
+            f"{call.name} steps its own state, and reads a buffer or another traced tensor that is "
+            "not among its arguments: pass that tensor as an argument"
+        )
+    key = None if captured else _portable_key(primitive, arguments)
     if key is None or reads_settings(primitive):
         state = CompiledSnapshot(call.reached(), [primitive.__module__])
-        local = key_for((primitive, arguments, state), f"{call.name}:{primitive.__name__}")
+        recorded = primitive, arguments, state, lifted if captured else None
+        local = key_for(recorded, f"{call.name}:{primitive.__name__}")
         key = local if key is None else f"{key}{_COMMENT}{local}"
     _pending[key] = call  # The caller needs to know the tree of the outputs.
     try:
-        return list(torch.ops.interop.call(key, xs))
+        return list(torch.ops.interop.call(key, xs + captured))
     finally:
         _pending.pop(key, None)
 
@@ -111,19 +121,26 @@ def _read(key: str) -> tuple[Any, ...]:
     primitive = getattr(sys.modules.get(module), name, None)
     if not isinstance(primitive, Primitive):
         raise RuleError(f"this graph calls the primitive {module}.{name}: import {module} first")
-    return primitive, arguments
+    return primitive, arguments, None, None
 
 
 def _call_for(key: str, xs: list[Tensor]) -> Call:
     if key in _pending:
         return _pending[key]
     # A call that stays in this process sees its objects as they were when it was recorded.
-    primitive, arguments, *state = _read(key)
+    primitive, arguments, state, lifted = _read(key)
     leaves, structure = flatten(arguments)
     places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, str) and leaf == _TENSOR]
     args, kwargs = Layout(structure, leaves, places).build(xs)
     call, _ = load_engine("torch").bind(primitive, with_parameters(primitive, args), kwargs)
-    return call.watching(*state) if state else call
+    if lifted is not None:  # As views, which the snapshot does not know and so does not put back.
+        call = call.on(lifted.restore([x.view_as(x) for x in xs[len(places) :]]))
+    return call if state is None else call.watching(state)
+
+
+def _operands(call: Call, xs: list[Tensor]) -> list[Tensor]:
+    """The operator's other inputs are those that the call has captured."""
+    return xs[: call.plan.operands]
 
 
 def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]:
@@ -131,7 +148,8 @@ def _as_recorded(call: Call, fn: Callable[[Call], list[Tensor]]) -> list[Tensor]
 
 
 def _value(key: str, xs: list[Tensor]) -> list[Tensor]:
-    ys = _as_recorded(_call_for(key, xs), lambda call: call.value([x.detach() for x in xs]))
+    xs = [x.detach() for x in xs]
+    ys = _as_recorded(_call_for(key, xs), lambda call: call.value(_operands(call, xs)))
     return [y.clone(memory_format=torch.contiguous_format) for y in ys]
 
 
@@ -149,7 +167,7 @@ def _in_the_functions_order(
     if kind not in _layouts:
         plain = _call_for(key, xs)
         plain = plain.on_scratch() if plain.snapshot else plain  # So as not to take a step.
-        plain.value([x.detach() for x in xs])
+        plain.value([x.detach() for x in _operands(call, xs)])
         _layouts[kind] = plain.output
     return _layouts[kind].arrays_of(call.output.build(ys))  # type: ignore[no-any-return]
 
@@ -157,7 +175,7 @@ def _in_the_functions_order(
 def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
     if not outlives_python(xs):
         call = _call_for(key, xs)
-        ys = _as_recorded(call, lambda recorded: _apply.apply(recorded, xs))
+        ys = _as_recorded(call, lambda recorded: _apply.apply(recorded, _operands(call, xs)))
         return _in_the_functions_order(key, call, xs, ys)
     if in_functorch():
         raise UnsupportedError(
@@ -165,7 +183,8 @@ def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
             "torch.func, and keep its rule. Transform the exported module, or use torch.compile."
         )
     if is_for_onnx():  # Of a program that was exported before.
-        return _apply.value_first(_call_for(key, xs), xs)
+        call = _call_for(key, xs)
+        return _apply.value_first(call, _operands(call, xs))
     with below_autograd():  # Decomposing the graph must not lose the rule either.
         return list(torch.ops.interop.call(key, xs))
 

@@ -244,6 +244,21 @@ def is_recorded() -> bool:
     return is_jit_tracing()
 
 
+def is_graph_value(x: Any) -> bool:
+    """Whether this is a tensor that will have other values when the recorded graph runs."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+    if not isinstance(x, Tensor):
+        return False
+    if is_jit_tracing():
+        if x.requires_grad and x.is_leaf:  # To ask about one that it has not seen is an error.
+            return False
+        return bool(torch._C._get_value_trace(x).node().kind() != "prim::Constant")  # type: ignore[attr-defined]
+    mode = get_proxy_mode()
+    slot = mode and get_proxy_slot(x, mode.tracer, None)
+    return has_no_values(x) or bool(slot and slot.proxy.node.op != "get_attr")
+
+
 def give_to_graph(owned: Any) -> bool:
     """Have the node that `make_fx` has just recorded keep `owned` alive. False if there is none."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode

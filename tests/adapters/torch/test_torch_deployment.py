@@ -307,3 +307,90 @@ def test_a_symbolic_trace_trains_beside_running_statistics():
             yield loss
 
     assert_close(list(losses(torch.fx.symbolic_trace(Normed()))), list(losses(Normed())))
+
+
+@interop.primitive
+def linear_map(f, x):
+    return f(x)
+
+
+linear_map.rrule(lambda f, x: (linear_map(f, x), lambda dy: (None, f(dy))))
+
+
+class Gain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.tensor(2.0))
+        self.register_buffer("scale", torch.tensor(3.0))
+
+    @interop.primitive
+    def forward(self, x):
+        return self.weight * self.scale * x
+
+    @forward.rrule
+    def _(self, x):
+        return self.forward(x), lambda dy: ({"weight": dy * self.scale * x}, self.forward(dy))
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, fn):
+        super().__init__()
+        self.fn = fn
+
+    def forward(self, *xs):
+        return self.fn(*xs)
+
+
+RECORDERS = {
+    "export": lambda f, *xs: torch.export.export(f, xs).run_decompositions().module(),
+    "jit.trace": lambda f, *xs: torch.jit.trace(f, xs, check_trace=False),
+    "make_fx": lambda f, *xs: torch.fx.experimental.proxy_tensor.make_fx(f)(*xs),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recorder", ["export", "jit.trace"])
+def test_a_recorded_method_reads_its_buffer(recorder):
+    x = torch.tensor(X, requires_grad=True)
+    recorded = RECORDERS[recorder](Gain(), x.detach())
+    recorded.load_state_dict({"weight": torch.tensor(2.0), "scale": torch.tensor(10.0)})
+    y = recorded(x)
+    assert_close((y, torch.autograd.grad(y.sum(), x)[0]), (20 * X, np.full(3, 20.0)))
+
+
+def by_a_static(x, k):
+    square = k * k
+    return linear_map(lambda v: square * v, x)
+
+
+def by_its_own_code(x, k):
+    f = interop.primitive(lambda v: k * k * v)
+    f.partials(lambda y, v: k * k)
+    return f(x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("record", RECORDERS.values(), ids=RECORDERS)
+@pytest.mark.parametrize("fn", [by_a_static, by_its_own_code])
+def test_a_recorded_call_follows_a_tensor_that_it_has_captured(record, fn):
+    recorded = record(Calling(fn), torch.tensor(X), torch.tensor(2 * X))
+    x, k = torch.tensor(X, requires_grad=True), torch.tensor(X + 1)
+    y = recorded(x, k)
+    assert_close((y, torch.autograd.grad(y.sum(), x)[0]), ((X + 1) ** 2 * X, (X + 1) ** 2))
+    with pytest.raises((interop.RuleError, RuntimeError), match="tracking"):
+        recorded(x, k.requires_grad_()).sum().backward()
+
+
+@pytest.mark.slow
+def test_but_not_if_it_steps_its_own_state():
+    def stepping(x, k):
+        def f(v):
+            nonlocal turn
+            turn += 1
+            return turn * k * v
+
+        turn = 0
+        return linear_map(f, x)
+
+    with pytest.raises(interop.UnsupportedError, match="steps its own state"):
+        RECORDERS["export"](Calling(stepping), torch.tensor(X), torch.tensor(2 * X))
