@@ -104,6 +104,65 @@ def test_diffusion_from_a_point_takes_few_steps(dtype):
     np.testing.assert_allclose(found[near], scipy.special.ive(sites[near], 20), rtol=RTOL[dtype])
 
 
+@pytest.mark.slow
+@each_dtype
+@pytest.mark.parametrize("beside", [1, 1e25])
+@pytest.mark.parametrize(
+    ("f", "y0", "ts", "expected"),
+    [
+        (lambda y, t: 8 * y / t, 1e-32, [1e-4, 1], 1),
+        (lambda y, t: 20 * np.exp(-t) * y, 1e-20, [0, 1000], 1e-20 * np.exp(20)),
+        (lambda y, t: t**5 + 12 * y / (t + 1e-3), 0, [0, 1], 1.001**12 * 1e18 / 2772),
+    ],
+    ids=["a power", "Gompertz", "fed at first"],
+)
+def test_a_small_element_that_multiplies_itself(dtype, beside, f, y0, ts, expected):
+    y = odeint(lambda y, t, _: np.stack([0 * y[0], f(y[1], t)]), dtype([beside, y0]), ts, None)
+    np.testing.assert_allclose(y[-1, 1], expected, rtol=RTOL[dtype])
+
+
+@pytest.mark.slow
+@each()
+@each_mode
+def test_partial_waves(engine, mode):
+    """The radial Schrodinger equation, whose solutions are `r j(k r) / k^l`."""
+    orders, rs, j = np.array([0, 10]), np.array([0.1, 20]), scipy.special.spherical_jn
+    u, du = (np.float32(x) for x in ([j(orders, r) * r for r in rs], j(orders, rs[0], True)))
+    y0, barrier = engine.array(((u[0], u[0] / 0.1 + 0.1 * du), np.float32(orders * (orders + 1))))
+
+    def density(k):
+        def f(y, r, k):
+            return y[1], (barrier / r**2 - k * k) * y[0]
+
+        return odeint(f, y0, rs.tolist(), k)[0][-1, 1] ** 2 / 2
+
+    k, slope = engine.array(np.float32(1)), 400 * j(10, 20, True) - 10 * u[1, 1]
+    np.testing.assert_allclose(engine.staged(mode(engine, density))(k), u[1, 1] * slope, rtol=1e-3)
+
+
+@pytest.mark.slow
+@each()
+def test_an_adjoint_that_multiplies_itself(engine):
+    def end(y0):
+        rates = engine.array(np.float32([0, 20]))
+        return odeint(lambda y, t, k: k * engine.np.exp(t) * y, y0, [-1000.0, 0.0], rates)[-1]
+
+    def pulled(seeds):
+        return engine.vjp(end, 0 * seeds)[1](seeds)
+
+    found = engine.staged(pulled)(engine.array(np.float32([1e20, 1])))
+    np.testing.assert_allclose(found, [1e20, np.exp(20)], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_far_end_of_a_chain_need_not_outgrow_its_errors():
+    def field(y, t, _):
+        return np.exp(-t) * (np.roll(y, 1) + np.roll(y, -1) - 2 * y)
+
+    found = odeint(field, np.eye(200)[0], [0, 30], None, max_steps=1000)[-1]
+    np.testing.assert_allclose(found[:9], scipy.special.ive(range(9), 2), rtol=RTOL[np.float64])
+
+
 def test_a_flat_start_at_a_later_time():
     found = odeint(lambda y, t, _: 7 * (t - 1) ** 6, 0.0, [1, 2], None, rtol=1e-5)[-1]
     assert found == pytest.approx(1, rel=1e-4)

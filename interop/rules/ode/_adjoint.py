@@ -25,6 +25,7 @@ from ._stepping import (
     is_alive,
     restarted,
     step,
+    until_flawless,
 )
 from ._tolerance import Control, Slope
 
@@ -54,7 +55,7 @@ def integrate_adjoint(
     def jump(cotangent: Array) -> Array:
         return xp.concat([xp.astype(cotangent, zero.dtype), zero[size:]])
 
-    def turn(s: _Retreat) -> _Retreat:
+    def turn(s: _Retreat, control: Control) -> _Retreat:
         start, end = row(trail.times, xp.maximum(s.steps - 1, 0)), row(trail.times, s.steps)
         y, following, coefficients, slots = _replay(f, trail, s.slots, s.steps, dys[0])
         repeated = repeats(s.y, following, drift)
@@ -85,7 +86,7 @@ def integrate_adjoint(
     slots = trail.slots + 0  # A copy: replaying writes to it, and the pullback may be called again.
     last = row(slots, slot_of(steps, trail))
     state = _Retreat(walk, steps, dys.shape[0] - 1, slots, last, xp.ones_like(sound), zero)
-    state = interop.while_loop(goes_on, turn, state)
+    state = until_flawless(goes_on, turn, state, control)
 
     both = require_repeated(state.repeated, state.walk.y + jump(dys[0]), FIELD)
     finished = is_alive(state.walk, limit)

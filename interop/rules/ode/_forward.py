@@ -17,8 +17,8 @@ from interop import Array
 from .._solving import eager_count, require, require_repeated, row, with_row
 from ._calling import FIELD, is_same_slope
 from ._clock import blurred, require_sharp
-from ._stepping import Path, Walk, attempt, begin, is_alive
-from ._tolerance import Control, Scales, Slope, magnitudes, require_little_drift
+from ._stepping import Path, Walk, attempt, begin, is_alive, until_flawless
+from ._tolerance import Control, Scales, Slope, is_flawed, magnitudes, require_little_drift
 
 _RADICES = 256, 32, 8
 _ROOM = 2**15
@@ -110,7 +110,7 @@ def integrate(
     def is_repeated(walk: Walk) -> Array:
         return is_same_slope(f(walk.y, walk.t), f(walk.y, walk.t), control)
 
-    def turn(s: _Progress) -> _Progress:
+    def turn(s: _Progress, control: Control) -> _Progress:
         end, attempts = row(ts, s.output), eager_count(s.walk.attempts)
         walk, taken, path = attempt(f, s.walk, end, control)
         steps, (ys, trail, found) = xp.where(taken, s.steps + 1, s.steps), s.solution
@@ -146,7 +146,7 @@ def integrate(
     sound = xp.all(xp.isfinite(ts)) & xp.all(xp.isfinite((y0 + walk.slope)[: control.essential]))
     start = Solution(copies(y0, count), trail, None if search is None else search.found)
     state = _Progress(walk, 1, 0, start, xp.zeros_like(y0), xp.asarray(True, device=device(y0)))
-    state = interop.while_loop(goes_on, turn, state)
+    state = until_flawless(goes_on, turn, state, control)
 
     (ys, trail, found), scales = state.solution, state.walk.scales
     ys = require_repeated(state.repeated & is_repeated(state.walk), ys, FIELD)
@@ -164,5 +164,5 @@ def require_followed(
         "finite. If the span is long, raise max_steps, rtol or atol. If the system is stiff, use "
         "an implicit solver such as diffrax's, through interop.foreign: see docs/examples/stiff.py."
     )
-    x = require_little_drift(scales, require(finished, x, message))
+    x = require_little_drift(scales, require(finished & ~is_flawed(scales), x, message))
     return require_sharp(blur, scales, control, x)

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 from scipy.integrate import RK45
 
@@ -21,8 +21,10 @@ from ._tolerance import (
     error_ratios,
     finite,
     first_scales,
+    is_flawed,
     is_gentle,
     with_drift,
+    with_flaws,
 )
 
 # As Python's floats, which leave the precision of an array as it is.
@@ -55,15 +57,42 @@ def begin(f: Slope, y: Array, t: Array, control: Control) -> Walk:
 
 def restarted(walk: Walk, y: Array, slope: Array) -> Walk:
     """`walk`, after a jump of its state to `y`."""
-    xp, peak, drift = interop.namespace(y), walk.scales.peak, walk.scales.drift
-    diluted = drift * xp.clip(finite(xp.abs(walk.y / y)), max=1)
-    drift = xp.where(xp.isinf(drift), drift, diluted)
-    scales = walk.scales._replace(peak=xp.maximum(peak, first_scales(y).peak), drift=drift)
+    xp, scales = interop.namespace(y), walk.scales
+    kept = xp.clip(finite(xp.abs(walk.y / y)), max=1)
+    drift, flaw = (xp.where(xp.isinf(x), x, kept * x) for x in (scales.drift, scales.flaw))
+    peak = xp.maximum(scales.peak, first_scales(y).peak)
+    scales = scales._replace(peak=peak, drift=drift, flaw=flaw)
     return walk._replace(y=y, slope=slope, scales=scales)
 
 
 def is_alive(walk: Walk, limit: int) -> Array:
-    return (walk.size > 0) & (walk.attempts < limit)
+    return (walk.size > 0) & (walk.attempts < limit) & ~is_flawed(walk.scales)
+
+
+class _Walking(Protocol):
+    @property
+    def walk(self) -> Walk: ...
+
+
+_State = TypeVar("_State", bound=_Walking)
+
+
+def until_flawless(
+    goes_on: Callable[[_State], Array],
+    turn: Callable[[_State, Control], _State],
+    start: _State,
+    control: Control,
+) -> _State:
+    """A loop from `start`, begun again with no allowance for rising if its walk ends in a flaw."""
+
+    def run(state: tuple[Array, _State]) -> tuple[Array, _State]:
+        current = control._replace(follows_rise=state[0] > 0)
+        return state[0] + 1, interop.while_loop(goes_on, lambda s: turn(s, current), start)
+
+    def is_due(state: tuple[Array, _State]) -> Array:
+        return (state[0] == 0) | ((state[0] == 1) & is_flawed(state[1].walk.scales))
+
+    return interop.while_loop(is_due, run, (0, start))[1]
 
 
 def _combination(weights: Sequence[float], slopes: Sequence[Array]) -> Array:
@@ -155,6 +184,8 @@ def attempt(f: Slope, walk: Walk, end: Array, control: Control) -> tuple[Walk, A
         return stayed, taken, path
     if control.atol is None and not control.follows_decay:
         scales = with_drift(f, trial, slopes[-1], scales, control)
+    if control.atol is None:
+        scales = with_flaws(f, trial, slopes[-1], scales, control)
     scales = after_step(scales, y, slopes[-1], h, control)
     moved = Walk(t, y, slopes[-1], following, scales, stayed.attempts, tested)
     return moved if is_taken else _chosen(taken, moved, stayed), taken, path

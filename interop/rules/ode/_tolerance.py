@@ -5,11 +5,12 @@ to that at any reasonable cost:
 
 - one that has decayed to rounding on the scale of its own peak;
 - one whose slope is rounding noise, which no step resolves;
-- one that rises from zero as a high power of time, as the far end of a chain does. Its early errors
-  are soon outgrown.
+- one that rises from zero as a high power of time, as the far end of a chain does.
 
 While their errors are also below rounding on the scale of the whole state, these may ask for fine
 steps, and no more. A decayed element must then not grow again from the little that is left of it.
+A rising one must outgrow its early errors. It does if others feed it, but not if it multiplies
+itself, and then the integration is repeated with every rise held to `rtol`.
 """
 
 import math
@@ -52,6 +53,8 @@ class Control(NamedTuple):
     """Whether an element is held to `rtol` however far it has decayed."""
     states: int = 0
     """How many leading elements are the solution's, along which derivatives are integrated."""
+    follows_rise: Array | bool = False
+    """Whether an element is held to `rtol` however steeply it rises."""
 
     @property
     def fine_step(self) -> Array:
@@ -72,6 +75,8 @@ class Scales(NamedTuple):
     rate: Array
     """Its slope over its value."""
     is_rising: Array
+    flaw: Array
+    """Its relative error from steps that were excused as it rose. Infinite once that matters."""
     noise: Array
     """The rounding error of its slope, where that had to be measured."""
     drift: Array
@@ -111,7 +116,7 @@ def tie_breaker(like: Array, seed: Array | int) -> Array:
 def first_scales(y: Array) -> Scales:
     xp = interop.namespace(y)
     zeros = xp.zeros_like(y)
-    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), *[zeros] * 4)
+    return Scales(xp.abs(finite(y)), zeros, zeros, xp.astype(zeros, xp.bool), *[zeros] * 5)
 
 
 def after_step(scales: Scales, y: Array, slope: Array, h: Array, control: Control) -> Scales:
@@ -165,6 +170,40 @@ def with_drift(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Co
     return scales._replace(drift=drift, regrowth=regrowth)
 
 
+def with_flaws(f: Slope, trial: Trial, slope: Array, scales: Scales, control: Control) -> Scales:
+    """`scales` after a step that ends with `slope`.
+
+    What an element gains in a step has the relative error of its slope, which shows when `f` is
+    given a state that is off by its flaws. One that only multiplies inherits all of its own.
+    """
+    xp, dtype = interop.namespace(slope), slope.dtype
+    before, after = xp.abs(trial.before), xp.abs(trial.after)
+    made, gain = finite(trial.error / after), xp.clip(finite(1 - before / after), min=0.0)
+    is_excused = (after > scales.peak) & (made > control.rtol)
+    flaw = xp.clip(scales.flaw + xp.where(is_excused, made, 0), max=1.0)
+
+    def judged(y: Array) -> Array:
+        shed = flaw - (f(y + flaw * y, trial.t + trial.h) / slope - 1)
+        left = xp.clip(flaw - gain * xp.clip(finite(shed), min=0.0), min=0.0)
+        fine_step, span = xp.astype(control.fine_step, dtype), xp.astype(control.span, dtype)
+        rounding = span * scales.noise + xp.finfo(dtype).smallest_normal / control.eps
+        lasts = left > _MOST_DRIFT * (control.rtol + made) + rounding / after
+        shows = left * after > _MOST_DRIFT * control.eps * largest(scales.peak)
+        # The far end of a chain may keep a flaw that does not show. One that multiplies may keep
+        # only what fine steps leave in so steep a rise.
+        is_coarse = left > (fine_step * xp.abs(slope) / after) ** 5
+        multiplies = (gain > 0) & (xp.abs(shed) < control.eps**0.5 * flaw)
+        return xp.where(lasts & (shows | (is_coarse & multiplies)), xp.inf, left)
+
+    is_settled = (gain == 0) | (flaw <= control.rtol)
+    return scales._replace(flaw=interop.with_fallback(flaw, is_settled, judged, trial.after))
+
+
+def is_flawed(scales: Scales) -> Array:
+    xp = interop.namespace(scales.flaw)
+    return xp.any(xp.isinf(scales.flaw))
+
+
 def require_little_drift(scales: Scales, x: Array) -> Array:
     message = (
         "odeint: an element of the state, or of its derivative, decays below the rounding of its "
@@ -193,7 +232,8 @@ def error_ratios(f: Slope, trial: Trial, scales: Scales, control: Control) -> tu
     rounding = control.eps * largest(scales.peak)
     is_unborn = (scales.peak == 0) & (coarseness <= control.eps * _FINE_STEPS)
     decayed = (not control.follows_decay) * control.eps * part * scales.peak + tiny / control.eps
-    own = xp.where(is_unborn | scales.is_rising, rounding, decayed)
+    is_followed = (size > scales.peak) & ~is_unborn & control.follows_rise
+    own = xp.where(is_followed, 0, xp.where(is_unborn | scales.is_rising, rounding, decayed))
 
     def judged(noise: Array) -> Array:
         return ratios(xp.minimum(own + h * noise, rounding))
