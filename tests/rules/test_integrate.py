@@ -217,6 +217,50 @@ def test_nor_past_a_distant_cut_off():
         quad(lambda t, _: t**-1.1 * exp(-t / 1e20), np.float32(1), np.float32(INF))
 
 
+def maxwellian(t, scale):
+    """Its integral over each half of the line is 1/2."""
+    x = t / scale
+    return x * x * interop.namespace(x).exp(-x * x / 2) / scale / (2 * PI) ** 0.5
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [(np.float32, 1e-6), (np.float32, 1e6), (np.float32, 1e15), (np.float64, 1e30)],
+)
+@pytest.mark.parametrize(
+    "other",
+    [lambda t: maxwellian(t, 1), lambda t: (1 + t) ** -3, lambda t: exp(-t) / (4 * PI * t) ** 0.5],
+    ids=["another", "a power", "singular"],
+)
+def test_a_part_on_a_distant_scale(dtype, scale, other):
+    y = quad(lambda t, _: other(t) + maxwellian(t, scale), dtype(0), dtype(INF))
+    np.testing.assert_allclose(y, 1, rtol=np.finfo(dtype).eps ** 0.7)
+
+
+@each_engine
+def test_both_halves_of_a_broad_integrand(engine):
+    def area(scale):
+        return quad(lambda t, s: s * maxwellian(t, s), np.float32(-INF), np.float32(INF), scale)
+
+    def value_and_slope(scale):
+        y, pull = engine.vjp(area, scale)
+        return y, pull(engines.ones_like(engine, y))
+
+    assert_close(engine.staged(value_and_slope)(engine.array(np.float32(1e6))), (1e6, 1.0), 1e-5)
+
+
+def test_a_part_that_still_rises_at_the_last_panel():
+    with pytest.raises(ConvergenceError):
+        quad(lambda t, _: exp(-t) + maxwellian(t, 1e20), np.float32(0), np.float32(INF))
+
+
+@each_engine
+@pytest.mark.parametrize(("dtype", "power"), [(np.float32, 2), (np.float32, 2.5), (np.float64, 4)])
+def test_a_logarithmic_tail_cannot_be_extrapolated(engine, dtype, power):
+    with pytest.raises(ConvergenceError):
+        quad(lambda t, p: p / (t * engine.xp.log(t) ** power), math.e, INF, engine.array(dtype(1)))
+
+
 def test_a_function_that_raises_on_a_limit():
     assert_close(quad(lambda t, _: math.log(t), 0, 1), -1.0)
 

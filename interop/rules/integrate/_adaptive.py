@@ -85,6 +85,7 @@ def integrate(
         error=zero,
         tail=zero,
         doubt=zero,
+        has_faded=xp.zeros_like(smooth),
         continuous=xp.ones_like(smooth),
     )
     end = repeat_while(
@@ -178,6 +179,8 @@ class _March(NamedTuple):
     tail: Array
     """The integral beyond the last panel, to within the `doubt`."""
     doubt: Array
+    has_faded: Array
+    """Whether nothing more is expected on this side. One panel then looks over all the rest."""
     continuous: Array
 
 
@@ -193,6 +196,8 @@ class _Panel(NamedTuple):
     is_last: Array
     levels_off: Array
     """Where the integrand, beyond the last panel, stops following its power of the distance."""
+    lingers: Array
+    """Where it falls more slowly out there than that power does."""
 
 
 def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float) -> _Panel:
@@ -224,6 +229,8 @@ def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float
     witness = xp.where(finite, limit - xp.sign(outward) * gap, outward * eps**-4.5)
     witness = xp.where(is_last, witness, t[-1])
     samples = _sampled(fn, xp.concat([t, witness[None]]))
+    # Where `f` no longer matters, it may be inf / inf or 0 * inf.
+    samples = xp.where(s.has_faded & xp.isnan(samples), 0, samples)
     g = (slide * actual) @ samples[:-1]
 
     # A singularity just beyond the limit looks like one on it, except at a point all but on it.
@@ -231,9 +238,11 @@ def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float
     gap = xp.abs(xp.where(finite, limit, 0) - witness)
     rate = xp.log(xp.abs(g[-1] / g[-8])) / (v[-1] - v[-8])
     expected = xp.abs(g[-1]) * xp.exp(rate * xp.abs(xp.log(gap / speed[-1])))
-    levels_off = xp.where(has_scale, 2, 64) * (gap * xp.abs(samples[-1])) < expected
+    found = gap * xp.abs(samples[-1])
+    levels_off = is_last & (xp.where(has_scale, 2, 64) * found < expected)
+    lingers = is_last & (found > (1 + eps**0.25) * expected)
     resolution = eps * (xp.max(xp.abs(t) / speed + v) + eps)
-    return _Panel(v, width, samples[:-1], g, resolution, is_last, is_last & levels_off)
+    return _Panel(v, width, samples[:-1], g, resolution, is_last, levels_off, lingers)
 
 
 def _beside_the_edge(f: Array, edge: Array, typical: Array) -> tuple[Array, Array]:
@@ -249,7 +258,7 @@ def _step(
     fn: Integrand, s: _March, lower: Array, upper: Array, edges: Array, tolerance: Tolerance
 ) -> _March:
     xp, (eps, _, atol, _) = interop.namespace(lower, upper), tolerance
-    v, width, f, g, resolution, is_last, levels_off = _next_panel(fn, s, lower, upper, eps)
+    v, width, f, g, resolution, is_last, levels_off, lingers = _next_panel(fn, s, lower, upper, eps)
     sizes, weights = xp.abs(g), width * _constant(_panels.WEIGHTS, lower)
     mass, highest, lowest = weights @ sizes, xp.max(g, axis=0), xp.min(g, axis=0)
     rough = xp.max(xp.abs(_constant(_panels.LAST_COEFFICIENTS, lower) @ g), axis=0)
@@ -276,25 +285,34 @@ def _step(
     may_end = accepted & ((is_far & ~is_pending) | is_last)
     if interop.concrete(may_end) is not False:
         limit_of_sums, spread = _panels.beyond(width * _constant(_panels.SUMS, v) @ g, sizes)
+        # In a tail such as 1 / (t log(t)^2), the limit creeps on for as long as it has so far.
+        spread = xp.where(lingers, spread * v[-1] / (_panels.SPREAD * width), spread)
         better = may_end & (spread < doubt) & ~levels_off
         tail, doubt = xp.where(better, limit_of_sums, tail), xp.where(better, spread, doubt)
     tail, doubt = xp.where(accepted, tail, s.tail), xp.where(accepted, doubt, s.doubt)
     mass = s.mass + xp.where(accepted, mass, 0)
     last_size = xp.where(accepted, xp.max(sizes[-4:], axis=0), 0)
     is_small = xp.abs(tail) + last_size <= tolerance.acceptable * mass
-    settled = xp.all(is_small & (doubt <= tolerance.goal * mass + floor))
-    # Far out, `f` may overflow into inf / inf where it no longer matters.
+    rises = last_size > xp.max(sizes[-16:-4], axis=0) + floor
+    settled = xp.all(is_small & ~rises & (doubt <= tolerance.goal * mass + floor))
+    # Far out, `f` may overflow before it has been followed to the end.
     is_infinite = xp.isinf(xp.where(s.side == 0, lower, upper))
     overflows = is_infinite & ~is_finite & (s.v > 0) & (width <= 1 / 16)
     # Before that, x / inf is zero. So nothing is known of a tail that ends in a fall to zero.
     lost = xp.where(jumps & is_infinite & (g[-1] == 0), _UNSEEN * xp.max(sizes, axis=0), 0)
-    ended = (accepted & is_last) | (settled & ((may_end & xp.all(mass > 0)) | overflows))
+    # Nor of one that still rises, however small it is.
+    lost = xp.where(accepted & is_last & is_infinite & rises, xp.inf, lost)
+    fades = settled & may_end & xp.all(mass > 0)
+    # Beside 0 / 0 a formula is noise, so there is no looking further.
+    is_blind = ~is_infinite & xp.any(xp.isnan(edge))
+    ended = (accepted & is_last) | (fades & is_blind) | (settled & overflows)
 
     # Panels stay narrow while they cross one that was rejected, lest they miss what it saw.
     growth = xp.where(xp.all(rough <= goal / 64), 4 * width, 2 * width)
     widened = xp.clip(xp.where(is_past, growth, width), max=_WIDEST)
     widened = xp.where(is_infinite & (v[-1] < _SEARCHED), xp.clip(widened, max=2.0), widened)
     widened = xp.where(xp.any(scale == 0) & (v[-1] < _SEARCHED), xp.clip(widened, max=1.0), widened)
+    widened = xp.where(fades, xp.inf, widened)
     return _March(
         side=xp.where(ended, s.side + 1, xp.where(is_narrow & ~is_finite, 3, s.side)),
         steps=s.steps + 1,
@@ -307,5 +325,6 @@ def _step(
         error=s.error + xp.where(accepted, width * rough, 0) + xp.where(ended, doubt, 0) + lost,
         tail=tail,
         doubt=doubt,
+        has_faded=~ended & xp.where(accepted, fades, s.has_faded),
         continuous=s.continuous & ~jumps,
     )

@@ -24,6 +24,8 @@ SLOPES = chebyshev.chebval(_POINTS, chebyshev.chebder(_COEFFICIENTS, scl=2)).T
 SUMS = chebyshev.chebval(np.linspace(-1, 1, 13), _INTEGRAL).T
 """The integrals from the far end back to 13 evenly spaced points."""
 WEIGHTS = -SUMS[0]
+SPREAD = 3 / (len(SUMS) - 1)
+"""The error that `beyond` gives is how far its limit moves in this part of a panel."""
 
 
 @functools.cache
