@@ -261,6 +261,22 @@ def test_a_logarithmic_tail_cannot_be_extrapolated(engine, dtype, power):
         quad(lambda t, p: p / (t * engine.xp.log(t) ** power), math.e, INF, engine.array(dtype(1)))
 
 
+def test_a_function_that_overflows_where_it_has_faded():
+    assert_close(quad(lambda t, _: float(t) ** 12 * math.exp(-t), 0, INF), math.gamma(13))
+
+
+@each_engine
+@pytest.mark.parametrize(("a", "b"), [(0, 8), (0, INF), (1e6 + 0.01, 1e6 + 0.05)])
+def test_a_gradient_in_single_precision_between_limits_in_double(engine, a, b):
+    def area(s):
+        limits = engine.array(np.array([a, b], np.float64))
+        return quad(lambda t, s: engine.xp.exp((a - t) / s), limits[0], limits[1], s)
+
+    expected = 1 if b == INF else 1 - math.exp(a - b) * (1 + b - a)
+    slope = engine.staged(engines.grad(engine, area))
+    assert_close(slope(engine.array(np.float32(1))), expected, 1e-5)
+
+
 def test_a_function_that_raises_on_a_limit():
     assert_close(quad(lambda t, _: math.log(t), 0, 1), -1.0)
 

@@ -8,6 +8,7 @@ beyond the last panel can be extrapolated. Memory does not grow with the number 
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from array_api_compat import device
@@ -200,6 +201,13 @@ class _Panel(NamedTuple):
     """Where it falls more slowly out there than that power does."""
 
 
+def _unless_overflow(fn: Integrand, like: Array, t: Array) -> Array:
+    try:
+        return fn(t)
+    except OverflowError:  # As from math.exp.
+        return interop.namespace(like).zeros_like(like)
+
+
 def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float) -> _Panel:
     xp = interop.namespace(lower, upper)
     limit, (middle, reach) = xp.where(s.side == 0, lower, upper), middle_of(lower, upper)
@@ -228,8 +236,9 @@ def _next_panel(fn: Integrand, s: _March, lower: Array, upper: Array, eps: float
     gap = xp.where(has_scale, 2 * eps * xp.abs(limit), reach * eps**4.5)
     witness = xp.where(finite, limit - xp.sign(outward) * gap, outward * eps**-4.5)
     witness = xp.where(is_last, witness, t[-1])
-    samples = _sampled(fn, xp.concat([t, witness[None]]))
-    # Where `f` no longer matters, it may be inf / inf or 0 * inf.
+    # Where `f` no longer matters, it may overflow, or be inf / inf or 0 * inf.
+    lenient = partial(_unless_overflow, fn, s.total) if interop.concrete(s.has_faded) else fn
+    samples = _sampled(lenient, xp.concat([t, witness[None]]))
     samples = xp.where(s.has_faded & xp.isnan(samples), 0, samples)
     g = (slide * actual) @ samples[:-1]
 

@@ -249,7 +249,9 @@ def _reverse(fn: Integrand, a: Array, b: Array, *, settings: _Settings) -> Any:
         def pull(places: Places) -> Any:
             packing = Packing([leaves[place] for place in places], "quad: a derivative of 'f'")
             pulled = _Pulled(fn, dy, places, packing)
-            return packing.unpack(_of_derivative(pulled, a, b, value, settings))
+            # A cotangent is rounded to its array's precision, however fine that of `f` is.
+            tolerance = settings.tolerance._replace(eps=max(settings.tolerance.eps, packing.eps))
+            return packing.unpack(_of_derivative(pulled, a, b, value, _Settings(tolerance)))
 
         # Each array has an integral of its own, since that of a constant one may diverge.
         dfn = lazy_cotangent(fn, pull, separately=len(leaves))
