@@ -17,7 +17,6 @@ from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
 from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
-    DRAWS,
     Program,
     ShapedArray,
     buffer_callback,
@@ -27,6 +26,7 @@ from interop_jax._internals import (
     vary,
 )
 from interop_jax._op import Axes, Op, as_array, differentiate
+from interop_jax._order import STEPS, call_in_order
 from interop_jax._subnormals import keeping_subnormals
 
 
@@ -113,6 +113,11 @@ class HostOp(Op):
         self.job = job
         self.name = f"{type(job).__name__}({job.call.name})"
 
+    @functools.cached_property
+    def _steps(self) -> bool:
+        call = self.job.call
+        return type(self.job) is not PullJob and (call.may_vary() or call.may_draw_from_torch())
+
     def _results(
         self, run: Flat, inputs: Sequence[Any], pulled: Container[int] = ()
     ) -> list[Array]:
@@ -161,7 +166,9 @@ class HostOp(Op):
         def copied(*inputs: Any) -> list[Array]:
             return [np.asarray(y, shape.dtype) for y, shape in zip(compute(inputs), shapes)]
 
-        if not program.is_for_cpu:  # Its buffers would be in device memory.
+        if self._steps:
+            ys = call_in_order(copied, shapes, *xs)
+        elif not program.is_for_cpu:  # Its buffers would be in device memory.
             ys = jax.pure_callback(copied, shapes, *xs)
         elif program.is_lowered and (native := self._launch(operands)):
             program.keep(native)
@@ -181,9 +188,7 @@ class HostOp(Op):
     def abstract(self, avals: Sequence[Any]) -> tuple[Sequence[Any], Any]:
         shapes = _shapes(self.job.specs(list(map(_spec, avals))))
         mesh = jax.sharding.get_abstract_mesh()
-        call = self.job.call
-        varies = type(self.job) is not PullJob and (call.may_vary() or call.may_draw_from_torch())
-        effects = {DRAWS} if varies else set()
+        effects = {STEPS} if self._steps else set()
         if mesh.manual_axes or mesh.explicit_axes:
             traced = jax.make_jaxpr(lambda *xs: self._staged(Program(), *xs))(*avals)
             return traced.out_avals, effects

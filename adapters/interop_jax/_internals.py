@@ -7,6 +7,7 @@ A primitive with rules for each transform is the only way to have both modes at 
 from __future__ import annotations
 
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -14,8 +15,9 @@ from typing import Any
 import jax
 
 # These have had several public homes, and only this one in every supported release.
-from jax._src import effects
+from jax._src import callback, effects
 from jax._src.core import pvary, set_current_trace, take_current_trace, unmapped_aval
+from jax._src.interpreters.mlir import create_token
 from jax.experimental import jet
 
 # A third of the cost of pure_callback, which can also hang on a single core.
@@ -35,6 +37,7 @@ __all__ = [
     "ad",
     "batching",
     "buffer_callback",
+    "create_token",
     "jet_rules",
     "mlir",
     "partial_eval",
@@ -50,13 +53,32 @@ jet_rules: dict[Any, Callable[..., Any]] = jet.jet_rules
 JET_TERMS_ARE_COEFFICIENTS = hasattr(jet, "jet2")
 
 
-class _Draws(effects.Effect):
-    """Only an effect keeps `jax.checkpoint` from repeating an operation, whatever its policy."""
+def ordered_effect(if_lost: str) -> Any:
+    """A new one that every transform allows. JAX has no public way to declare an effect.
+
+    An operation that does not pass it on fails with a `KeyError`, which shows the text `if_lost`.
+    """
+    kind = type("Steps", (effects.Effect,), {"__repr__": lambda _: if_lost})
+    allowed = "control_flow_allowed", "custom_derivatives_allowed", "remat_allowed"
+    for use in "lowerable", "ordered", "shardable_ordered", "partial_eval_kept", *allowed:
+        getattr(effects, f"{use}_effects").add_type(kind)
+    return kind()
 
 
-DRAWS = _Draws()
-for _use in "lowerable", "control_flow_allowed", "custom_derivatives_allowed", "remat_allowed":
-    getattr(effects, f"{_use}_effects").add_type(_Draws)
+def emit_callback(context: Any, fn: Any, token: Any, values: Sequence[Any]) -> tuple[Any, Any]:
+    """Its results, and the next token. Outside `shard_map`, one device calls `fn` for all."""
+    types = context.avals_in, context.avals_out
+    sharding = callback._callback_op_sharding(context.module_context.axis_context, None, types[1])
+    return callback.emit_python_callback(
+        context, fn, token, list(values), *types, has_side_effect=True, sharding=sharding
+    )[:2]
+
+
+def is_hoisting() -> bool:
+    """Whether a `scan` is moving work on its constants out of the loop, as it does when it is
+    differentiated. It takes no notice of effects, and tells an operation nothing."""
+    hoists = "_scan_known_hoisting", "_scan_partial_eval_custom"
+    return any(frame.f_code.co_name in hoists for frame, _ in traceback.walk_stack(None))
 
 
 def is_tracer(x: Any) -> bool:

@@ -25,6 +25,7 @@ from interop_jax._internals import (
     unmapped_aval,
     vary,
 )
+from interop_jax._order import lower_in_no_order, stay_in_loops
 from interop_jax._taylor import taylor_series
 
 Axes = list[int | None]
@@ -201,6 +202,8 @@ def _batch(xs: Sequence[Array], dims: Axes, *, op: Op) -> tuple[list[Array], Axe
 
 def _lower(context: Any, *values: Any, op: Op) -> Any:
     run = op.lowered(context)
+    if isinstance(op, LinearOp):  # Its forward mode repeats a call, which is checked.
+        return lower_in_no_order(run, context, *values)
     return mlir.lower_fun(lambda *xs: run(*xs))(context, *values)
 
 
@@ -223,4 +226,5 @@ batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 partial_eval.dce_rules[_primitive] = _prune
+partial_eval.custom_partial_eval_rules[_primitive] = stay_in_loops(_primitive)
 jet_rules[_primitive] = lambda xs, series, *, op: taylor_series(op, list(map(as_array, xs)), series)

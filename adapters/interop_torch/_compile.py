@@ -36,8 +36,10 @@ class _Site:
     """One call in a compiled function: its arguments without those that vary, and its result."""
 
     def __init__(self, primitive: Primitive[..., Any], arguments: Layout) -> None:
+        from interop_torch import _dynamo
+
         self.primitive, self.arguments = primitive, arguments
-        self.state = _guards.graph_state()
+        self.state, self.is_in_subgraph = _guards.graph_state(), _dynamo.in_subgraph()
         self.result: Layout | Exception | None = None
         self.is_dropped = False
         """Whether the call turned out to belong outside the graph."""
@@ -136,6 +138,7 @@ def _run(key: str, *tensors: Tensor) -> tuple[Tensor, ...]:
     if site.is_dropped:
         return ()
     args, kwargs = site.arguments.build(tensors)
+    site.state.can_order = not site.is_in_subgraph
     try:
         # It is traced, or runs before any edit, so it has reached nothing to refuse.
         result = site.state.run(key, [], lambda _: engine.call(site.primitive, args, kwargs))

@@ -40,6 +40,11 @@ def may_break_graph() -> bool:
     return not (translator.one_graph or translator.output.current_tx.error_on_graph_break)
 
 
+def in_subgraph() -> bool:
+    """Whether it is tracing a function for an operator, such as `torch.cond` or a checkpoint."""
+    return _output().current_tracer.parent is not None
+
+
 def pin(local: str, is_like: Callable[[Any, Any], bool]) -> None:
     """Have the graph serve only for the present value of a variable of the traced function.
 

@@ -189,7 +189,9 @@ def _differentiable(key: str, xs: list[Tensor]) -> list[Tensor]:
         return list(torch.ops.interop.call(key, xs))
 
 
-library.define("call(str key, Tensor[] xs) -> Tensor[]")
+# A call may step its own state, so neither TorchScript nor fx may drop it or merge two.
+library.define("call(str key, Tensor[] xs) -> Tensor[]", "CONSERVATIVE")
+torch.fx.node.has_side_effect(torch.ops.interop.call.default)
 library.impl("call", _value, "CompositeExplicitAutograd")
 library.impl("call", _differentiable, "Autograd")
 # Before torch.func unwraps anything; after that, its jvp through an operator is silently zero.

@@ -28,6 +28,8 @@ class GraphState:
         """From one host primitive to another. The backward pass finds what the last call left."""
         self.homes = ["*"]  # Dynamo guards what plain code reads in an installed package too.
         self.snapshot: CompiledSnapshot | None = None
+        self.can_order = True
+        """False while a call in a subgraph is traced, where torch fails on an ordered operator."""
 
     def make_test(self, edited: Sequence[Any]) -> Callable[[], bool]:
         """The graph has `edited` some NumPy arrays, and a compiler may do that ahead of a call."""
@@ -77,13 +79,16 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
 
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
-    """Whether array code may do otherwise at its next run with no change to be seen, or the call
-    can reach anything that the function which is being traced has changed."""
+    """Whether array code may do otherwise at its next run with no change to be seen, host code
+    steps where it cannot be kept in order, or the call can reach anything that the function which
+    is being traced has changed."""
     from interop_torch import _dynamo
 
     home, traced = primitive.__module__, primitive.traced_code
     usage = Usage(traced, statics, home)
     if not usage.repeats or any(isinstance(x, Tensor) for x in (*usage.arrays, *usage.stopped)):
+        return True
+    if _dynamo.in_subgraph() and Usage([primitive], statics, home, whole=True).carries_state:
         return True
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], [home, "*"])

@@ -71,7 +71,7 @@ def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
     except (RuntimeError, TypeError):
         refuse_unreadable(job.call.name, xs)
         raise
-    ys = [torch.from_numpy(y) for y in job.run(arrays, compiled)]
+    ys = list(map(torch.from_numpy, job.evaluated(arrays, True) if compiled else job.run(arrays)))
     for x in xs:
         if not x.is_cpu:
             return [y.to(device) for y, device in zip(ys, _devices(job, xs, len(ys)))]
@@ -81,7 +81,7 @@ def _on_host(job: HostJob, xs: list[Tensor], compiled: bool) -> list[Tensor]:
 class _OpaqueJob(Opaque):
     def __init__(self, job: HostJob) -> None:
         self.job, self.name, self.home = job, job.call.name, job.call.primitive.__module__
-        self.varies_forward = not in_backward_pass() and job.call.may_vary()
+        self.may_step = not in_backward_pass() and job.call.may_vary()
         self.may_draw = type(job) is not PullJob and job.call.may_draw_from_torch()
 
     def reached(self) -> list[Any]:
@@ -96,7 +96,7 @@ class _OpaqueJob(Opaque):
         return other
 
     def run(self, xs: list[Tensor]) -> list[Tensor]:
-        if self.varies_forward and in_backward_pass():
+        if self.may_step and in_backward_pass():
             job = self.job.without_token() if type(self.job) is LinearizeJob else self.job
             require_repeatable(job.call, lambda xs: _on_host(job, xs, True), xs)
         return [y.contiguous() for y in _on_host(self.job, xs, True)]

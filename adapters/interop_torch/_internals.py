@@ -403,3 +403,8 @@ def without_saved_tensor_hooks() -> Iterator[None]:
     finally:
         for hooks in reversed(popped):
             autograd._push_saved_tensors_default_hooks(*hooks)
+
+
+def keep_in_order(library: torch.library.Library, operator: str) -> None:
+    """Compilers otherwise drop an operator whose results are unused, and may move any."""
+    library._register_effectful_op(operator, torch._library.effects.EffectType.ORDERED)

@@ -21,6 +21,7 @@ from interop_torch._internals import (
     in_compiler,
     in_dual_level,
     is_recorded,
+    keep_in_order,
 )
 
 library = torch.library.Library("interop", "DEF")
@@ -69,6 +70,8 @@ class Opaque(ABC):
     """The module whose package counts as the user's code, even if it is installed."""
     may_draw = False
     """From torch's generator, which a compiled checkpoint restores for an operator that says so."""
+    may_step = False
+    """If so a compiler must neither drop it nor move it past another that may."""
 
     @abstractmethod
     def reached(self) -> list[Any]:
@@ -87,13 +90,17 @@ class Opaque(ABC):
 
 
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
-    if not is_recorded():  # No graph would outlive the call.
-        return function.empty(xs) if any(map(has_no_values, xs)) else function.run(xs)
     state = graph_state()
+    # A compiler counts these in a first pass, which records nothing.
+    is_ordered = function.may_step and in_compiler() and state.can_order
+    if not (is_recorded() or is_ordered):  # No graph would outlive the call.
+        return function.empty(xs) if any(map(has_no_values, xs)) else function.run(xs)
     if not in_compiler():  # No guard will test this graph, so it keeps the present state.
         state.snapshot = CompiledSnapshot(function.reached(), [function.home, "*"])
     entry = _Entry((function, state), function.name)
-    if function.may_draw and in_compiler():
+    if is_ordered:
+        ys = list(torch.ops.interop.ordered(entry.key, xs))
+    elif function.may_draw and in_compiler():
         ys = list(torch.ops.interop.seeded(torch.empty(0, device="cpu"), entry.key, xs))
     else:
         ys = list(torch.ops.interop.opaque(entry.key, xs))
@@ -133,3 +140,5 @@ def _define(name: str, leading: str, *tags: torch.Tag) -> None:
 _define("opaque", "", torch.Tag.cudagraph_unsafe)
 # The leading tensor tells torch which device's generator to restore.
 _define("seeded", "Tensor host, ", torch.Tag.cudagraph_unsafe, torch.Tag.nondeterministic_seeded)
+_define("ordered", "", torch.Tag.cudagraph_unsafe)
+keep_in_order(library, "interop::ordered")

@@ -15,7 +15,7 @@ from interop._call.plan import Plan
 from interop._state.baked import Baked
 from interop._state.compiled import CompiledSnapshot
 from interop._state.graph import Change
-from interop._state.origins import is_stateless
+from interop._state.origins import is_stateless, package
 from interop._state.snapshot import Snapshot, snapshot_of
 from interop._state.usage import Usage
 from interop._values.layout import Layout
@@ -156,8 +156,11 @@ class Call:
         return self._usage(self._written_code()).carries_state
 
     def may_vary(self) -> bool:
-        """Whether the function may draw or step when it runs again, which no engine would undo."""
-        return self.primitive.varies() or self._usage([self.primitive.fn]).may_vary
+        """Whether its code may draw or step, so that it matters how often it runs, and when."""
+        usage = self._usage(self._written_code())
+        is_numbas = package(type(self.primitive.fn).__module__) == "numba"  # It freezes globals.
+        edits = usage.may_edit_in_place and not is_numbas
+        return self.primitive.varies() or usage.may_vary or edits
 
     def may_draw_from_torch(self) -> bool:
         is_users = not is_stateless(self.primitive.__module__)

@@ -125,13 +125,13 @@ class HostJob(ABC):
 
         return run_in_turn
 
-    def evaluated(self, arrays: list[Array]) -> list[Array]:
+    def evaluated(self, arrays: list[Array], compiled: bool = False) -> list[Array]:
         """`run` for an engine that may be evaluating a trace, as an eager checkpoint does."""
         if not isinstance(snapshot := self.call.snapshot, CompiledSnapshot):
-            return self.run(arrays)
+            return self.run(arrays, compiled)
 
         def run(call: Call) -> list[Array]:
-            return self.for_call(call.watching(None)).run(arrays)
+            return self.for_call(call.watching(None)).run(arrays, compiled)
 
         snapshot.end_tracing(self.call.name)
         return self.call.as_traced(run, None if type(self) is PullJob else self._if_alike)

@@ -13,6 +13,7 @@ _LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_CONST", "IMPORT_FROM", "LOAD_GLOBAL"
 _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
 _FILLERS = (".copyto", ".fill", ".setdefault", ".update")
+_EDITORS = (".at", ".fill_diagonal", ".insert", ".put", ".remove", ".reverse", ".rotate", ".sort")
 
 _Start = tuple[int | None, int | None]
 """A line and a column."""
@@ -34,6 +35,8 @@ class Names(NamedTuple):
     """The functions that write into some array or dict, as by an index or by `out=`."""
     refilling: frozenset[str] = frozenset()
     """Those of them in which that may be one that they have not themselves made."""
+    editing: frozenset[str] = frozenset()
+    """The functions that may change an array or a list otherwise, as `+=` on a variable does."""
 
     def plus(self, other: Names) -> Names:
         return Names(*map(frozenset.union, self, other))
@@ -89,7 +92,9 @@ class _Listing:
         updated = (read & stored) | _names(tallies + self._targets(self._calling(*_TAKERS)))
         kept = _names(containers + self._targets(self._calling(".setdefault")))
         made = _names(step for step in self.stores if step.start not in cleared) | kept
-        return Names(read, stored | updated | kept, updated, held, made, *self._fillers())
+        edits = self._calling(*_EDITORS) or (in_place & self._variables().keys())
+        editing = frozenset([self.code.co_name] if edits else [])
+        return Names(read, stored | updated | kept, updated, held, made, *self._fillers(), editing)
 
     def _calling(self, *methods: str) -> set[_Start]:
         return {step.start for step in self.steps if step.name in methods}
@@ -113,20 +118,26 @@ class _Listing:
             or (step.opname.startswith("CALL") and after.opname == "LOAD_ATTR")
         }
 
+    def _variables(self) -> dict[_Start, Any]:
+        """The local variables that are loaded, other than for an attribute."""
+        return {
+            _start(step): _variable(step)
+            for step, after in self.pairs
+            if step.opname.startswith("LOAD_FAST") and after.opname != "LOAD_ATTR"
+        }
+
     def _fillers(self) -> tuple[frozenset[str], frozenset[str]]:
         """`Names.filling` and `Names.refilling`."""
         function, nothing = frozenset([self.code.co_name]), frozenset[str]()
         has_out = any(type(names) is tuple and "out" in names for names in self.code.co_consts)
         if has_out or self._calling(*_FILLERS):
             return function, function
-        variables, new, old = {}, set[Any](), set[Any]()
+        variables, new, old = self._variables(), set[Any](), set[Any]()
         for step, after in self.pairs:
             if after.opname.startswith("STORE_FAST"):
                 (new if step.opname.startswith(("CALL", "BINARY_OP")) else old).add(
                     _variable(after)
                 )
-            if step.opname.startswith("LOAD_FAST") and after.opname != "LOAD_ATTR":
-                variables[_start(step)] = _variable(step)
         filled = {variables.get(start) for start in self._indexed(by_text=False)}
         return function if filled else nothing, nothing if filled <= new - old else function
 

@@ -63,9 +63,17 @@ class Usage(Graph):
 
     @property
     def may_vary(self) -> bool:
-        """Whether a second run may give another result, with no edit between."""
-        has_iterator = any(hasattr(type(value), "__next__") for value in self.opaque_objects)
-        return self.is_random or self.carries_state or has_iterator
+        """Whether one run may leave anything, other than a count, for a later one to find."""
+        stores = self.names.stored - self.counts
+        return bool(self.is_random or self.has_unread_code or self.reads_unseen_state or stores)
+
+    @property
+    def may_edit_in_place(self) -> bool:
+        """Whether it writes into some array or list, and can reach one that outlives the run."""
+        return bool(self.names.filling or self.names.editing) and (
+            any(isinstance(x, np.ndarray) and x.flags.writeable for x in self.arrays)
+            or any(isinstance(value, list | deque) for value, _ in self.nodes.values())
+        )
 
     @property
     def reads_settings(self) -> bool:
