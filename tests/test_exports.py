@@ -25,7 +25,8 @@ EXPORTS = {
     "interop.adapter.staging": """
         LOOP_HAS_NO_DERIVATIVE PROBE Baked CapturedError Closure CompiledSnapshot Layout Lifted
         LinearizeJob Overlay PullJob Reversible Rows Snapshot Usage ValueJob being_transposed
-        by_running_again closure_over conform frames_of is_parallel is_strict is_ufunc
+        by_running_again closure_over conform frames_of is_parallel is_strict is_taken_for_real
+        is_ufunc
         dynamo_constant fingerprint if_repeated if_same_value instances
         is_declared_constant is_equivalent lift_captured owned private_copy pull_back push_forward
         redirect_updates refuse_undeclared_complex run_ufunc running running_name tokens transposing

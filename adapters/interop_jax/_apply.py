@@ -14,6 +14,7 @@ from interop.adapter import Call, Pullback, linearize, pick, place, present, pus
 from interop.adapter.staging import (
     by_running_again,
     if_same_value,
+    is_taken_for_real,
     refuse_undeclared_complex,
     transposing,
     with_batch_first,
@@ -66,6 +67,7 @@ class RuleOp(Op):
         self, call: Call, traced: Traced | None = None, captured: Sequence[Array] = ()
     ) -> None:
         self.name, self.call, self.traced, self.captured = call.name, call, traced, captured
+        self.is_taken_for_real = traced is not None and is_taken_for_real(call)
 
     def run(self, *xs: Array) -> list[Array]:
         return self.call.value(list(xs)) if self.traced is None else self.traced(*xs)

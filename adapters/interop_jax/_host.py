@@ -13,7 +13,7 @@ import numpy as np
 
 from interop import Array, Primitive, RuleError, Spec, UnsupportedError
 from interop.adapter import Call, Flat, HostJob
-from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, tokens
+from interop.adapter.staging import LinearizeJob, PullJob, ValueJob, is_taken_for_real, tokens
 from interop_jax import _native
 from interop_jax._closure_cache import closure_cache
 from interop_jax._internals import (
@@ -112,6 +112,7 @@ class HostOp(Op):
     def __init__(self, job: HostJob) -> None:
         self.job = job
         self.name = f"{type(job).__name__}({job.call.name})"
+        self.is_taken_for_real = type(job) is not PullJob and is_taken_for_real(job.call)
 
     @functools.cached_property
     def _steps(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -25,7 +26,7 @@ from interop_jax._internals import (
     unmapped_aval,
     vary,
 )
-from interop_jax._order import lower_in_no_order, stay_in_loops
+from interop_jax._order import lower_in_no_order, needed, stay_in_loops
 from interop_jax._taylor import taylor_series
 
 Axes = list[int | None]
@@ -55,6 +56,10 @@ class Op:
     """A function of flat arrays. By default, transforms act on `run` as on any function."""
 
     name: str
+    is_taken_for_real = False
+    """Whether only a run can show that its outputs are not complex. JAX takes their imaginary
+    parts for zero, so a program must run it even if it uses none of them."""
+    is_unused = False
 
     def __call__(self, *xs: Array) -> list[Array]:
         return list(_primitive.bind(*xs, op=self))
@@ -103,6 +108,7 @@ class Op:
 class _Mapped(Op):
     def __init__(self, op: Op, axes: Axes) -> None:
         self.name, self.op, self.axes = f"vmap({op.name})", op, axes
+        self.is_taken_for_real = op.is_taken_for_real
 
     def run(self, *xs: Array) -> list[Array]:
         return jax.vmap(self.op.run, tuple(self.axes))(*xs)
@@ -204,17 +210,23 @@ def _lower(context: Any, *values: Any, op: Op) -> Any:
     run = op.lowered(context)
     if isinstance(op, LinearOp):  # Its forward mode repeats a call, which is checked.
         return lower_in_no_order(run, context, *values)
+    if op.is_unused:
+        return lower_in_no_order(lambda *xs: needed(run(*xs)), context, *values)
     return mlir.lower_fun(lambda *xs: run(*xs))(context, *values)
 
 
 def _prune(used: list[bool], *context: Any) -> tuple[list[bool], Any]:
     (equation,) = [value for value in context if hasattr(value, "invars")]  # Its place has moved.
-    if not any(used) and not equation.effects:
+    op, outputs = equation.params["op"], equation.outvars
+    is_unused = not any(used) and not equation.effects
+    if is_unused and not op.is_taken_for_real:
         return [False] * len(equation.invars), None
-    smaller = equation.params["op"].pruned(used)
-    if smaller is not None:
-        equation = equation.replace(params={"op": smaller}, outvars=equation.outvars[:-1])
-    return [True] * len(equation.invars), equation
+    if (smaller := op.pruned(used)) is not None:
+        op, outputs = smaller, outputs[:-1]
+    if is_unused:
+        op = copy.copy(op)
+        op.is_unused = True
+    return [True] * len(equation.invars), equation.replace(params={"op": op}, outvars=outputs)
 
 
 _primitive = Primitive("interop")

@@ -36,6 +36,12 @@ def call_in_order(
     return list(_primitive.bind(*xs, fn=fn, avals=avals))
 
 
+def needed(ys: list[Array]) -> list[Array]:
+    """`ys`, which XLA will now compute even if nothing uses them."""
+    call_in_order(lambda *_: [], [], *ys)
+    return ys
+
+
 def lower_in_no_order(fn: Callable[..., list[Array]], context: Any, *values: Any) -> Any:
     """For an operation that has not declared the effect, and so has been given no token."""
     own = context.replace(tokens_in=_with_token(context, create_token()), tokens_out=None)

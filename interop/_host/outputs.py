@@ -59,6 +59,12 @@ def is_declared(call: Call) -> bool:
     return bool(call.plan.cores is not None or call.primitive.out or call.primitive.elementwise)
 
 
+def is_taken_for_real(call: Call) -> bool:
+    """Whether its outputs' dtypes are only assumed, and a row cannot be run ahead to show them."""
+    primitive = call.primitive
+    return call.plan.cores is not None and not (primitive.out or primitive.ufunc)
+
+
 def by_signature(call: Call, xs: Sequence[Array]) -> tuple[Shape, list[int | None], list[Shape]]:
     """The shape of the loop, the rank of each operand's core, and the outputs' core shapes."""
     contract, cores = call.primitive.contract, call.plan.cores

@@ -15,7 +15,7 @@ from interop._host import tokens
 from interop._host.batching import with_batch_first
 from interop._host.copies import owned
 from interop._host.jobs import LinearizeJob, PullJob, ValueJob
-from interop._host.outputs import conform, refuse_undeclared_complex
+from interop._host.outputs import conform, is_taken_for_real, refuse_undeclared_complex
 from interop._host.rows import Rows
 from interop._host.threads import is_strict, run_ufunc
 from interop._modes.reverse import by_running_again
@@ -64,6 +64,7 @@ __all__ = [
     "is_equivalent",
     "is_parallel",
     "is_strict",
+    "is_taken_for_real",
     "is_ufunc",
     "lift_captured",
     "owned",

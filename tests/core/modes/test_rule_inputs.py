@@ -130,6 +130,26 @@ def test_complex_output_of_real_input_must_be_declared_to_compile(engine):
 
 
 @each(["jax"])
+@pytest.mark.parametrize("host", [False, True], ids=["array rule", "host rule"])
+@pytest.mark.parametrize("use", ["value", "gradient", "vmap", "scan"])
+def test_also_where_jax_would_take_it_for_zero_and_drop_the_call(engine, host, use):
+    jax, phase = engine.jax, interop.primitive(lambda x: np.exp(1j * x), signature="(n)->(n)")
+    phase.rrule(lambda x: (phase(x), lambda dy: dy), host=host)
+
+    def part(x):
+        return phase(x).imag.sum()
+
+    uses = {
+        "value": part,
+        "gradient": jax.grad(part),
+        "vmap": lambda x: jax.vmap(part)(x[None]),
+        "scan": lambda x: jax.lax.scan(lambda s, _: (s + part(x), None), 0.0, length=2)[0],
+    }
+    with pytest.raises(Exception, match="declare what they do return with out="):
+        jax.block_until_ready(jax.jit(uses[use])(X))
+
+
+@each(["jax"])
 @pytest.mark.parametrize("declared", [{"signature": "(n)->(n)"}, {"out": lambda x: x}])
 def test_nor_is_a_rules_complex_value_made_real(engine, declared):
     """The rule computes the value itself, so the host code never runs to be found out."""

@@ -145,7 +145,7 @@ def test_one_device_steps_for_all(engine):
 def test_code_that_only_reads_and_counts_is_still_dropped(engine):
     table, calls = np.ones(2), types.SimpleNamespace(count=0)
 
-    @interop.primitive(host=True, signature="(n)->(n)")
+    @interop.primitive(host=True, out=lambda x: x)
     def scale(x):
         calls.count += 1
         return table * x
