@@ -1,5 +1,6 @@
 """Places for a setting, each as a function that makes a reader and a writer of a new one."""
 
+import abc
 import contextvars
 import ctypes
 import enum
@@ -10,6 +11,7 @@ import sys
 import threading
 import types
 import weakref
+from dataclasses import make_dataclass
 
 import numpy as np
 
@@ -163,6 +165,19 @@ def in_a_weakly_held_parent():
     return lambda: model.parent().k, setter(model)
 
 
+def in_a_wrapper_of_numpy():
+    settings = Settings()
+    return functools.wraps(np.sum)(lambda: settings.k), setter(settings)
+
+
+def in_a_made_class(make):
+    def place():
+        kind = make(get=lambda self: self.k)
+        return kind().get, setter(kind)
+
+    return place
+
+
 COPIED = {
     "attribute": an_attribute_of(Settings),
     "thread": an_attribute_of(type("Worker", (threading.Thread,), {})),
@@ -180,6 +195,9 @@ COPIED = {
     "id": beside_an_id,
     "weak key": beside_a_weak_key,
     "weak parent": in_a_weakly_held_parent,
+    "wrapper": in_a_wrapper_of_numpy,
+    "made dataclass": in_a_made_class(lambda **body: make_dataclass("Made", [], namespace=body)),
+    "made abstract class": in_a_made_class(lambda **body: type("Made", (abc.ABC,), body)),
 }
 """Where a copy can hold the old value."""
 

@@ -12,7 +12,7 @@ from interop._base.discovery import loaded, owner_name
 from interop._base.spec import Array
 from interop._state.contents import Cell, Editable, Scope
 from interop._state.graph import Graph
-from interop._state.origins import is_stateless, names_in
+from interop._state.origins import home_of, is_stateless, names_in
 from interop._state.reading import readers
 from interop._state.templates import Template
 from interop._state.writes import SETTINGS, Write, arrays_within, is_same
@@ -130,7 +130,7 @@ def _variables(root: Any, graph: Graph) -> set[int]:
         if type(fn := node.value) is FunctionType:
             stored = names_in(fn.__code__, "STORE_DEREF")
             cells = zip(fn.__code__.co_freevars, fn.__closure__ or ())
-            is_ours = is_stateless(fn.__module__)
+            is_ours = is_stateless(home_of(fn))
             assigned.update(id(cell) for name, cell in cells if is_ours or name in stored)
             if names_in(fn.__code__, "STORE_GLOBAL"):
                 assigned.add(id(fn.__globals__))

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from interop._state.contents import Contents, Instance, TreeClass
-from interop._state.origins import is_installed, is_stateless, package
+from interop._state.origins import home_of, is_installed, is_stateless, package
 from interop._state.reading import INERT_TYPES
 from interop._values.trees import Structure, field_names, flatten, unflatten
 
@@ -25,7 +25,7 @@ def frames_of(structures: Iterable[Structure]) -> list[Any]:
             found[id(keys)] = keys
         if not isinstance(kind, type):  # A subclass, with the attributes of its instance.
             found[id(kind)] = kind
-        elif not is_stateless(kind.__module__):
+        elif not is_stateless(home_of(kind)):
             found[id(kind)] = _stand_ins.setdefault(id(kind), TreeClass(kind))
         pending += filter(None, children)
     return list(found.values())
@@ -74,7 +74,7 @@ def members_of(kind: type, homes: Container[str], named: Container[str] | None) 
     for base in kind.__mro__:
         module = getattr(sys.modules.get(base.__module__), "__dict__", {})
         is_foreign = is_installed(module) and package(base.__module__) not in homes
-        if is_stateless(base.__module__) or is_foreign:
+        if is_stateless(home_of(base)) or is_foreign:
             continue
         for name, member in vars(base).items():
             if name.startswith(("__", "_abc_")):

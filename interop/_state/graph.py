@@ -16,6 +16,7 @@ from interop._state.frames import members_of, read_tree
 from interop._state.origins import (
     draws,
     finds_by_text,
+    home_of,
     imports_of,
     is_compiled_module,
     is_installed,
@@ -186,8 +187,8 @@ class Graph:
             return Contents(_Module, (Globals(vars(value), None),))
         elif kind is Kind.CLASS:
             self.classes.append(value)
-            if self._code and not is_stateless(value.__module__):
-                module = getattr(sys.modules.get(value.__module__), "__dict__", {})
+            if self._code and not is_stateless(home := home_of(value)):
+                module = getattr(sys.modules.get(home), "__dict__", {})
                 if native_base(value) is not value and self._follows(module):
                     return Class(value)
                 self.has_unread_code = True

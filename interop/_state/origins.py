@@ -45,6 +45,19 @@ def is_stateless(module: object) -> bool:
     return name in _stateless_packages() and not _hides_a_standard_module(name)
 
 
+def home_of(code: FunctionType | type) -> str:
+    """The module in which it was written, or "" if that is unknown.
+
+    Its `__module__` may be another: a wrapper takes that of what it wraps, and a class that is made
+    by a call, as by `make_dataclass`, that of the standard library's factory.
+    """
+    module = code.__module__
+    if isinstance(code, FunctionType):
+        return str(code.__globals__.get("__name__", module))
+    is_made = module in ("abc", "types") and code not in vars(sys.modules[module]).values()
+    return "" if is_made and native_base(code) is not code else module
+
+
 def _hides_a_standard_module(name: str) -> bool:
     """As a user's own `wave.py` does."""
     if name not in sys.stdlib_module_names:

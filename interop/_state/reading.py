@@ -29,6 +29,7 @@ from interop._state.contents import (
     globals_of,
 )
 from interop._state.origins import (
+    home_of,
     is_engine_internal,
     is_outside,
     is_stateless,
@@ -75,7 +76,7 @@ def _read_function(fn: FunctionType) -> Contents:
         return copy
 
     own = vars(fn) or None
-    code = Unread(fn.__code__) if is_stateless(module) else fn.__code__
+    code = Unread(fn.__code__) if is_stateless(home_of(fn)) else fn.__code__
     return Contents(make, (code, globals_of(fn), fn.__defaults__, fn.__kwdefaults__, own, *cells))
 
 
@@ -164,7 +165,7 @@ def reader_for(kind: type) -> Reader:
 
 def _read_atom(kind: Kind, *values: Any) -> Kind:
     """A number, a string or a member of an enum cannot be copied with attributes of its own."""
-    own = [value for value in values if not is_stateless(type(value).__module__)]
+    own = [value for value in values if not is_stateless(home_of(type(value)))]
     return Kind.OPAQUE if any(map(has_attributes, own)) else kind
 
 
@@ -181,7 +182,7 @@ def _infer_reader(kind: type) -> Reader:
         return Kind.OPAQUE
     if issubclass(kind, float | complex | np.generic | int | str | bytes | enum.Enum):
         plain = Kind.NUMBER if issubclass(kind, float | complex | np.generic) else Kind.INERT
-        return plain if is_stateless(kind.__module__) else functools.partial(_read_atom, plain)
+        return plain if is_stateless(home_of(kind)) else functools.partial(_read_atom, plain)
     if issubclass(kind, enum.EnumType):
         return lambda members: _read_atom(Kind.INERT, *members)
     if issubclass(kind, _imported(_GENERATORS)):

@@ -17,7 +17,7 @@ import numpy as np
 from interop._state.constants import declared
 from interop._state.contents import Sealed, globals_of
 from interop._state.names import names_of
-from interop._state.origins import is_outside, is_stateless, names_in
+from interop._state.origins import home_of, is_outside, is_stateless, names_in
 from interop._state.reading import (
     Kind,
     engine_array_types,
@@ -90,14 +90,14 @@ def _parts(value: Any, shared: list[Any]) -> Sequence[Any]:
     if kind is not FunctionType:
         return [] if is_engines_own(value) else gc.get_referents(value)
     parts: list[Any] = []
-    if names_of(value.__code__).updated and not is_stateless(value.__module__):
+    if names_of(value.__code__).updated and not is_stateless(home_of(value)):
         shared += value.__closure__ or ()  # Its next call must not find what this one has used up.
     for cell in value.__closure__ or ():  # One that no other function has stands for its contents.
         parts += gc.get_referents(cell) if sys.getrefcount(cell) == _OWN_CELL else [cell]
     if value.__defaults__ or value.__kwdefaults__:
         parts += value.__defaults__, value.__kwdefaults__
     may_look_up = names_in(value.__code__, "LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
-    if (may_look_up or ModuleType in map(type, parts)) and not is_stateless(value.__module__):
+    if (may_look_up or ModuleType in map(type, parts)) and not is_stateless(home_of(value)):
         shared += value.__code__, globals_of(value)
     return parts
 

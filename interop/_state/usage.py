@@ -14,7 +14,7 @@ from interop._state.contents import Class, Editable, Instance, Items, Namespace,
 from interop._state.exterior import Exterior
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
-from interop._state.origins import is_stateless
+from interop._state.origins import home_of, is_stateless
 from interop._state.reading import is_engines_own
 
 _HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
@@ -225,7 +225,7 @@ class Usage(Graph):
 
 def _is_all_users(kind: type) -> bool:
     """A base class from a package that is not read may use any attribute."""
-    return not any(is_stateless(base.__module__) for base in kind.__mro__[:-1])
+    return not any(is_stateless(home_of(base)) for base in kind.__mro__[:-1])
 
 
 def _holds_numbers(value: Any) -> bool:

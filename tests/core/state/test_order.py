@@ -1,6 +1,8 @@
 """A compiled program runs host code that draws or steps as often as Python would, and in order."""
 
 import ctypes
+import dataclasses
+import functools
 import itertools
 import types
 
@@ -62,7 +64,11 @@ def in_a_generator():
     return lambda x: generator.random()
 
 
-STATES = [in_an_attribute, in_an_array, by_another_name, in_c_memory, in_a_generator]
+def in_a_wrapper():
+    return functools.wraps(np.sum)(in_an_attribute())
+
+
+STATES = [in_an_attribute, in_an_array, by_another_name, in_c_memory, in_a_generator, in_a_wrapper]
 each_state = pytest.mark.parametrize("state", STATES)
 
 
@@ -143,12 +149,16 @@ def test_one_device_steps_for_all(engine):
 
 @each(["jax"])
 def test_code_that_only_reads_and_counts_is_still_dropped(engine):
-    table, calls = np.ones(2), types.SimpleNamespace(count=0)
+    @dataclasses.dataclass
+    class Settings:
+        table: np.ndarray
+
+    settings, calls = Settings(np.ones(2)), types.SimpleNamespace(count=0)
 
     @interop.primitive(host=True, out=lambda x: x)
     def scale(x):
         calls.count += 1
-        return table * x
+        return settings.table * x
 
     assert_close(engine.compile(lambda x: [scale(x), scale(2 * x)][1])(X), 2 * X)
     assert calls.count == 1
