@@ -142,6 +142,8 @@ class HostOp(Op):
             raise UnsupportedError(
                 f"{self.job.call.name} runs host code, which jax.export cannot store: a program "
                 "that it exports has no Python. Write the function and its rules as array code."
+                + " If the program needs none of its value, give it out=."
+                * self.is_taken_for_real
             )
         return functools.partial(self._staged, program_of(context))
 

@@ -17,7 +17,8 @@ import jax
 # These have had several public homes, and only this one in every supported release.
 from jax._src import callback, effects
 from jax._src.core import pvary, set_current_trace, take_current_trace, unmapped_aval
-from jax._src.interpreters.mlir import create_token
+from jax._src.interpreters.mlir import _lowerings, create_token
+from jax._src.interpreters.partial_eval import partial_eval_jaxpr_custom_rules as checkpoint_rules
 from jax.experimental import jet
 
 # A third of the cost of pure_callback, which can also hang on a single core.
@@ -37,6 +38,7 @@ __all__ = [
     "ad",
     "batching",
     "buffer_callback",
+    "checkpoint_rules",
     "create_token",
     "jet_rules",
     "mlir",
@@ -72,6 +74,11 @@ def emit_callback(context: Any, fn: Any, token: Any, values: Sequence[Any]) -> t
     return callback.emit_python_callback(
         context, fn, token, list(values), *types, has_side_effect=True, sharding=sharding
     )[:2]
+
+
+def lowering_of(primitive: Any) -> Callable[..., Any]:
+    """JAX has a public way to replace it, but none to fall back on it."""
+    return _lowerings[primitive].rule
 
 
 def is_hoisting() -> bool:

@@ -26,7 +26,8 @@ from interop_jax._internals import (
     unmapped_aval,
     vary,
 )
-from interop_jax._order import lower_in_no_order, needed, stay_in_loops
+from interop_jax._order import lower_in_no_order, needed
+from interop_jax._ordered_loops import stay_in_scans
 from interop_jax._taylor import taylor_series
 
 Axes = list[int | None]
@@ -238,5 +239,5 @@ batching.primitive_batchers[_primitive] = _batch
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 partial_eval.dce_rules[_primitive] = _prune
-partial_eval.custom_partial_eval_rules[_primitive] = stay_in_loops(_primitive)
+stay_in_scans(_primitive)
 jet_rules[_primitive] = lambda xs, series, *, op: taylor_series(op, list(map(as_array, xs)), series)

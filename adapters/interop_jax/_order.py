@@ -17,7 +17,6 @@ from interop_jax._internals import (
     ShapedArray,
     create_token,
     emit_callback,
-    is_hoisting,
     mlir,
     ordered_effect,
 )
@@ -47,18 +46,6 @@ def lower_in_no_order(fn: Callable[..., list[Array]], context: Any, *values: Any
     own = context.replace(tokens_in=_with_token(context, create_token()), tokens_out=None)
     context.set_tokens_out(context.tokens_in)
     return mlir.lower_fun(fn)(own, *values)
-
-
-def stay_in_loops(primitive: Any) -> Callable[..., Any]:
-    """A rule of partial evaluation, by which `scan` finds what it need compute only once."""
-
-    def rule(trace: Any, *tracers: Any, **params: Any) -> Any:
-        is_leaving = all(x.is_known() for x in tracers) and is_hoisting()
-        if is_leaving and STEPS in primitive.abstract_eval(*(x.aval for x in tracers), **params)[1]:
-            tracers = tuple(map(trace.instantiate_const, tracers))
-        return trace.default_process_primitive(primitive, tracers, params)
-
-    return rule
 
 
 def _with_token(context: Any, token: Any) -> Any:

@@ -80,16 +80,18 @@ def guard(primitive: Primitive[..., Any], statics: Sequence[Any]) -> None:
 
 def cannot_be_guarded(primitive: Primitive[..., Any], statics: Sequence[Any]) -> bool:
     """Whether array code may do otherwise at its next run with no change to be seen, host code
-    steps where it cannot be kept in order, or the call can reach anything that the function which
-    is being traced has changed."""
+    draws or steps where it cannot be kept in order, or the call can reach anything that the
+    function which is being traced has changed."""
     from interop_torch import _dynamo
 
     home, traced = primitive.__module__, primitive.traced_code
     usage = Usage(traced, statics, home)
     if not usage.repeats or any(isinstance(x, Tensor) for x in (*usage.arrays, *usage.stopped)):
         return True
-    if _dynamo.in_subgraph() and Usage([primitive], statics, home, whole=True).carries_state:
-        return True
+    if _dynamo.in_subgraph():
+        whole = Usage([primitive], statics, home, whole=True)
+        if whole.carries_state or whole.is_random:
+            return True
     objects, arrays = _dynamo.pending_edits()
     reached = Snapshot([*statics, primitive], [home, "*"])
     if reached.is_partial and usage.has_unread_code:

@@ -20,6 +20,7 @@ from interop_torch._internals import (
     is_traced,
     through_legacy_vmap,
     to_numpy,
+    untraced,
 )
 from interop_torch._limits import (
     UndeclaredOutputError,
@@ -103,8 +104,10 @@ class _OpaqueJob(Opaque):
 
     def empty(self, xs: list[Tensor]) -> list[Tensor]:
         engine = self.job.call.engine
+        inputs = [engine.spec(x) for x in xs]
         try:
-            specs: list[Spec] = self.job.specs([engine.spec(x) for x in xs])
+            with untraced():  # This may run host code on empty arrays, and that may use torch.
+                specs: list[Spec] = self.job.specs(inputs)
         except UnsupportedError as error:
             raise UndeclaredOutputError(*error.args) from None
         return [

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 # The old style of Function is far cheaper, and torch.func refuses it.
 in_functorch: Callable[[], bool] = torch._C._are_functorch_transforms_active
@@ -370,6 +370,11 @@ def forget_pending_symbols() -> None:
     mode = torch._guards.detect_fake_mode()
     if mode is not None and mode.shape_env is not None:
         mode.shape_env.pending_fresh_unbacked_symbols.clear()
+
+
+def untraced() -> AbstractContextManager[Any]:
+    """Within it, new tensors are real ones, and no graph records them."""
+    return _disable_current_modes()
 
 
 def as_outside_an_operator(fn: Callable[..., Any], *args: Any) -> Any:

@@ -18,6 +18,7 @@ from interop_torch._internals import (
     as_outside_an_operator,
     give_to_graph,
     has_no_values,
+    in_backward_pass,
     in_compiler,
     in_dual_level,
     is_recorded,
@@ -92,7 +93,8 @@ class Opaque(ABC):
 def run_opaque(function: Opaque, xs: list[Tensor]) -> list[Tensor]:
     state = graph_state()
     # A compiler counts these in a first pass, which records nothing.
-    is_ordered = function.may_step and in_compiler() and state.can_order
+    varies = function.may_step or (function.may_draw and not in_backward_pass())
+    is_ordered = varies and in_compiler() and state.can_order
     if not (is_recorded() or is_ordered):  # No graph would outlive the call.
         return function.empty(xs) if any(map(has_no_values, xs)) else function.run(xs)
     if not in_compiler():  # No guard will test this graph, so it keeps the present state.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from interop._call.diagnosis import run_users_code
 from interop._call.outputs import other_output
 from interop._format.cores import Shape
 from interop._host.loans import Loan
+from interop._state.reversible import Reversible
 from interop._state.snapshot import Snapshot
 from interop._values.layout import SINGLE, Layout, TreeMismatchError
 from interop._values.trees import flatten, unflatten
@@ -154,9 +156,11 @@ def _on_empty_arrays(call: Call, inputs: Sequence[Spec]) -> Any:
     snapshot = Snapshot([primitive.fn, *call.plan.arguments(empty)], [primitive.__module__])
     if snapshot.has_opaque_object:
         return None
+    may_draw = snapshot.is_random or call.may_draw_from_torch()
+    draws = Reversible(snapshot.values, primitive.__module__) if may_draw else nullcontext()
     try:
         fn, args, kwargs = snapshot.scratch(snapshot.values)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), draws:
             return run_users_code(call, NUMPY, lambda: fn(*args, **kwargs))
     except Exception:  # It need not take empty arrays.
         return None

@@ -14,6 +14,7 @@ _STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")
 _ADDERS, _TAKERS = (".append", ".extend", ".add"), (".pop", ".popleft")
 _FILLERS = (".copyto", ".fill", ".setdefault", ".update")
 _EDITORS = (".at", ".fill_diagonal", ".insert", ".put", ".remove", ".reverse", ".rotate", ".sort")
+_EDITING_OPTIONS = ("output", "overwrite_", "inplace")
 
 _Start = tuple[int | None, int | None]
 """A line and a column."""
@@ -92,12 +93,21 @@ class _Listing:
         updated = (read & stored) | _names(tallies + self._targets(self._calling(*_TAKERS)))
         kept = _names(containers + self._targets(self._calling(".setdefault")))
         made = _names(step for step in self.stores if step.start not in cleared) | kept
-        edits = self._calling(*_EDITORS) or (in_place & self._variables().keys())
+        edits = (
+            self._calling(*_EDITORS)
+            or in_place & self._variables().keys()
+            or any(name.startswith(_EDITING_OPTIONS) for name in self._keywords())
+        )
         editing = frozenset([self.code.co_name] if edits else [])
         return Names(read, stored | updated | kept, updated, held, made, *self._fillers(), editing)
 
     def _calling(self, *methods: str) -> set[_Start]:
         return {step.start for step in self.steps if step.name in methods}
+
+    def _keywords(self) -> set[str]:
+        """The names by which it passes arguments, and any other text in a constant tuple."""
+        tuples = (each for each in self.code.co_consts if type(each) is tuple)
+        return {name for names in tuples for name in names if type(name) is str}
 
     def _indexed(self, by_text: bool) -> set[_Start]:
         """The assignments to `a["b"]`, whose key is a name of its own, or else those to `a[b]`."""
@@ -129,8 +139,7 @@ class _Listing:
     def _fillers(self) -> tuple[frozenset[str], frozenset[str]]:
         """`Names.filling` and `Names.refilling`."""
         function, nothing = frozenset([self.code.co_name]), frozenset[str]()
-        has_out = any(type(names) is tuple and "out" in names for names in self.code.co_consts)
-        if has_out or self._calling(*_FILLERS):
+        if "out" in self._keywords() or self._calling(*_FILLERS):
             return function, function
         variables, new, old = self._variables(), set[Any](), set[Any]()
         for step, after in self.pairs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from inspect import ismodule
+from inspect import getattr_static, ismodule
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -14,12 +14,13 @@ from interop._state.contents import Class, Editable, Instance, Items, Namespace,
 from interop._state.exterior import Exterior
 from interop._state.graph import Change, Graph, Node, needs_no_watch
 from interop._state.names import Names, names_of
-from interop._state.origins import home_of, is_stateless
+from interop._state.origins import home_of, is_stateless, names_in
 from interop._state.reading import is_engines_own
 
 _HOOKS = ("forward", "backward", "jvp", "vmap", "setup_context")
 """The methods that engines call."""
 _BY_ANY_NAME = ("getattr", "vars", "__dict__", "asdict", "astuple", "attrgetter", "dumps")
+_STORERS = ("setattr", ".__setattr__", ".__setitem__", ".update", ".popitem")
 _PROTOCOLS = ("__call__", "__next__", "__getitem__", "__float__")
 
 
@@ -64,8 +65,20 @@ class Usage(Graph):
     @property
     def may_vary(self) -> bool:
         """Whether one run may leave anything, other than a count, for a later one to find."""
-        stores = self.names.stored - self.counts
-        return bool(self.is_random or self.has_unread_code or self.reads_unseen_state or stores)
+        stores = (self.names.stored - self.counts) | self.names.read.intersection(_STORERS)
+        is_unseen = self.is_random or self.has_unread_code or self.reads_unseen_state
+        return bool(is_unseen or stores) or self._calls_a_librarys_stepper()
+
+    def _calls_a_librarys_stepper(self) -> bool:
+        """A stateless package's object may have state of its own, as SciPy's integrators do."""
+        kinds = {
+            type(value) for value, contents in self.nodes.values() if type(contents) is Instance
+        }
+        methods = (getattr_static(kind, name, None) for kind in kinds for name in self._attributes)
+        return any(
+            type(method) is FunctionType and is_stateless(home_of(method)) and _assigns(method)
+            for method in methods
+        )
 
     @property
     def may_edit_in_place(self) -> bool:
@@ -226,6 +239,10 @@ class Usage(Graph):
 def _is_all_users(kind: type) -> bool:
     """A base class from a package that is not read may use any attribute."""
     return not any(is_stateless(home_of(base)) for base in kind.__mro__[:-1])
+
+
+def _assigns(method: FunctionType) -> bool:
+    return bool(names_in(method.__code__, "STORE_ATTR")) and not method.__name__.endswith("init__")
 
 
 def _holds_numbers(value: Any) -> bool:

@@ -8,9 +8,13 @@ import types
 
 import numpy as np
 import pytest
+import scipy.integrate
+import scipy.linalg
+import scipy.sparse
 
 import interop
 from engines import COMPILING, assert_close, each
+from interop.rules.implicit import fixed_point
 
 X = np.array([0.5, 0.25])
 CHANGED = "random, or reads state that changed"
@@ -68,7 +72,23 @@ def in_a_wrapper():
     return functools.wraps(np.sum)(in_an_attribute())
 
 
-STATES = [in_an_attribute, in_an_array, by_another_name, in_c_memory, in_a_generator, in_a_wrapper]
+def by_an_update():
+    state = {"t": 1.0}
+    return lambda x: state.update(t=2 * state["t"] + x.sum()) or state["t"]
+
+
+def by_an_option():
+    u, factor = np.ones(1), scipy.linalg.lu_factor([[0.5]])
+    return lambda x: scipy.linalg.lu_solve(factor, u, overwrite_b=True)[0]
+
+
+def in_an_integrator():
+    solver = scipy.integrate.ode(lambda t, y: y).set_integrator("dopri5").set_initial_value([1.0])
+    return lambda x: solver.integrate(solver.t + 0.1)[0]
+
+
+STATES = [in_an_attribute, in_an_array, by_another_name, in_c_memory, in_a_generator]
+STATES += [in_a_wrapper, by_an_update, by_an_option, in_an_integrator]
 each_state = pytest.mark.parametrize("state", STATES)
 
 
@@ -115,6 +135,66 @@ def test_gradients(engine, state):
     assert_close([f(engine.array(X)) for _ in slopes], slopes)
 
 
+@each(COMPILING)
+@pytest.mark.parametrize("source", ["numpy", "torch"])
+def test_draws_of_elementwise_code(engine, source):
+    """To find its outputs, it is run on empty arrays, which must use up no draw."""
+    torch = pytest.importorskip("torch")
+    seed, draw = np.random.seed, np.random.random
+    if source == "torch":
+        seed, draw = torch.manual_seed, lambda: torch.rand(()).item()
+    noisy = interop.primitive(lambda x: x + draw(), host=True, elementwise=True)
+    seed(0)
+    second = [draw(), draw()][1]
+    seed(0)
+    assert_close(engine.compile(lambda x: [noisy(x), noisy(x)][1])(engine.array(X)), X + second)
+
+
+def halve_in_c():
+    """It keeps no state, but nothing shows that."""
+    half = ctypes.c_double(0.5)
+    halve = interop.primitive(lambda x: half.value * x, host=True, elementwise=True)
+    halve.partials(lambda y, x: 0.5 + 0 * x, host=True)
+    return halve
+
+
+@each(["jax"])
+def test_each_row_of_a_loop_stops_at_its_own_time(engine):
+    jax, halve = engine.jax, halve_in_c()
+
+    def shrink(x):
+        return jax.lax.while_loop(lambda s: halve(s[0][0]) > 1, lambda s: (s[0] / 4, s[1] + 1), x)
+
+    values = np.array([[[1.0, 2.0], [3.0, 4.0]], [[9.0, 8.0], [64.0, 16.0]]])
+    found, counts = jax.vmap(jax.vmap(lambda x: shrink((x, 0))))(values)
+    assert counts.tolist() == [[0, 1], [2, 3]]
+    assert_close(found, values / 4.0 ** counts[..., None])
+
+
+@each(["jax"])
+def test_a_checkpoint_of_a_solver(engine):
+    halve = halve_in_c()
+    square = engine.jax.checkpoint(lambda a: fixed_point(lambda u, a: halve(u) + a, 0 * a, a) ** 2)
+    assert_close(engine.compiled_grad(square)(engine.array(X)), 8 * X)
+
+
+@each(["jax"])
+@pytest.mark.parametrize("around", WRAPPERS)
+def test_a_loop_that_steps_is_neither_repeated_nor_moved_out_of_a_scan(engine, around):
+    jax, advance, step = engine.jax, in_an_attribute(), stepper(in_an_attribute)
+
+    def once(x):
+        start = 0, jax.lax.stop_gradient(x)
+        return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (1, step(s[1])), start)[1]
+
+    def loss(x):
+        return jax.lax.scan(lambda s, _: (2 * s + x @ once(x), None), 0.0, length=3)[0]
+
+    slope = (4 * advance(X) + 2 * advance(X) + advance(X)) * X
+    wrapped = loss if around == "nothing" else getattr(jax, around)(loss)
+    assert_close(jax.value_and_grad(wrapped)(X), (slope @ X, slope))
+
+
 @each(["jax"])
 @pytest.mark.parametrize("state", [in_an_attribute, in_a_generator])
 @pytest.mark.parametrize(
@@ -154,11 +234,12 @@ def test_code_that_only_reads_and_counts_is_still_dropped(engine):
         table: np.ndarray
 
     settings, calls = Settings(np.ones(2)), types.SimpleNamespace(count=0)
+    identity = scipy.sparse.eye_array(2, format="csr")
 
     @interop.primitive(host=True, out=lambda x: x)
     def scale(x):
         calls.count += 1
-        return settings.table * x
+        return identity.dot(settings.table * x)
 
     assert_close(engine.compile(lambda x: [scale(x), scale(2 * x)][1])(X), 2 * X)
     assert calls.count == 1
@@ -220,8 +301,9 @@ def test_a_compiled_checkpoint_of_a_kernel_that_keeps_no_state(engine):
 
 
 @each(["torch"])
-def test_a_stepper_stays_out_of_a_compiled_branch(engine):
-    torch, step = engine.torch, stepper(in_an_attribute)
+@pytest.mark.parametrize("state", [in_an_attribute, in_a_generator])
+def test_a_stepper_stays_out_of_a_compiled_branch(engine, state):
+    torch, step = engine.torch, stepper(state)
     f = engine.compile(lambda x: torch.cond(x.sum() > 0, lambda v: step(v), torch.sin, (x,)))
     with pytest.raises(Exception, match="a number that each call updates"):
         f(engine.array(X))
